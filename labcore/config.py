@@ -50,6 +50,14 @@ class DataConfig(Settings):
         le=0.5,
         label="Validation share",
     )
+    label_noise: float = setting(
+        0.0,
+        "The share of training samples whose label is replaced by another class of their task. "
+        "Validation and test labels stay true.",
+        advanced=True,
+        ge=0,
+        le=0.9,
+    )
     domain_order: list[str] = setting(
         [],
         "The domain scenario's domains by name, in order. Empty: all, as the data set lists them.",

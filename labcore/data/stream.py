@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from labcore.config import DataConfig
 from labcore.data.augment import augment
 from labcore.data.dataset import Split, load_dataset
+from labcore.data.label_noise import mislabelled
 from labcore.data.scenarios import cut
 from labcore.data.views import View
 
@@ -54,7 +55,8 @@ class Samples:
         else:
             stored = torch.from_numpy(self._x[positions]).to(stream.device, non_blocking=True)
         x = stored.float() if augmentation is None else augment(stored, augmentation)
-        return Batch(stream.view(x, tasks), labels)
+        x = stream.view(x, tasks)
+        return Batch(x.to(memory_format=torch.channels_last) if stream.channels_last else x, labels)
 
     def batches(self, ids: np.ndarray, size: int = 256) -> Iterator[Batch]:
         """Unaugmented, in order."""
@@ -109,6 +111,7 @@ class Stream:
         self.device = device
         self.resident_bytes = RESIDENT_BYTES if resident_bytes is None else resident_bytes
         self._resident: dict[int, Tensor] = {}
+        self.channels_last = False
         self.dataset = load_dataset(config.name)
         self.curriculum = cut(self.dataset, config)
         self.tasks = len(self.curriculum.tasks)
@@ -122,6 +125,10 @@ class Stream:
 
         dataset, tasks = self.dataset, self.curriculum.tasks
         self.train = Samples(self, dataset.train, [task.train for task in tasks])
+        if config.label_noise:
+            for number, task in enumerate(tasks, start=1):
+                ids, labels = self.train.ids(number), self.train.labels
+                labels[ids] = mislabelled(labels[ids], task.classes, config.label_noise, number)
         self.test = Samples(self, dataset.test, [task.test for task in tasks])
         held = [task.validation for task in tasks]
         self.validation = (

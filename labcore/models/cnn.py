@@ -6,15 +6,15 @@ from torch import nn
 
 from labcore.errors import UserError
 from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone
+from labcore.models.network import Backbone, ConvolutionalSettings
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.settings import setting
 
 # Larger feature maps are averaged down to this side before the head.
 LARGEST_FINAL_SIDE = 4
 
 
-class CNNSettings(Choice):
+class CNNSettings(ConvolutionalSettings):
     channels: list[Annotated[int, Field(ge=1, le=2048)]] = setting(
         [16, 32, 64],
         "Channels of each block. A block halves the image.",

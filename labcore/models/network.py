@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any, Self, overload
+from typing import Any, ClassVar, Self, overload
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -52,6 +52,12 @@ class Backbone(nn.Sequential):
     def thaw(self) -> dict[str, Any]:
         """Undo what the model's own keys freeze. Gives the values that build it so."""
         return {}
+
+
+class ConvolutionalSettings(Choice):
+    """For a model that trains faster on batches laid out with the channels last."""
+
+    channels_last: ClassVar[bool] = True
 
 
 class SourcedSettings(Choice):

@@ -6,15 +6,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone
+from labcore.models.network import Backbone, ConvolutionalSettings
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.settings import setting
 
 CITATION = "He et al. 2016, arXiv:1512.03385"
 LARGEST_SMALL_SIDE = 64
 
 
-class CifarResNetSettings(Choice):
+class CifarResNetSettings(ConvolutionalSettings):
     shortcut: Literal["pad", "conv"] = setting(
         "pad",
         "Where a stage halves the image. pad: every second pixel, with zeros for the new channels. "
@@ -29,7 +29,7 @@ class CifarResNetSettings(Choice):
     )
 
 
-class ResNet18Settings(Choice):
+class ResNet18Settings(ConvolutionalSettings):
     stem: Literal["auto", "small", "imagenet"] = setting(
         "auto",
         "small: one 3×3 convolution. imagenet: a 7×7 convolution and pooling, which quarter each "

@@ -32,6 +32,7 @@ class Learner:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self._experiment, self._device = experiment, stream.device
+        stream.channels_last = getattr(experiment.model, "channels_last", False)
         with torch_seeded(experiment.seed, Purpose.INITIALISATION, torch.device("cpu")):
             if checkpoint is None:
                 model = new_network(experiment.model, stream.dataset.shape, stream.classes)

@@ -147,3 +147,14 @@ def test_data_read_from_disk_trains_to_the_same_weights(monkeypatch):
 def test_a_last_batch_of_one_does_not_break_batchnorm():
     run = tiny.train({"model.batchnorm": True, "method.name": "finetune", "train.batch_size": 13})
     assert run.summary()["steps"] == 3 * 2 * 3
+
+
+def test_label_noise_moves_that_share_of_training_labels_within_their_task():
+    clean = Stream(DataConfig(tasks=2, validation=0.2), torch.device("cpu"))
+    noisy = Stream(DataConfig(tasks=2, validation=0.2, label_noise=0.3), torch.device("cpu"))
+    for task in (1, 2):
+        ids = clean.train.ids(task)
+        assert (noisy.train.labels[ids] != clean.train.labels[ids]).mean() == pytest.approx(0.3)
+        assert set(noisy.train.labels[ids]) == set(clean.classes_of(task))
+    assert (noisy.test.labels == clean.test.labels).all()
+    assert (noisy.validation.labels == clean.validation.labels).all()

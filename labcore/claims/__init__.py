@@ -1,0 +1,1 @@
+"""The papers' claims as stored sweeps, and verdicts computed from their runs."""

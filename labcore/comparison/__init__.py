@@ -1,0 +1,1 @@
+"""Runs grouped by what differs in their configs, with statistics over seeds."""

@@ -1,0 +1,1 @@
+"""Files to hand to others: figure bundles, reports and archives of runs."""
