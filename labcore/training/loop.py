@@ -161,7 +161,8 @@ class Loop:
     def _evaluate(self, final: bool = False) -> Evaluation:
         self._settle()
         evaluation = evaluate(self._learner.method, final)
-        self._log("evaluation", **evaluation)
+        passes = self._telemetry.totals.gradient_passes
+        self._log("evaluation", **evaluation, gradient_passes=passes)
         return evaluation
 
     def _probe(self) -> None:
