@@ -98,7 +98,8 @@ def draw(kinds: tuple[str, ...], measurements: list[Measurement]) -> None:
         runs, records = map(list, zip(*ready, strict=True))
         for figure, place in places:
             with place:
-                figure_card(figure, partial(build_figure, figure.name, runs, records))
+                build = partial(build_figure, figure.name, runs, records)
+                figure_card(figure, build, runs, records)
 
 
 chosen = with_checkpoints(pick_runs("landscape-runs"))

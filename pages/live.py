@@ -40,7 +40,7 @@ def board(runs: list[RunFolder], refreshing: bool) -> None:
     names = live_figure_names(runs)
     for name in names:
         with places[name]:
-            figure_card(registry.get("figure", name), partial(build_figure, name, runs))
+            figure_card(registry.get("figure", name), partial(build_figure, name, runs), runs)
     if not names:
         st.info("The charts appear with the first steps.")
 

@@ -1,18 +1,16 @@
-"""Figures on offer for download, each under a token that cannot be guessed."""
+"""Files on offer for download, each under a token that cannot be guessed."""
 
 import secrets
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
-from labcore.figures.description import Figure
-
 
 class Offer:
     """Stands for as long as something, such as a browser's session, holds it."""
 
-    def __init__(self, make_figure: Callable[[], Figure], name: str) -> None:
-        self.make_figure = make_figure
-        self.name = name
+    def __init__(self, make: Callable[[], bytes], file_name: str) -> None:
+        self.make = make
+        self.file_name = file_name
         self.token = secrets.token_urlsafe(16)
         _standing[self.token] = self
 

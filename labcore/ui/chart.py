@@ -6,6 +6,7 @@ legend's state and the camera. This component calls `Plotly.react` instead.
 
 from functools import cache
 from importlib.metadata import version
+from mimetypes import guess_type
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +18,6 @@ from streamlit.components.v2.types import ComponentRenderer
 
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.export import FORMATS, render
 from labcore.figures.offers import Offer, find_offer
 from labcore.figures.renderers.page import plotly_script, themed_json
 
@@ -34,11 +34,11 @@ def chart(figure: Figure, key: str) -> None:
 def plotly_route() -> Mount:
     """Serves what charts need from the server: the installed plotly.js, and their downloads."""
     script = Route(_script_url().removeprefix(_PREFIX), _serve_script)
-    return Mount(_PREFIX, routes=[script, Route("/download/{token}/{format}", _serve_download)])
+    return Mount(_PREFIX, routes=[script, Route("/download/{token}", _serve_download)])
 
 
-def download_url(offer: Offer, format: str) -> str:
-    return f"{_PREFIX}/download/{offer.token}/{format}"
+def download_url(offer: Offer) -> str:
+    return f"{_PREFIX}/download/{offer.token}"
 
 
 @cache
@@ -53,17 +53,18 @@ def _serve_script(request: Request) -> Response:
 
 def _serve_download(request: Request) -> Response:
     """Not a coroutine, so that Starlette draws in a thread and the pages stay live."""
-    offer, format = find_offer(request.path_params["token"]), request.path_params["format"]
-    if offer is None or format not in FORMATS:
+    offer = find_offer(request.path_params["token"])
+    if offer is None:
         return PlainTextResponse("This download has expired. Reload the page.", status_code=404)
     try:
-        content = render(offer.make_figure(), format)
+        content = offer.make()
     except UserError as error:
         return PlainTextResponse(str(error), status_code=409)
-    file_name = quote(f"{offer.name}.{format}", safe="")
+    file_name = quote(offer.file_name, safe="")
     disposition = f"attachment; filename*=utf-8''{file_name}"
     headers = {"Content-Disposition": disposition, "Cache-Control": "no-store"}
-    return Response(content, media_type=FORMATS[format], headers=headers)
+    media_type = guess_type(offer.file_name)[0] or "application/octet-stream"
+    return Response(content, media_type=media_type, headers=headers)
 
 
 @cache

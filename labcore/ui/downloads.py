@@ -1,16 +1,20 @@
 """A figure on a page, with its downloads."""
 
-from collections.abc import Callable
+import html
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.export import FORMATS
+from labcore.figures.export import FORMATS, render
 from labcore.figures.offers import Offer
 from labcore.registry import Declaration
 from labcore.settings import parameters
+from labcore.store.results import Record
+from labcore.store.run import RunFolder
 from labcore.ui.chart import chart, download_url
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
@@ -18,31 +22,43 @@ from labcore.ui.text import literal
 _STYLE = """<style>
 .flatlab-downloads { display: flex; gap: 0.5rem; }
 .flatlab-downloads a {
-  flex: 1; padding: 0.35rem 0.75rem; text-align: center; font-size: 0.875rem;
+  flex: 1; padding: 0.35rem 0.75rem; text-align: center; white-space: nowrap; font-size: 0.875rem;
   color: inherit; text-decoration: none; border: 1px solid #8886; border-radius: 0.5rem;
 }
 .flatlab-downloads a:hover, .flatlab-downloads a:focus-visible { background: #8882; }
 </style>"""
 
 
-def downloads(make_figure: Callable[[], Figure], name: str, key: str) -> None:
-    """A button for each format, saving `name.pdf` and so on. Nothing is drawn until a click.
+def file_link(label: str, make: Callable[[], bytes], file_name: str, key: str) -> None:
+    """A button that saves a file. `make` runs on a click, in a thread that has no session."""
+    file_links({label: (make, file_name)}, key)
 
-    The buttons are links that stay the same from rerun to rerun. `st.download_button` revokes its
+
+def file_links(files: Mapping[str, tuple[Callable[[], bytes], str]], key: str) -> None:
+    """A row of such buttons, by label.
+
+    They are links that stay the same from rerun to rerun. `st.download_button` revokes its
     callable at each rerun, so on a page that reruns every second it loses clicks.
     """
-    offer = st.session_state.setdefault(f"offer-{key}", Offer(make_figure, name))
-    offer.make_figure, offer.name = make_figure, name
-    buttons = "".join(
-        f'<a role="button" href="{download_url(offer, format)}" download>{format.upper()}</a>'
-        for format in FORMATS
-    )
-    with st.popover("Download", type="tertiary", key=f"download-{key}"):
-        st.html(f'<div class="flatlab-downloads">{_STYLE}{buttons}</div>')
+    links = []
+    for place, (label, (make, file_name)) in enumerate(files.items()):
+        offer = st.session_state.setdefault(f"offer-{key}-{place}", Offer(make, file_name))
+        offer.make, offer.file_name = make, file_name
+        url = download_url(offer)
+        links.append(f'<a role="button" href="{url}" download>{html.escape(label)}</a>')
+    st.html(f'<div class="flatlab-downloads">{_STYLE}{"".join(links)}</div>')
 
 
-def figure_card(declaration: Declaration, build: Callable[..., Figure]) -> None:
-    """Title, options and downloads, the chart, and how to read it. `build` takes the `options`."""
+def figure_card(
+    declaration: Declaration,
+    build: Callable[..., Figure],
+    runs: Sequence[RunFolder] = (),
+    records: Sequence[Record] = (),
+) -> None:
+    """Title, options and downloads, the chart, and how to read it. `build` takes the `options`.
+
+    Given the `runs` and `records` that `build` draws, it also offers a bundle and the print page.
+    """
     name = declaration.name
     with st.container(border=True, gap="xsmall", key=f"figure-{name}"):
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -55,8 +71,9 @@ def figure_card(declaration: Declaration, build: Callable[..., Figure]) -> None:
             st.error(literal(str(error)))
             return
         title.markdown(f"**{literal(figure.title)}**")
-        with buttons:
-            downloads(lambda: figure, name, name)
+        with buttons, st.popover("Download", type="tertiary", key=f"download-{name}"):
+            files = {f.upper(): (partial(render, figure, f), f"{name}.{f}") for f in FORMATS}
+            file_links(files, name)
         chart(figure, name)
         st.caption("  \n".join(map(literal, (figure.caption, *figure.notes))))
 

@@ -9,6 +9,7 @@ from starlette.applications import Starlette
 from streamlit.testing.v1 import AppTest
 
 from labcore.figures.build import build_figure
+from labcore.figures.export import render
 from labcore.figures.offers import Offer
 from labcore.ui.chart import download_url, plotly_route
 from labcore.ui.text import literal
@@ -73,13 +74,13 @@ def test_a_card_has_its_chart_and_links_that_outlast_reruns():
 def test_a_download_is_made_on_request_and_ends_with_its_holder():
     run, calls = made_up_run(), []
 
-    def make_figure():
+    def make():
         calls.append(run.id)
-        return build_figure("gate", [run])
+        return render(build_figure("gate", [run]), "csv")
 
-    offer = Offer(make_figure, "gate")
-    url = download_url(offer, "csv")
-    assert get(download_url(offer, "exe"))[0] == 404
+    offer = Offer(make, "gate.csv")
+    url = download_url(offer)
+    assert get(f"{url}x")[0] == 404
     assert calls == []
     status, _, body = get(url)
     assert (status, calls) == (409, [run.id])
