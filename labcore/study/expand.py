@@ -15,21 +15,10 @@ from labcore.config import (
     parse_experiment,
     unknown_top_key,
 )
+from labcore.dotted import Flat, flatten
 from labcore.errors import UserError
 
 MOST_RUNS = 1000
-Flat = dict[str, Any]
-
-
-def flatten(table: Mapping[str, Any], prefix: str = "") -> Flat:
-    """`{"step": {"rho": 1}}` becomes `{"step.rho": 1}`."""
-    flat: Flat = {}
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def nest(flat: Flat) -> dict[str, Any]:
