@@ -1,0 +1,128 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from labcore.comparison.groups import Group
+from labcore.comparison.labels import DATA_VERSION, key_text, some_of, value_text
+
+_BROKEN = ("diverged", "failed")
+# What is seldom meant to differ: its name, its keys or their table, and what follows from it.
+_CONDITIONS = (
+    ("batch size", ("train.batch_size",), "That changes the steps taken and their noise."),
+    ("epochs", ("train.epochs", "train.first_epochs"), "They did not train for equally long."),
+    ("memory", ("method.memory", "method.per_class"), "More memory alone tends to help."),
+    ("replay batch", ("method.replay_batch",), "They did not replay equally much."),
+    ("data", ("data.",), "They did not solve the same problem."),
+    ("model", ("model.",), "Curvature is not comparable between architectures."),
+    ("threads", ("train.threads",), "That changes rounding and time."),
+)
+
+
+def cautions(groups: Sequence[Group]) -> list[str]:
+    return [*left_out(groups), *_seeds(groups), *_conditions(groups), *_machines(groups)]
+
+
+def left_out(groups: Sequence[Group]) -> list[str]:
+    """The runs that are in no mean."""
+
+    def listed(wanted: Callable[[str], bool]) -> str:
+        parts = []
+        for group in groups:
+            counts = Counter(o.status for o in group.outcomes.values() if wanted(o.status))
+            if counts:
+                statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
+                parts.append(f"{group.label} ({statuses} of {len(group.runs)})")
+        return some_of(parts)
+
+    found = []
+    if broken := listed(lambda status: status in _BROKEN):
+        found.append(
+            f"Left out of the means: {broken}. This biases them, since only the runs that "
+            "survived are counted."
+        )
+    if waiting := listed(lambda status: status not in (*_BROKEN, "finished")):
+        found.append(
+            f"Not finished, so left out of the means: {waiting}. Until they finish, the means "
+            "may be biased towards the runs that end first."
+        )
+    return found
+
+
+def curvature_cautions(groups: Sequence[Group]) -> list[str]:
+    finished = [(g, o.curvature) for g in groups for o in g.outcomes.values() if o.finished]
+    found = []
+    if lacking := sum(record is None for _, record in finished):
+        found.append(f"λmax and the trace are not measured for {lacking} of {len(finished)} runs.")
+    if doubtful := [
+        g.label for g, record in finished if record and not record["result"]["converged"]
+    ]:
+        found.append(f"Eigenvalues did not converge in: {some_of(list(dict.fromkeys(doubtful)))}.")
+    return found
+
+
+def _seeds(groups: Sequence[Group]) -> Iterator[str]:
+    if repeated := [f"{g.label} ({len(g.repeats)} more)" for g in groups if g.repeats]:
+        yield f"A seed that was run more than once counts once: {some_of(repeated)}."
+    seeds = {group: some_of([str(seed) for seed in group.outcomes], 8, ", ") for group in groups}
+    if len({tuple(group.outcomes) for group in groups}) > 1:
+        yield (
+            f"The groups have different seeds: {_who_has(seeds)}. A paired difference uses only "
+            "those that both have, so it need not equal the difference of the means."
+        )
+
+
+def _conditions(groups: Sequence[Group]) -> Iterator[str]:
+    keys = list(dict.fromkeys(key for group in groups for key in group.config))
+
+    def varies(key: str) -> bool:
+        # A method without a memory has less of it, but one without a replay batch may replay.
+        lack_counts = key.startswith(("data.", "train.")) or key == "method.memory"
+        return len({repr(g.config.get(key)) for g in groups if lack_counts or key in g.config}) > 1
+
+    def describe(differing: list[str]) -> str:
+        return _who_has({group: _values(group, differing) for group in groups})
+
+    for name, prefixes, consequence in _CONDITIONS:
+        if differing := [key for key in keys if key.startswith(prefixes) and varies(key)]:
+            yield f"The groups differ in {name}: {describe(differing)}. {consequence}"
+    labelled = {key for group in groups for key in group.settings}
+    if hidden := [k for k in keys if k.startswith("step.") and k not in labelled and varies(k)]:
+        yield f"The steps also differ in their settings: {describe(hidden)}."
+    if changed := {g: g.settings[DATA_VERSION] for g in groups if DATA_VERSION in g.settings}:
+        yield f"A data set changed between these runs. Its fingerprints: {_who_has(changed)}."
+
+
+def _values(group: Group, keys: list[str]) -> str:
+    held = [key for key in keys if key in group.config]
+    words = (f"{key_text(key)} {value_text(key, group.config[key])}" for key in held)
+    return ", ".join(words) or "none"
+
+
+def _who_has(values: dict[Group, Any]) -> str:
+    holders: dict[Any, list[str]] = {}
+    for group, value in values.items():
+        holders.setdefault(value, []).append(group.label)
+    return some_of(
+        [f"{value} ({some_of(labels, 2)})" for value, labels in holders.items()], 4, " / "
+    )
+
+
+def _machines(groups: Sequence[Group]) -> Iterator[str]:
+    manifests = [run.manifest for group in groups for run in group.runs]
+    # Two cards of one kind are one device here.
+    devices = {
+        m["device"].partition(" ")[2].strip("()") or m["device"] for m in manifests if "device" in m
+    }
+    if len(devices) > 1:
+        yield (
+            f"The runs trained on different devices: {some_of(sorted(devices))}. That changes "
+            "rounding, and their times are not comparable."
+        )
+    versions: dict[str, set[str]] = {}
+    for manifest in manifests:
+        for library, version in manifest.get("versions", {}).items():
+            versions.setdefault(library, set()).add(version)
+    if mixed := [f"{name} {', '.join(sorted(v))}" for name, v in versions.items() if len(v) > 1]:
+        yield f"The runs used different versions: {some_of(mixed)}."

@@ -1,0 +1,109 @@
+"""The numbers by which finished runs are compared."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from labcore.errors import unknown
+from labcore.store.results import Record
+from labcore.store.run import RunFolder
+
+SPLITS = ("test", "validation")
+# The defaults of a `hessian` request. Curvature measured in any other way is not comparable.
+MEASUREMENT = {"split": "train", "on_task": "seen", "samples": 1024, "engine": "lanczos"}
+MEASUREMENT_TEXT = (
+    f"λmax and the trace are of the Hessian after the last task, on {MEASUREMENT['samples']:,} "
+    "training samples of all tasks (or all that there are)."
+)
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    label: str
+    higher_is_better: bool | None
+    decimals: int
+    unit: str = ""
+    by_split: bool = False
+    """Whether it is scored on held-out samples."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+
+METRICS = {
+    metric.key: metric
+    for metric in (
+        Metric("last_accuracy", "Last accuracy", True, 2, "%", by_split=True),
+        Metric("average_accuracy", "Average accuracy", True, 2, "%", by_split=True),
+        Metric("forgetting", "Forgetting", False, 2, by_split=True),
+        Metric("backward_transfer", "Backward transfer", True, 2, by_split=True),
+        Metric("forward_transfer", "Forward transfer", True, 2, by_split=True),
+        Metric("old_task_accuracy", "Old-task accuracy", True, 2, "%", by_split=True),
+        Metric("new_task_accuracy", "New-task accuracy", True, 2, "%", by_split=True),
+        Metric("gate_rate", "Sharpness-aware steps", None, 1, "%"),
+        Metric("lambda_max", "λmax", False, 2),
+        Metric("trace", "Trace", False, 1),
+        Metric("gradient_passes", "Gradient passes", False, 0),
+        Metric("step_seconds", "Time in steps", False, 2, "s"),
+        Metric("parameters", "Parameters", None, 0),
+        Metric("stored_bytes", "Stored bytes", False, 0),
+    )
+}
+CURVATURE = ("lambda_max", "trace")
+COSTS = ("gradient_passes", "step_seconds", "parameters", "stored_bytes")
+USUAL = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE, "gradient_passes")
+
+
+def metric_named(key: str) -> Metric:
+    if key not in METRICS:
+        raise unknown("metric", key, METRICS)
+    return METRICS[key]
+
+
+class Outcome:
+    """How a run stood when it was read."""
+
+    def __init__(self, run: RunFolder) -> None:
+        state = run.state()
+        self.status: str = state["status"]
+        self._results: dict[str, Any] = state.get("results", {}) if self.finished else {}
+        self.has_validation = "validation" in self._results
+        last_task = len(self._results.get("accuracy_matrix", []))
+        self.curvature = _curvature(run, last_task) if self.finished else None
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    def value(self, key: str, split: str = "test") -> float | None:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        if metric_named(key).by_split and split == "validation":
+            value = self._results.get("validation", {}).get(key)
+        elif key not in CURVATURE:
+            value = self._results.get(key)
+        elif self.curvature is None:
+            return None
+        else:
+            result = self.curvature["result"]
+            value = result["trace"] if key == "trace" else result["eigenvalues"][0]
+        if value is None or not math.isfinite(value):
+            return None
+        return 100.0 * value if key == "gate_rate" else float(value)
+
+
+def _curvature(run: RunFolder, task: int) -> Record | None:
+    wanted = (MEASUREMENT | {"task": task}).items()
+    records = reversed(run.results.records("hessian"))
+    return next((r for r in records if r["complete"] and wanted <= r["request"].items()), None)
+
+
+def value_of(run: RunFolder, key: str, split: str = "test") -> float | None:
+    """None where it was not measured, or the run has not finished."""
+    return Outcome(run).value(key, split)
+
+
+def has_curvature(run: RunFolder) -> bool:
+    return Outcome(run).curvature is not None

@@ -1,0 +1,103 @@
+"""The comparison as a table: each group's means, then its differences from the baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from labcore.comparison.cautions import cautions, curvature_cautions
+from labcore.comparison.differences import UNDETECTED, difference, multiplicity_notes, number_text
+from labcore.comparison.groups import Group, has_validation, seed_of
+from labcore.comparison.metrics import CURVATURE, MEASUREMENT_TEXT, Metric, metric_named
+from labcore.comparison.statistics import LEVEL, Estimate
+from labcore.errors import UserError
+
+_UNDETECTED_MARK = "n.d."
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+    """How to read it."""
+    cautions: Sequence[str] = ()
+    records: Sequence[dict[str, Any]] = field(default=(), repr=False)
+    """The same as numbers, unrounded: one for each group."""
+    first_difference: int | None = None
+    """The row at which the differences begin."""
+
+
+def comparison_table(
+    groups: Sequence[Group],
+    metrics: Sequence[Metric | str],
+    baseline: Group | None,
+    split: str = "test",
+) -> Table:
+    chosen = [metric_named(each) if isinstance(each, str) else each for each in metrics]
+    require_split(groups, split)
+    rows, difference_rows, records = [], [], []
+    compared: list[Estimate | None] = []
+    for group in groups:
+        count, planned = len(group.finished), len(group.runs)
+        means = [group.estimate(metric.key, split) for metric in chosen]
+        cells = [_cell(mean, metric, count) for mean, metric in zip(means, chosen, strict=True)]
+        rows.append(
+            [group.label, str(count) if count == planned else f"{count} of {planned}", *cells]
+        )
+        record = {"group": group.label, **group.settings, "split": split}
+        record |= {"runs": planned, "finished": count}
+        for metric, mean in zip(chosen, means, strict=True):
+            record |= _fields(metric.key, mean)
+        if baseline is not None and group is not baseline:
+            pairs = len({*map(seed_of, group.finished)} & {*map(seed_of, baseline.finished)})
+            found = [difference(group, baseline, metric.key, split) for metric in chosen]
+            row = [f"{group.label} − {baseline.label}", str(pairs)]
+            record["baseline"] = baseline.label
+            for metric, each in zip(chosen, found, strict=True):
+                row.append(_cell(each, metric, pairs, signed=True))
+                record |= _fields(f"{metric.key}_difference", each)
+            difference_rows.append(row)
+            compared += found
+        records.append(record)
+
+    curved = any(metric.key in CURVATURE for metric in chosen)
+    notes = [f"Mean ± half of its {LEVEL:.0%} t interval over n seeds. Scores are on {split} data."]
+    if any(len(group.finished) == 1 for group in groups):
+        notes.append("One seed has no interval.")
+    if difference_rows:
+        notes.append(
+            f"Differences are paired by seed. {_UNDETECTED_MARK}: {UNDETECTED}, as the interval "
+            "covers 0. That does not show that the two are equal."
+        )
+    return Table(
+        columns=["Group", "n", *(metric.heading for metric in chosen)],
+        rows=rows + difference_rows,
+        notes=[*notes, *multiplicity_notes(compared), *[MEASUREMENT_TEXT] * curved],
+        cautions=cautions(groups) + (curvature_cautions(groups) if curved else []),
+        records=records,
+        first_difference=len(rows) if difference_rows else None,
+    )
+
+
+def require_split(groups: Sequence[Group], split: str) -> None:
+    if split == "validation" and any(g.finished for g in groups) and not has_validation(groups):
+        raise UserError(
+            "These runs have no validation data. Use the test split, or train them with "
+            "data.validation = 0.1."
+        )
+
+
+def _cell(found: Estimate | None, metric: Metric, expected: int, signed: bool = False) -> str:
+    if found is None:
+        return "–"
+    text = number_text(found.mean, metric, signed)
+    if found.half_width is not None and (found.half_width or metric.by_split):
+        text += f" ± {number_text(found.half_width, metric)}"
+    if signed and found.count > 1 and not found.excludes_zero:
+        text += f" {_UNDETECTED_MARK}"
+    return text if found.count == expected else f"{text} (n = {found.count})"
+
+
+def _fields(name: str, found: Estimate | None) -> dict[str, Any]:
+    values = (found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)
+    return dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_n"), values, strict=True))
