@@ -6,6 +6,7 @@ from labcore import registry
 from labcore.config import Experiment
 from labcore.errors import UserError
 from labcore.jobs import control
+from labcore.jobs.planning import estimate_seconds
 from labcore.study.expand import expand
 from labcore.study.presets import presets
 from labcore.training.plan import plan
@@ -43,7 +44,7 @@ def describe(experiments: list[Experiment]) -> None:
     plans = [plan(experiment) for experiment in experiments]
     count = f"{len(plans)} runs" if len(plans) > 1 else "1 run"
     st.markdown(
-        f"**{count}, about {duration(control.estimate_seconds(plans))}** on {plans[0].device}, "
+        f"**{count}, about {duration(estimate_seconds(experiments, plans))}** on {plans[0].device}, "
         f"{plans[0].parameters:,} parameters."
     )
     standings: dict[str, list[str]] = {"As published": [], "Extensions beyond the papers": []}

@@ -13,7 +13,7 @@ from labcore.cli.app import main
 from labcore.jobs import control, pool
 from labcore.jobs.foreground import carry_on
 from labcore.jobs.queue import pending_jobs
-from labcore.jobs.worker import should_take
+from labcore.jobs.worker import takeable
 from labcore.paths import BUNDLE
 from labcore.store import locks
 
@@ -109,7 +109,7 @@ def test_a_worker_leaves_jobs_to_those_with_other_plugins(tmp_path, monkeypatch)
     slot, server = tmp_path / "slot-0-.lock", tmp_path / "server.lock"
 
     def taken():
-        return [should_take(job, slot, server) for job in pending_jobs()]
+        return [job in list(takeable(slot, server)) for job in pending_jobs()]
 
     assert taken() == [True, True]
     held = [locks.try_lock(tmp_path / "slot-0-abc.lock")]

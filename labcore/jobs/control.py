@@ -9,37 +9,41 @@ from labcore.analysis.measure import key_of
 from labcore.analysis.subject import Request
 from labcore.config import Experiment
 from labcore.errors import UserError
-from labcore.jobs.pool import ensure_workers, worker_slots
+from labcore.jobs.planning import plan_all
+from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
 from labcore.store.results import Record
 from labcore.store.run import RESUMABLE, RunFolder
 from labcore.store.runs import create_run
 from labcore.study.expand import run_names
-from labcore.training.plan import Plan, plan
 
 
 def start(experiments: Sequence[Experiment]) -> list[RunFolder]:
     """Queue all the experiments, or none if one cannot run."""
-    for experiment in experiments:
-        plan(experiment)
+    plan_all(experiments)
     named = zip(experiments, run_names(experiments), strict=True)
     runs = [create_run(experiment.to_table(), name) for experiment, name in named]
     for run in runs:
-        _queue(run)
+        queue_run(run)
     return runs
 
 
-def estimate_seconds(plans: Sequence[Plan]) -> float:
-    """Until the last of these runs is done, if the workers have nothing else to do."""
-    busy_for = [0.0] * worker_slots()
-    for planned in plans:
-        busy_for[busy_for.index(min(busy_for))] += planned.seconds
-    return max(busy_for)
-
-
-def _queue(run: RunFolder) -> None:
-    Job(f"train-{run.id}-{secrets.token_hex(3)}").submit(kind="train", run=run.id)
+def queue_run(run: RunFolder) -> None:
+    """Hand a run whose status is `queued` to the lab's workers."""
+    _training_job(run).submit(kind="train", run=run.id)
     ensure_workers()
+
+
+def queue_sweep(runs: Sequence[RunFolder], curvature: bool) -> None:
+    """Likewise, but they give way to whatever else is asked for."""
+    for run in runs:
+        _training_job(run).submit(kind="train", run=run.id, sweep=True, curvature=curvature)
+        if run is runs[0] or run is runs[-1]:
+            ensure_workers()
+
+
+def _training_job(run: RunFolder) -> Job:
+    return Job(f"train-{run.id}-{secrets.token_hex(3)}")
 
 
 def pause(run: RunFolder) -> None:
@@ -55,14 +59,19 @@ def pause(run: RunFolder) -> None:
 
 def resume(run: RunFolder) -> None:
     """Does nothing to a run that is already on its way, so a second click is harmless."""
-    if run.status not in RESUMABLE:
-        return
-    with run.claim():
-        if run.stored_status not in (*RESUMABLE, "running"):
-            return
-        run.clear_pause()
-        run.set_state("queued")
-    _queue(run)
+    if requeue(run):
+        queue_run(run)
+
+
+def requeue(run: RunFolder) -> bool:
+    """Mark a paused, interrupted or failed run as queued; False for any other."""
+    if run.status in RESUMABLE:
+        with suppress(UserError), run.claim():  # someone else may have taken it up this instant
+            if run.stored_status in (*RESUMABLE, "running"):
+                run.clear_pause()
+                run.set_state("queued")
+                return True
+    return False
 
 
 @dataclass(frozen=True)

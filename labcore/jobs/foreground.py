@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from labcore.config import Experiment
 from labcore.errors import UserError
+from labcore.jobs.planning import plan_all
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run
 from labcore.study.expand import run_names
-from labcore.training.plan import plan
 from labcore.training.runner import Watcher, train_run
 
 
 def new_runs(experiments: Sequence[Experiment]) -> Iterator[RunFolder]:
     """Checks them all first, then creates each run only when its turn comes."""
-    for experiment in experiments:
-        plan(experiment)
+    plan_all(experiments)
     for experiment, name in zip(experiments, run_names(experiments), strict=True):
         yield create_run(experiment.to_table(), name)
 

@@ -8,6 +8,7 @@ import torch
 from labcore.analysis.measure import make_request, measure
 from labcore.config import parse_experiment
 from labcore.errors import UserError
+from labcore.jobs.attendance import lacks_curvature
 from labcore.jobs.queue import Job
 from labcore.landscape.pulse import on_pulse
 from labcore.store.run import RunFolder
@@ -34,6 +35,8 @@ def perform(job: Job, fields: dict[str, Any]) -> None:
         run = stored_run(fields["run"])
         if fields["kind"] == "train":
             _train(run)
+            if fields.get("curvature") and "started" not in fields:
+                measure_curvature(run)
         elif "started" in fields:
             job.fail("The worker stopped unexpectedly, perhaps out of memory. Try fewer samples.")
         else:
@@ -56,6 +59,13 @@ def _measure(job: Job, run: RunFolder, kind: str, options: dict[str, Any]) -> No
     with on_pulse(stop_if_cancelled):
         for _ in measure(run, kind, make_request(run, kind, options)):
             stop_if_cancelled()
+
+
+def measure_curvature(run: RunFolder) -> None:
+    """The measurement that comparisons read, if the run has finished and lacks it."""
+    if lacks_curvature(run):
+        for _ in measure(run, "hessian", make_request(run, "hessian", {})):
+            pass
 
 
 def _train(run: RunFolder) -> None:

@@ -1,10 +1,11 @@
 """The queue: a folder of JSON files, each claimed through a lock while it is worked on."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from labcore.paths import home
 from labcore.store import locks
@@ -38,6 +39,10 @@ class Job:
     @property
     def started(self) -> bool:
         return "started" in (self.fields() or {})
+
+    @property
+    def taken(self) -> bool:
+        return locks.is_held(self._lock_path)
 
     @property
     def failure(self) -> str | None:
@@ -77,12 +82,42 @@ def _folder() -> Path:
     return home() / "jobs"
 
 
+class _Entry(NamedTuple):
+    rank: tuple[bool, bool, float]
+    run_id: str
+    job: Job
+
+
+# By path and inode, which every rewrite changes. So a poll lists the folder and opens no old file.
+_entries: dict[tuple[str, int], _Entry] = {}
+
+
+def _listing() -> list[_Entry]:
+    global _entries
+    found = {}
+    with suppress(FileNotFoundError), os.scandir(_folder()) as files:
+        for file in files:
+            if file.name.endswith(".json"):
+                key = (file.path, file.inode())
+                if entry := _entries.get(key) or _read_entry(file.name.removesuffix(".json")):
+                    found[key] = entry
+    _entries = found
+    return sorted(found.values(), key=lambda entry: entry.rank)
+
+
+def _read_entry(name: str) -> _Entry | None:
+    job = Job(name)
+    if not (fields := job.fields()):
+        return None
+    rank = (fields["kind"] == "train", fields.get("sweep", False), fields["submitted"])
+    return _Entry(rank, fields["run"], job)
+
+
 def pending_jobs() -> list[Job]:
-    """Measurements first, since someone is waiting to see them; then oldest first."""
-    jobs = [Job(path.stem) for path in _folder().glob("*.json")]
-    ranked = [
-        (fields["kind"] == "train", fields["submitted"], index)
-        for index, job in enumerate(jobs)
-        if (fields := job.fields())
-    ]
-    return [jobs[index] for *_, index in sorted(ranked)]
+    """Measurements first, since someone is waiting to see them; sweeps last; else oldest first."""
+    return [entry.job for entry in _listing()]
+
+
+def runs_in_queue() -> set[str]:
+    """The ids of the runs that have a training job."""
+    return {entry.run_id for entry in _listing() if entry.rank[0]}

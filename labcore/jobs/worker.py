@@ -6,10 +6,13 @@ is gone.
 
 import sys
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from labcore import registry
 from labcore.errors import UserError
+from labcore.jobs.capacity import Usher, need_of_job
 from labcore.jobs.queue import Job, pending_jobs
 from labcore.plugins import load_plugin
 from labcore.store import locks
@@ -32,23 +35,36 @@ def main(slot_lock: Path, server_lock: Path, *plugin_files: Path) -> None:
             print(error, file=sys.stderr, flush=True)
     warm_up()
 
-    def work() -> bool:
-        jobs = (job for job in pending_jobs() if should_take(job, slot_lock, server_lock))
-        return any(job.attempt(perform) for job in jobs)
-
-    while work() or locks.is_held(server_lock):
+    usher = Usher()
+    while work(takeable(slot_lock, server_lock), usher, perform) or locks.is_held(server_lock):
         time.sleep(POLL_SECONDS)
     slot.release()
 
 
-def should_take(job: Job, slot_lock: Path, server_lock: Path) -> bool:
+def work(jobs: Iterable[Job], usher: Usher, perform: Callable[[Job, dict[str, Any]], None]) -> bool:
+    """Performs the first free job if there is room for it; False if there is no such job.
+
+    Later jobs do not overtake it, or one with many threads would wait for ever.
+    """
+    job = next((job for job in jobs if not job.taken), None)
+    if job is None:
+        usher.leave_line()
+        return False
+    with usher.seat(need_of_job(job)) as seated:
+        if seated:
+            job.attempt(perform)
+    return True
+
+
+def takeable(slot_lock: Path, server_lock: Path) -> Iterable[Job]:
     """Leaves to workers with other plugins what this one cannot run, or would with stale code."""
+    jobs = pending_jobs()
     others = (
         lock for lock in slot_lock.parent.glob("slot-*.lock") if _tag(lock) != _tag(slot_lock)
     )
-    if not any(map(locks.is_held, others)):
-        return True
-    return locks.is_held(server_lock) and not _lacks_plugin(job)
+    if not jobs or not any(map(locks.is_held, others)):
+        return jobs
+    return (job for job in jobs if not _lacks_plugin(job)) if locks.is_held(server_lock) else []
 
 
 def _tag(slot_lock: Path) -> str:

@@ -19,6 +19,7 @@ from labcore.dotted import Flat, flatten
 from labcore.errors import UserError
 
 MOST_RUNS = 1000
+_NOT_SETTINGS = ("about", "study", "sweep", "runs")
 
 
 def nest(flat: Flat) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Ex
     arms: list[Flat] = [{}]
     replaced: list[Flat] = []
     for layer in layers:
-        values = flatten({k: v for k, v in layer.items() if k not in ("about", "sweep", "runs")})
+        values = flatten({k: v for k, v in layer.items() if k not in _NOT_SETTINGS})
         replaced += [base, *arms, *({k: v} for k in grid for v in grid[k])]
         base = base | values
         grid = {key: grid[key] for key in grid if key not in values} | _grid(layer)

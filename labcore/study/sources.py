@@ -17,6 +17,11 @@ def read_toml(path: Path) -> dict[str, Any]:
             content = file.read(LARGEST_FILE + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return parse_toml(content, str(path))
+
+
+def parse_toml(content: bytes, path: str) -> dict[str, Any]:
+    """`path` names the file in messages."""
     if len(content) > LARGEST_FILE:
         raise UserError(f"{path} is larger than 1 MB, the limit for an experiment file.")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

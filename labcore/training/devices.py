@@ -15,6 +15,8 @@ def resolve_device(name: str) -> torch.device:
         raise unknown("device", name, ["auto", "cpu", "mps", "cuda", "cuda:N"])
     if name == "cpu":
         return torch.device("cpu")
+    if name == "auto" and torch.cuda.is_initialized():  # a worker has been given its GPU
+        return torch.device("cuda", torch.cuda.current_device())
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)

@@ -1,0 +1,78 @@
+"""Sweeps: studies that reuse the runs already stored, trained in the lab or in the foreground."""
+
+import hashlib
+from collections.abc import Sequence
+
+from filelock import FileLock
+
+from labcore.config import Experiment
+from labcore.errors import UserError
+from labcore.jobs import control
+from labcore.jobs.attendance import attended_runs, runs_left, unqueue
+from labcore.jobs.dispatch import run_study
+from labcore.jobs.matching import matching_runs
+from labcore.jobs.planning import plan_all
+from labcore.paths import home
+from labcore.store.run import RunFolder
+from labcore.store.runs import create_run
+from labcore.store.studies import Study, save_study
+from labcore.study.expand import run_names
+from labcore.study.options import StudyOptions
+
+__all__ = ["matching_runs", "pause_study", "prepare_study", "run_study", "start_study", "sweep_id"]
+
+
+def sweep_id(experiments: Sequence[Experiment], options: StudyOptions) -> str:
+    """The same runs under the same name are the same study."""
+    text = "\n".join([options.name, *(each.model_dump_json() for each in experiments)])
+    return f"study-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:10]}"
+
+
+def prepare_study(
+    experiments: Sequence[Experiment],
+    options: StudyOptions,
+    study_id: str | None = None,
+    *,
+    fresh: bool = False,
+    planned: bool = False,
+) -> Study:
+    """Reuses matching runs, unless `fresh`, and creates the others; or none if one cannot run.
+
+    `planned` says that the caller has checked them with `plan_all`.
+    """
+    if not planned:
+        plan_all(experiments)
+    study_id = study_id or sweep_id(experiments, options)
+    turn = FileLock(home() / "sweeps.lock")  # so that simultaneous starts make no doubles
+    created: list[RunFolder] = []
+    try:
+        with turn:
+            found = [None] * len(experiments) if fresh else matching_runs(experiments, study_id)
+            ids = []
+            for experiment, name, run in zip(
+                experiments, run_names(experiments), found, strict=True
+            ):
+                if run is None:
+                    created.append(run := create_run(experiment.to_table(), name))
+                ids.append(run.id)
+            return save_study(options.name or "Sweep", ids, options.model_dump(), study_id)
+    except BaseException as error:
+        unqueue(created, "paused")
+        if isinstance(error, OSError):
+            raise UserError(
+                f"Cannot write to {home()} ({error.strerror}). Free some space, or set "
+                "FLATLAB_HOME to a folder you can write to."
+            ) from None
+        raise
+
+
+def start_study(study: Study) -> None:
+    """Hands what is left to the lab's workers, and returns. A second call is harmless."""
+    attended = attended_runs()
+    left = [run for run in runs_left(study) if control.requeue(run) or run.id not in attended]
+    control.queue_sweep(left, study.options.get("curvature", False))
+
+
+def pause_study(study: Study) -> None:
+    for run in reversed(study.runs()):  # from the back, or the next would start as each one stops
+        control.pause(run)
