@@ -9,6 +9,7 @@ from labcore.errors import UserError
 from labcore.paths import home
 from labcore.store.run import LONGEST_NAME
 from labcore.store.runs import delete_run, run_summaries, stored_run
+from labcore.ui.fork_dialog import fork_dialog
 from labcore.ui.text import literal
 
 Summary = dict[str, Any]
@@ -46,6 +47,13 @@ def delete(summaries: list[Summary]) -> None:
             st.rerun()
         except UserError as error:
             st.error(literal(str(error)))
+
+
+def fork(summary: Summary) -> None:
+    try:
+        fork_dialog(stored_run(summary["id"]))
+    except UserError as error:
+        st.error(literal(str(error)))
 
 
 def row(summary: Summary) -> dict[str, Any]:
@@ -93,6 +101,8 @@ with actions:
         st.switch_page("pages/live.py", query_params=in_url)
     if st.button("Open landscape", disabled=not ticked):
         st.switch_page("pages/landscape.py", query_params=in_url)
+    if st.button("Fork", disabled=len(ticked) != 1) and ticked:
+        fork(ticked[0])
     if st.button("Rename", disabled=len(ticked) != 1) and ticked:
         rename(ticked[0])
     if st.button("Delete", disabled=not ticked):

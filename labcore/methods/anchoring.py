@@ -1,5 +1,7 @@
 """What EWC and SI share: a quadratic penalty that ties each weight to an earlier value."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,6 +33,9 @@ class Anchored(Method):
     @property
     def weights(self) -> Weights:
         return Weights(self.model.parameters())
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"strength": self.strength})  # a fork may have changed it
 
     def begin_task(self) -> None:
         curriculum = self.stream.curriculum

@@ -65,6 +65,15 @@ class Method:
     own_optimizer: ClassVar[str] = ""
     """The label of an optimizer that replaces the experiment's, for runs' names."""
 
+    built_from: ClassVar[tuple[str, ...]] = ()
+    """Keys that `__init__` builds into the network or a saved attribute. No fork changes them."""
+
+    fixed_in_run: ClassVar[tuple[str, ...]] = ("memory",)
+    """Keys that shape what is kept of past tasks. A fork changes them only before training."""
+
+    fixed_in_task: ClassVar[tuple[str, ...]] = ()
+    """Keys that shape a task's phases or state. A fork changes them only between tasks."""
+
     classifier = "linear head"
     """What `predict` is, for the user."""
 
@@ -75,6 +84,11 @@ class Method:
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         """Why this method cannot run the experiment, and what to change."""
+        return None
+
+    @classmethod
+    def fork_refusal(cls, before: Experiment, after: Experiment) -> str | None:
+        """Why a fork cannot make this change, where the three lists of keys cannot say it."""
         return None
 
     @classmethod

@@ -94,6 +94,8 @@ class CoSO(Method):
     settings: CoSOSettings
     removed: Tensor | float
     own_optimizer = "Adam"
+    built_from = ("side", "layers")
+    fixed_in_task = ("rank", "history", "sketch_rank")
 
     def __init__(self, settings: CoSOSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)
@@ -104,6 +106,22 @@ class CoSO(Method):
             name: as_matrix(W, settings.side).detach()[:, :0].clone() for name, W in self._weights()
         }
         self._forget_task()
+
+    @classmethod
+    def fork_refusal(cls, before: Experiment, after: Experiment) -> str | None:
+        if bool(before.method.lr) != bool(after.method.lr):
+            return (
+                "method.lr = 0 freezes the backbone from the start, so a fork cannot change it to "
+                "or from 0. Train a new run."
+            )
+        schedule = {"schedule", "milestones", "first_milestones", "gamma"}
+        old, new = (each.optimizer.model_dump(exclude=schedule) for each in (before, after))
+        if old == new:
+            return None
+        return (
+            "CoSO trains with its own Adam, and takes only the schedule from the optimizer. "
+            "Change method.lr or method.head_lr instead."
+        )
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:

@@ -109,6 +109,8 @@ class DUCT(Method):
     model: DomainNetwork
     published_steps = ("plain", "cflat", "cflat++")
     classifier = "cosine head of the merged network"
+    fixed_in_run = ("similarity",)
+    fixed_in_task = ("sigma", "retrain_length", "alpha_backbone")
 
     def __init__(self, settings: DUCTSettings, context: Context, model: Network) -> None:
         shape = {"name": "domain-blocks", "domains": context.stream.tasks, "seen": 1}

@@ -35,6 +35,7 @@ class ExperienceReplay(Method):
     """One mean cross-entropy over the new batch and a batch drawn from the memory."""
 
     settings: ERSettings
+    fixed_in_run = ("memory", "sampling")
 
     def __init__(self, settings: ERSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

@@ -44,6 +44,7 @@ class ERACE(Method):
 
     settings: ERACESettings
     classifier = "cosine head"
+    built_from = ("scale",)
 
     def __init__(self, settings: ERACESettings, context: Context, model: Network) -> None:
         # With one proxy a class and a fixed σ, the proxy head is a cosine head.

@@ -61,6 +61,7 @@ class EWC(Anchored):
     """Per task, (λ/2)·Σ_k ΣF_k(θ − θ*_k)². Online, λ·ΣF(θ − θ*)² with F ← γF + F_new."""
 
     settings: EWCSettings
+    fixed_in_run = ("online",)
 
     def __init__(self, settings: EWCSettings, context: Context, model: Network) -> None:
         super().__init__(

@@ -1,6 +1,6 @@
 """What the methods that keep herded exemplars have in common."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -49,6 +49,7 @@ class ExemplarMethod(Method):
 
     published_steps = ("plain", "cflat", "cflat++")
     settings: ExemplarSettings
+    fixed_in_run: ClassVar[tuple[str, ...]] = ("memory", "per_class")
 
     def __init__(self, settings: ExemplarSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

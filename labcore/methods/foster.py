@@ -65,6 +65,8 @@ class FOSTER(ExpansionMethod):
     """
 
     settings: FOSTERSettings
+    built_from = ("scored",)
+    fixed_in_task = ("compression", "beta1", "beta2")
 
     def __init__(self, settings: FOSTERSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

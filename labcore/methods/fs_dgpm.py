@@ -69,6 +69,7 @@ class LookAheadGPM(BasisMethod):
     sign = 1
     learns_importances = False
     descends_ahead = True
+    fixed_in_task = ("repeats",)
 
     def __init__(self, settings: ImportanceSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

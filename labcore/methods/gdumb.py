@@ -38,6 +38,7 @@ class GDumb(Method):
     """A greedy sampler, and a learner that carries nothing else from one task to the next."""
 
     settings: GDumbSettings
+    fixed_in_task = ("epoch_factor",)
 
     def __init__(self, settings: GDumbSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

@@ -29,6 +29,7 @@ class MEMO(DER):
     """DER on the features [φ₁(φ_g(x)), …, φ_t(φ_g(x))], where φ_g is the shared stem."""
 
     settings: MEMOSettings
+    fixed_in_run = (*DER.fixed_in_run, "stem")
 
     @classmethod
     def backbone_refusal(cls, backbone: Backbone) -> str | None:

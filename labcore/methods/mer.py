@@ -56,6 +56,7 @@ class MER(Method):
     """
 
     settings: MERSettings
+    fixed_in_task = ("batches", "inner_steps", "replay_batch")
 
     def __init__(self, settings: MERSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

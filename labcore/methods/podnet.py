@@ -95,6 +95,8 @@ class PODNet(ExemplarMethod):
     settings: PODNetSettings
     model: ProxyNetwork
     classifier = "proxy head"
+    built_from = ("proxies", "sigma", "learn_sigma")
+    fixed_in_task = ("finetune_length",)
 
     def __init__(self, settings: PODNetSettings, context: Context, model: Network) -> None:
         spec = {**model.spec, "network": {"name": "proxies", "proxies": settings.proxies}}

@@ -85,6 +85,8 @@ class SFAO(Method):
     """
 
     settings: SFAOSettings
+    fixed_in_run = ("capacity",)
+    fixed_in_task = ("project_above", "accept_above")
 
     def __init__(self, settings: SFAOSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)

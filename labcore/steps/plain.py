@@ -1,7 +1,7 @@
 """The plain step, which the others refine."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -30,6 +30,9 @@ class Place:
     order=0,
 )
 class Step:
+    restarted_by: ClassVar[tuple[str, ...]] = ()
+    """Keys that the saved state grew from. A fork that changes one starts that state afresh."""
+
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 

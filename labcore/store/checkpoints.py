@@ -1,6 +1,7 @@
 """Checkpoint files: `NAME.safetensors`, then the `NAME.json` that vouches for it."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,13 +76,21 @@ class Checkpoints:
 
         return sorted(self.names("step") + self.names("task"), key=log_length, reverse=True)
 
+    def copy(self, name: str, to: "Checkpoints") -> None:
+        """As it is, sound or not."""
+        to._folder.mkdir(exist_ok=True)
+        for file in (f"{name}.safetensors", f"{name}.json"):
+            with suppress(FileNotFoundError):
+                write_bytes(to._folder / file, (self._folder / file).read_bytes())
+
     def remove(self, name: str) -> None:
         for suffix in (".json", ".safetensors"):
             (self._folder / f"{name}{suffix}").unlink(missing_ok=True)
 
-    def prune(self, keep: int = KEPT_WITHIN_TASK) -> None:
-        """Drop all but the newest `keep` within-task checkpoints, and half-written files."""
+    def prune(self, keep: int = KEPT_WITHIN_TASK, spare: str | None = None) -> None:
+        """Drop half-written files, and within-task checkpoints but `spare` and the last `keep`."""
         for name in self.names("step")[::-1][keep:]:
-            self.remove(name)
+            if name != spare:
+                self.remove(name)
         for leftover in self._folder.glob(".*.tmp"):
             leftover.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from labcore.errors import UserError
 from labcore.store import locks
-from labcore.store.checkpoints import Checkpoints
+from labcore.store.checkpoints import KEPT_WITHIN_TASK, Checkpoints
 from labcore.store.events import History, read_history
 from labcore.store.files import read_json, write_json
 from labcore.store.results import Results
@@ -94,6 +94,15 @@ class RunFolder:
         self.manifest = {**self.manifest, **fields}
         write_json(self.path / "manifest.json", self.manifest)
 
+    @property
+    def fork(self) -> dict[str, Any] | None:
+        """Where the run branched off another, and what changed there; None if it did not."""
+        return self.manifest.get("fork")
+
+    def prune_checkpoints(self, keep: int = KEPT_WITHIN_TASK) -> None:
+        """A fork keeps its starting point, since it cannot be trained again from an earlier one."""
+        self.checkpoints.prune(keep, spare=self.fork["checkpoint"] if self.fork else None)
+
     def history(self) -> History:
         return read_history(self.events_path)
 
@@ -144,6 +153,7 @@ class RunFolder:
             "progress": state.get("progress", {}),
             "device": self.manifest.get("device"),
             "created": self.manifest["created"],
+            "fork": self.fork,
             "config": self.config,
         }
 

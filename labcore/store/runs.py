@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from collections.abc import Callable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
@@ -20,8 +21,10 @@ def _folder() -> Path:
     return home() / "runs"
 
 
-def create_run(config: dict[str, Any], name: str) -> RunFolder:
-    """A new queued run. Its folder appears whole or not at all."""
+def create_run(
+    config: dict[str, Any], name: str, fill: Callable[[RunFolder], None] | None = None
+) -> RunFolder:
+    """A new queued run. Its folder appears whole, with what `fill` puts in it, or not at all."""
     now = datetime.now(UTC)
     run_id = f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     draft = _folder() / f".{run_id}"
@@ -31,13 +34,16 @@ def create_run(config: dict[str, Any], name: str) -> RunFolder:
         write_json(draft / "manifest.json", {"format": FORMAT, "created": now.isoformat()})
         write_json(draft / "label.json", {"name": name[:LONGEST_NAME], "colour": _next_colour()})
         write_json(draft / "state.json", {"status": "queued", "message": ""})
+        if fill:
+            fill(RunFolder(draft))
         return RunFolder(draft.rename(_folder() / run_id))
     except OSError as error:
-        shutil.rmtree(draft, ignore_errors=True)
         raise UserError(
             f"Cannot create a run in {_folder()} ({error.strerror}). "
             "Free some space, or set FLATLAB_HOME to a folder you can write to."
         ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _next_colour() -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from labcore.config import TrainConfig
 from labcore.methods.base import Phase
 from labcore.training.randomness import Purpose, generator
 
@@ -16,6 +17,11 @@ def steps_per_epoch(samples: int, batch_size: int) -> int:
 
 def count_steps(phases: Sequence[Phase], batch_size: int) -> int:
     return sum(p.epochs * p.repeats * steps_per_epoch(len(p.ids), batch_size) for p in phases)
+
+
+def expected_steps(train: TrainConfig, task: int, samples: int) -> int:
+    """Of a task that trains on its own samples in one phase, for estimates made before a run."""
+    return train.epochs_of(task) * steps_per_epoch(samples, train.batch_size)
 
 
 def batches(

@@ -39,6 +39,7 @@ def save(run: RunFolder, name: str, model: Network, state: Any, **header: Any) -
 
 class Checkpoint:
     def __init__(self, run: RunFolder, name: str) -> None:
+        self.name = name
         self.header, content = run.checkpoints.read(name)
         self._tensors = safetensors.torch.load(content)
 

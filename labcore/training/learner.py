@@ -1,6 +1,6 @@
 """The network, its method, step rule and optimizer: all that one training step touches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,9 @@ class Learner:
         stream: Stream,
         note: Callable[[str], None],
         checkpoint: Checkpoint | None = None,
+        changed: Collection[str] = (),
     ) -> None:
+        """`changed` names the keys whose values were others when `checkpoint` was saved."""
         self._experiment, self._device = experiment, stream.device
         stream.channels_last = getattr(experiment.model, "channels_last", False)
         with torch_seeded(experiment.seed, Purpose.INITIALISATION, torch.device("cpu")):
@@ -55,7 +57,7 @@ class Learner:
             for hook in ("constrain", "after_update")
         )
         if checkpoint is not None:
-            self._restore(checkpoint)
+            self._restore(checkpoint, set(changed))
 
     def begin_task(self, task: int) -> None:
         self.method.task = task
@@ -132,11 +134,16 @@ class Learner:
             "torch_random": random_state(self._device),
         }
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
+    def _restore(self, checkpoint: Checkpoint, changed: set[str]) -> None:
         self.method.model = checkpoint.model(self._device)
         self.method.load_state_dict(checkpoint.state("method", self._device))
-        self.rule.load_state_dict(checkpoint.state("rule"))
-        self._saved_optimizer = checkpoint.state("optimizer")
-        for name, state in checkpoint.state("generators").items():
-            self._generators[name].bit_generator.state = state
-        set_random_state(self._device, checkpoint.state("torch_random"))
+        if changed.isdisjoint(f"step.{key}" for key in ("name", *self.rule.restarted_by)):
+            self.rule.load_state_dict(checkpoint.state("rule"))
+        elif checkpoint.state("position")["task_steps"]:
+            self.rule.begin_task()
+        if "optimizer.name" not in changed:
+            self._saved_optimizer = checkpoint.state("optimizer")
+        if "seed" not in changed:
+            for name, state in checkpoint.state("generators").items():
+                self._generators[name].bit_generator.state = state
+            set_random_state(self._device, checkpoint.state("torch_random"))

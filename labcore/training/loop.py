@@ -12,6 +12,7 @@ from labcore.methods.base import Phase
 from labcore.steps.plain import Place
 from labcore.store.checkpoints import step_name, task_name
 from labcore.store.events import EventWriter
+from labcore.store.forks import describe_fork
 from labcore.store.run import RunFolder
 from labcore.training import checkpoints
 from labcore.training.batching import batches, count_steps, evenly_within
@@ -58,8 +59,12 @@ class Loop:
         self._run, self._experiment, self._stream = run, experiment, stream
         self._events, self._report = events, report
         self._at = Position()
+        fork = run.fork
+        if not (fork and checkpoint and checkpoint.name == fork["checkpoint"]):
+            fork = None  # later checkpoints were saved under the fork's own settings
+        changed = fork["changes"] if fork else ()
         self._learner = Learner(
-            experiment, stream, lambda text: self._log("note", text=text), checkpoint
+            experiment, stream, lambda text: self._log("note", text=text), checkpoint, changed
         )
         self._prober = Prober(experiment, self._learner.method)
         self._telemetry = Telemetry(events, Totals())
@@ -76,6 +81,9 @@ class Loop:
             self._telemetry.totals = Totals(**checkpoint.state("totals"))
             self._final_evaluations = checkpoint.state("evaluations")
             self._initial, self._before = checkpoint.state("untrained")
+            self._prober.restore(checkpoint, stream.device)
+        if fork:
+            events.write("note", task=fork["task"], step=fork["step"], text=describe_fork(fork))
         self._path = PathRecorder(run, experiment.train.snapshots, stream.tasks, self._at.step)
         self._saved_at = time.monotonic()
         self._progress = Progress(self._at.step)
@@ -184,11 +192,12 @@ class Loop:
             "totals": asdict(self._telemetry.totals),
             "evaluations": self._final_evaluations,
             "untrained": [self._initial, self._before],
+            "probe": self._prober.state(),
         }
         method = self._learner.method
         header = {"task": method.task, "step": self._at.step, "events_offset": self._events.sync()}
         checkpoints.save(self._run, name, method.model, state, **header)
-        self._run.checkpoints.prune()
+        self._run.prune_checkpoints()
         self._saved_at = time.monotonic()
 
     def _plan(self) -> None:

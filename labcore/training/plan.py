@@ -6,7 +6,7 @@ from labcore.config import Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum, cut
 from labcore.errors import UserError
-from labcore.training.batching import steps_per_epoch
+from labcore.training.batching import expected_steps
 from labcore.training.devices import resolve_device
 from labcore.training.model_cost import SECONDS_PER_PASS, model_cost
 from labcore.training.optimizers import rate_range
@@ -47,10 +47,10 @@ def plan(experiment: Experiment) -> Plan:
     train, probes = experiment.train, probe_budget(experiment, curriculum, cost)
     steps, passes, work, tested = 0, 0.0, probes.seconds, 0
     for number, task in enumerate(curriculum.tasks, start=1):
-        task_steps = train.epochs * steps_per_epoch(len(task.train), train.batch_size)
+        task_steps = expected_steps(train, number, len(task.train))
         steps += task_steps
         passes += task_steps * rule.expected_passes(number)
-        images = train.epochs * len(task.train) * method.work(experiment, number)
+        images = train.epochs_of(number) * len(task.train) * method.work(experiment, number)
         tested += len(task.test)
         work += images * rule.expected_passes(number) * cost.gradient
         work += tested * train.evaluations * cost.forward
@@ -68,7 +68,7 @@ def _rate_falls(experiment: Experiment, curriculum: Curriculum) -> bool:
     train = experiment.train
     for number, task in enumerate(curriculum.tasks, start=1):
         epochs = train.epochs_of(number)
-        steps = epochs * steps_per_epoch(len(task.train), train.batch_size)
+        steps = expected_steps(train, number, len(task.train))
         lowest, highest = rate_range(experiment.optimizer.of_phase(number, {}), steps, epochs)
         if lowest < highest:
             return True

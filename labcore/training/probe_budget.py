@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from labcore.config import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.training.batching import steps_per_epoch
+from labcore.training.batching import expected_steps
 from labcore.training.model_cost import SECONDS_PER_PASS, ModelCost
 from labcore.training.sampling import name_tasks
 
@@ -60,8 +60,8 @@ def _plain_seconds(experiment: Experiment, curriculum: Curriculum, cost: ModelCo
     method, train = experiment.declaration("method").target, experiment.train
     seconds, tested = 0.0, 0
     for number, task in enumerate(curriculum.tasks, start=1):
-        steps = train.epochs * steps_per_epoch(len(task.train), train.batch_size)
-        images = train.epochs * len(task.train) * method.work(experiment, number)
+        steps = expected_steps(train, number, len(task.train))
+        images = train.epochs_of(number) * len(task.train) * method.work(experiment, number)
         tested += len(task.test)
         seconds += images * cost.gradient + 2 * steps * SECONDS_PER_PASS
         seconds += tested * train.evaluations * cost.forward

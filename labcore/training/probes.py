@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from labcore.config import Experiment
@@ -10,9 +11,12 @@ from labcore.landscape.quick_curvature import quick_curvature
 from labcore.landscape.results import Eigenpairs, Trace
 from labcore.landscape.snapshot import Snapshot
 from labcore.methods.base import Method
+from labcore.training.checkpoints import Checkpoint
 from labcore.training.model_cost import spec_cost
 from labcore.training.probe_budget import probe_budget
 from labcore.training.sampling import draw_sample
+
+_LARGEST_SAVED_BYTES = 16 * 2**20
 
 
 def curvature_fields(top: Eigenpairs, trace: Trace) -> dict[str, Any]:
@@ -32,6 +36,15 @@ class Prober:
         self.budget = probe_budget(experiment, method.stream.curriculum, cost)
         # The sum of the last eigenvectors. The head never grows, so it outlasts new classes.
         self._guess: Tensor | None = None
+
+    def state(self) -> Tensor | None:
+        """The next probe's start, so that resuming or forking changes no reading."""
+        small = self._guess is not None and self._guess.nbytes <= _LARGEST_SAVED_BYTES
+        return self._guess if small else None
+
+    def restore(self, checkpoint: Checkpoint, device: torch.device) -> None:
+        if "probe" in checkpoint.header["state"]:
+            self._guess = checkpoint.state("probe", device)
 
     def measure(self, method: Method) -> dict[str, Any]:
         model = method.model

@@ -12,6 +12,7 @@ import torch
 
 import labcore
 from labcore.config import Experiment, parse_experiment
+from labcore.data.dataset import Dataset
 from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.store.checkpoints import DamagedCheckpoint
@@ -29,12 +30,16 @@ Watcher = Callable[[dict[str, Any]], None]
 def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) -> Stream:
     """The run's data, provided that it is still what the run was trained on."""
     stream = Stream(experiment.data, device)
-    if run.manifest.get("data_fingerprint") not in (None, stream.dataset.fingerprint):
+    check_data(run, experiment, stream.dataset)
+    return stream
+
+
+def check_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> None:
+    if run.manifest.get("data_fingerprint") not in (None, dataset.fingerprint):
         raise UserError(
             f"Data set '{experiment.data.name}' has changed since run {run.id} was trained on it. "
             "Put the original data back, or train a new run."
         )
-    return stream
 
 
 def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
@@ -105,7 +110,7 @@ def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watc
         try:
             loop.train()
             status, message = "finished", ""
-            run.checkpoints.prune(keep=0)
+            run.prune_checkpoints(keep=0)
         except Paused:
             status, message = "paused", ""
         except Diverged as diverged:
@@ -125,7 +130,16 @@ def _newest_checkpoint(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     damaged: list[str] = []
     for name in run.checkpoints.newest_first():
         try:
-            return Checkpoint(run, name), damaged
+            checkpoint = Checkpoint(run, name)
         except DamagedCheckpoint:
             damaged.append(name)
+            continue
+        if not run.fork or checkpoint.header["events_offset"] >= run.fork["events_offset"]:
+            return checkpoint, damaged
+    if run.fork:
+        raise UserError(
+            f"Checkpoint {run.fork['checkpoint']}, where this fork starts, is damaged or missing, "
+            "and what came before it was trained with other settings. Restore it from a copy, or "
+            f"fork run {run.fork['parent']} again."
+        )
     return None, damaged

@@ -1,4 +1,4 @@
-"""A run's progress and results, with its pause or resume button."""
+"""A run's progress and results, with its buttons to pause, resume and fork it."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ import streamlit as st
 from labcore.figures.palette import run_colour
 from labcore.jobs import control
 from labcore.store.run import ACTIVE, RESUMABLE, RunFolder
+from labcore.ui.fork_dialog import fork_dialog
 from labcore.ui.frame import duration
 from labcore.ui.text import literal
+
+_FORK_HELP = "Continue one of its checkpoints with another step, optimizer or value."
 
 
 def run_status(run: RunFolder) -> None:
@@ -22,6 +25,8 @@ def run_status(run: RunFolder) -> None:
                 st.button("Pause", key=f"pause-{run.id}", on_click=control.pause, args=(run,))
             elif status in RESUMABLE:
                 st.button("Resume", key=f"resume-{run.id}", on_click=control.resume, args=(run,))
+            if progress and st.button("Fork", key=f"fork-{run.id}", help=_FORK_HELP):
+                fork_dialog(run)
         done = progress["step"] / progress["total_steps"] if progress else 0.0
         st.progress(min(done, 1.0), literal(_where(summary)))
         if summary["accuracy_matrix"]:

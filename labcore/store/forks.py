@@ -1,0 +1,97 @@
+"""Forks in the store: the places where a run can branch, and the copy of its past."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from labcore.errors import UserError
+from labcore.store.checkpoints import DamagedCheckpoint, task_name
+from labcore.store.files import write_bytes
+from labcore.store.path_files import PathFiles
+from labcore.store.run import RunFolder
+
+Changes = dict[str, list[Any]]
+"""Each dotted key's old and new value. None stands for a key that is not set."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """A checkpoint. `task` is the task that it ends or lies within; 0 is the initialisation."""
+
+    checkpoint: str
+    task: int
+    step: int
+    events_offset: int
+
+    @classmethod
+    def of(cls, fork: dict[str, Any]) -> "Point":
+        return cls(fork["checkpoint"], fork["task"], fork["step"], fork["events_offset"])
+
+    @property
+    def within_task(self) -> bool:
+        return self.checkpoint != task_name(self.task)
+
+    @property
+    def words(self) -> str:
+        if self.within_task:
+            return f"at step {self.step:,}, within task {self.task}"
+        return f"after task {self.task}" if self.task else "at the initialisation"
+
+
+def fork_points(run: RunFolder) -> list[Point]:
+    """The checkpoints that have training left after them, oldest first."""
+    run.reread_manifest()
+    last = task_name(len(run.manifest.get("tasks", [])) or -1)
+    points = []
+    for name in reversed(run.checkpoints.newest_first()):
+        with suppress(DamagedCheckpoint):
+            points += [] if name == last else [point_at(run, name)]
+    return points
+
+
+def point_at(run: RunFolder, checkpoint: str) -> Point:
+    header = run.checkpoints.header(checkpoint)
+    return Point(checkpoint, header["task"], header["step"], header["events_offset"])
+
+
+def copy_past(parent: RunFolder, point: Point, fork: RunFolder) -> None:
+    """Only reads the parent, and only what no later training changes."""
+    header, tensors = parent.checkpoints.read(point.checkpoint)
+    fork.checkpoints.write(point.checkpoint, header, tensors)
+    for task in range(point.task):
+        parent.checkpoints.copy(task_name(task), fork.checkpoints)
+    log = b""
+    with suppress(FileNotFoundError), parent.events_path.open("rb") as file:
+        log = file.read(point.events_offset)
+    if len(log) < point.events_offset:
+        raise UserError(
+            f"The history of run {parent.id} ends before checkpoint {point.checkpoint}. Restore "
+            "its events.jsonl from a copy, or fork from an earlier task."
+        )
+    write_bytes(fork.events_path, log)
+    for snapshot in PathFiles(parent).files():
+        if snapshot.step <= point.step:
+            PathFiles(fork).write(snapshot.task, snapshot.step, snapshot.path.read_bytes())
+
+
+def notable(changes: Changes) -> Changes:
+    """Without the keys that only come or go with another step or optimizer."""
+    return {
+        key: values
+        for key, values in changes.items()
+        if None not in values or f"{key.partition('.')[0]}.name" not in changes
+    }
+
+
+def value_words(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def describe_fork(fork: dict[str, Any]) -> str:
+    changes = ", ".join(
+        f"{key} {value_words(old)} → {value_words(new)}"
+        for key, (old, new) in notable(fork["changes"]).items()
+    )
+    return f"Forked from {fork['parent']} {Point.of(fork).words}: {changes or 'no change'}."

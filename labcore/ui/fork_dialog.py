@@ -1,0 +1,122 @@
+"""Choosing a checkpoint and what to change from there on."""
+
+from typing import Any
+
+import streamlit as st
+
+from labcore import registry
+from labcore.config import Experiment, General, TrainConfig, parse_experiment
+from labcore.errors import UserError
+from labcore.jobs.control import queue_run
+from labcore.jobs.forking import ForkPlan, plan_fork
+from labcore.settings import Settings, parameters
+from labcore.store.forks import Point, fork_points, notable, value_words
+from labcore.store.run import RunFolder
+from labcore.study.expand import Flat, flatten
+from labcore.training.fork_rules import switched, why_fixed
+from labcore.ui.fields import Fields
+from labcore.ui.text import literal
+
+
+class _DialogFields(Fields):
+    """Kept out of the URL, which belongs to the page behind the dialog."""
+
+    def _initial(self, name: str, default: Any) -> Any:
+        return default
+
+    def _remember(self, name: str, value: Any, default: Any) -> Any:
+        return value
+
+
+@st.dialog("Fork", width="large")
+def fork_dialog(run: RunFolder) -> None:
+    st.caption(
+        literal(f"Continues a checkpoint of {run.name} as a new run. The parent stays as it is.")
+    )
+    try:
+        point = _choose_point(run)
+        planned = plan_fork(run, point, _wanted(run, point))
+        st.markdown(_summary(planned))
+        if st.button("Start fork", type="primary"):
+            fork = planned.create()
+            queue_run(fork)
+            st.session_state.pop("live-runs", None)  # or Live would keep the runs that it shows
+            st.switch_page("pages/live.py", query_params={"run": [run.id, fork.id]})
+    except UserError as error:
+        st.error(literal(str(error)))
+
+
+def _choose_point(run: RunFolder) -> Point:
+    points = {point.checkpoint: point for point in fork_points(run)}
+    if not points:
+        raise UserError("This run has no checkpoint yet. Fork it once it has started training.")
+    chosen = st.selectbox(
+        "Checkpoint",
+        list(points),
+        index=len(points) - 1 if run.status != "finished" else len(points) // 2,
+        format_func=lambda name: points[name].words.capitalize(),
+        key=f"fork/{run.id}/checkpoint",
+        help="Up to here the fork shares its parent's weights and history.",
+    )
+    return points[chosen]
+
+
+def _wanted(run: RunFolder, point: Point) -> Flat:
+    """Draws a widget for each key that can change at `point`, and gives their values."""
+    experiment = parse_experiment(run.config)
+    flat, wanted = flatten(experiment.to_table()), {}
+    cells = [
+        cell.container(border=True, height="stretch") for _ in range(2) for cell in st.columns(2)
+    ]
+    for kind, cell in zip(("step", "optimizer"), cells, strict=False):
+        key = f"{kind}.name"
+        with cell:
+            entries = registry.declarations(kind)
+            chosen = _DialogFields(f"fork/{run.id}").one(key, kind.capitalize(), entries, flat[key])
+            # A scope for each entry, so that Adam does not show the rate typed for SGD.
+            fields = _DialogFields(f"fork/{run.id}/{chosen.name}")
+            values = switched(flat, kind, chosen.name)
+            wanted[key] = chosen.name
+            wanted |= _group(fields, {f"{kind}.": chosen.settings}, values, experiment, point)
+    fields, method = _DialogFields(f"fork/{run.id}"), experiment.declaration("method")
+    others: dict[str, dict[str, type[Settings]]] = {
+        method.label: {"method.": method.settings},
+        "Training": {"train.": TrainConfig, "": General},
+    }
+    for (title, tables), cell in zip(others.items(), cells[2:], strict=True):
+        with cell:
+            st.markdown(f"**{literal(title)}**")
+            wanted |= _group(fields, tables, flat, experiment, point)
+    return wanted
+
+
+def _group(
+    fields: Fields,
+    tables: dict[str, type[Settings]],
+    values: Flat,
+    experiment: Experiment,
+    point: Point,
+) -> Flat:
+    named = {
+        prefix + parameter.key: parameter
+        for prefix, settings in tables.items()
+        for parameter in parameters(settings)
+    }
+    reasons = {key: reason for key in named if (reason := why_fixed(key, experiment, point))}
+    chosen = fields.group({key: named[key] for key in named if key not in reasons}, values)
+    if shown := [key for key in reasons if not named[key].advanced]:
+        st.caption(
+            literal(f"Fixed at this checkpoint: {', '.join(named[key].label for key in shown)}."),
+            help="\n\n".join(literal(reasons[key]) for key in shown),
+        )
+    return chosen
+
+
+def _summary(planned: ForkPlan) -> str:
+    lines = [
+        f"- {literal(key)}: {literal(value_words(old))} → **{literal(value_words(new))}**"
+        for key, (old, new) in notable(planned.changes).items()
+    ]
+    if not lines:
+        return "Nothing is changed yet, so the fork would repeat its parent."
+    return "\n".join([f"What changes {planned.point.words}:", *lines])
