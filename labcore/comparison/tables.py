@@ -36,6 +36,7 @@ def comparison_table(
     chosen = [metric_named(each) if isinstance(each, str) else each for each in metrics]
     require_split(groups, split)
     rows, difference_rows, records = [], [], []
+    differing = dict.fromkeys(key for group in groups for key in group.settings)
     compared: list[Estimate | None] = []
     for group in groups:
         count, planned = len(group.finished), len(group.runs)
@@ -44,7 +45,8 @@ def comparison_table(
         rows.append(
             [group.label, str(count) if count == planned else f"{count} of {planned}", *cells]
         )
-        record = {"group": group.label, **group.settings, "split": split}
+        record: dict[str, Any] = {"group": group.label, "split": split}
+        record |= {key: group.settings.get(key, group.config.get(key)) for key in differing}
         record |= {"runs": planned, "finished": count}
         for metric, mean in zip(chosen, means, strict=True):
             record |= _fields(metric.key, mean)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from labcore import registry
+from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
 from labcore.figures.sources import Recipe, Source, read_sources
@@ -29,6 +30,9 @@ def build_figure(
     if records is None:
         declaration = chosen_variant(name, runs, options)
     recipe: Recipe = declaration.target
+    table = {**(options or {}), "name": declaration.name}
+    if recipe.grouped:
+        return recipe.draw(group_runs(runs), validate(declaration.settings, table))
     sources = read_sources(runs)
     if recipe.analysis:
         records = records or [_latest(source, recipe) for source in sources]
@@ -42,7 +46,7 @@ def build_figure(
             f"The figure '{name}' compares at least {recipe.fewest} {recipe.needs}, and was "
             f"given {len(sources)}. {recipe.cure}"
         )
-    settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
+    settings = validate(declaration.settings, table)
     return recipe.draw(sources) if type(settings) is Choice else recipe.draw(sources, settings)
 
 

@@ -94,6 +94,8 @@ class Recipe:
     """The command and flags that make its analysis, such as `hessian --density`."""
     variant_of: str = ""
     """A figure whose name also draws this one, if this one's analysis is the newer."""
+    grouped: bool = False
+    """Whether it gets groups of seeds in place of sources."""
 
 
 def of_training(
@@ -106,3 +108,8 @@ def of_training(
 def of_analysis(kind: str, command: str = "", variant_of: str = "") -> Callable[[Draw], Recipe]:
     """The function gets runs that each carry a record of this kind."""
     return lambda draw: Recipe(draw, analysis=kind, command=command or kind, variant_of=variant_of)
+
+
+def of_groups(draw: Draw) -> Recipe:
+    """The function gets the runs grouped by what differs, and its options. It is never live."""
+    return Recipe(draw, applies=lambda source: False, grouped=True)

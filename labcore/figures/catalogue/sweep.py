@@ -1,0 +1,237 @@
+"""A sweep's summary: lines along one key, or heat maps over two, with the winner marked."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from labcore import registry
+from labcore.comparison.differences import number_text
+from labcore.comparison.groups import Group, has_validation
+from labcore.comparison.labels import key_text, some_of, step_text, told_apart, value_text
+from labcore.comparison.metrics import CURVATURE, MEASUREMENT_TEXT, METRICS, Metric
+from labcore.comparison.statistics import Estimate
+from labcore.comparison.sweep_axes import NO_KEY, choose_axes, is_number, slices, values_of
+from labcore.comparison.winners import pick_winner
+from labcore.errors import UserError
+from labcore.figures.description import Axis, Figure, HeatMap, Line, Mark, Panel, Points
+from labcore.figures.group_parts import (
+    GroupOptions,
+    errors,
+    group_notes,
+    looks,
+    means,
+    require_results,
+    seed_counts,
+    spans_decades,
+)
+from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
+from labcore.figures.parts import grid
+from labcore.figures.scales import ColourScale, finite_range
+from labcore.figures.sources import numbers, of_groups
+from labcore.settings import setting
+
+_MOST_TICKS = 12
+
+
+class SweepOptions(GroupOptions):
+    metric: Literal[*METRICS] = setting(  # type: ignore[valid-type]
+        "average_accuracy", "What to draw, and to pick the winner by."
+    )
+    x: str = setting("", "The key along x, such as step.rho. Empty: the first that is swept.")
+    y: str = setting(
+        "", f"The heat map's other key, or {NO_KEY} for lines. Empty: a second swept number."
+    )
+    split: Literal["auto", "validation", "test"] = setting(
+        "auto", "auto is validation where the runs have it. The winner is never picked on test."
+    )
+
+
+@dataclass(frozen=True)
+class _Summary:
+    groups: list[Group]
+    metric: Metric
+    label: str
+    found: dict[Group, Estimate | None]
+    winner: Group | None
+
+
+@registry.register(
+    "figure",
+    "sweep",
+    label="Sweep summary",
+    description="A metric along one swept key or over two, with the winner on validation data.",
+    settings=SweepOptions,
+    order=89,
+)
+@of_groups
+def sweep(groups: list[Group], options: SweepOptions) -> Figure:
+    metric, split = METRICS[options.metric], options.split
+    if split == "auto":
+        split = "validation" if has_validation(groups) else "test"
+    x, y = choose_axes(groups, options.x, options.y)
+    require_results(groups, split)
+    found = {group: group.estimate(metric.key, split) for group in groups}
+    if not any(found.values()):
+        raise UserError(f"None of these runs has a {metric.key} on {split} data. Choose another.")
+    label = f"{metric.heading}, {split}" if metric.by_split else metric.heading
+    summary = _Summary(groups, metric, label, found, pick_winner(groups, metric.key))
+    panels = _heat_maps(summary, x, y) if y else (_lines(summary, x),)
+    apart = [
+        f"{group.label} {number_text(each.mean, metric)}"
+        for group in slices(groups, [x, y])[1]
+        if y and (each := found[group])
+    ]
+    level = f" A level line is a group that has no {x}." * bool(slices(groups, [x])[1])
+    reading = " A cell is a mean over seeds, and an empty one has no finished run." if y else level
+    return Figure(
+        title=f"{metric.label} by {' and '.join(key_text(key) for key in (x, y) if key)}",
+        caption=f"Seeds vary, so neighbours may not truly differ.{reading}",
+        panels=panels,
+        row_heights=(300 if len(panels) <= 3 else 220,) * (panels[-1].cell.row + 1),
+        notes=group_notes(
+            groups,
+            options,
+            _winner_note(summary, split),
+            f"Outside the grid: {some_of(apart)}." * bool(apart),
+            "" if y else seed_counts(list(found.values())),
+            MEASUREMENT_TEXT * (metric.key in CURVATURE),
+        ),
+    )
+
+
+def _winner_note(summary: _Summary, split: str) -> str:
+    metric = summary.metric
+    if summary.winner and not metric.by_split:
+        return f"Winner: {summary.winner.label}."
+    if summary.winner:
+        shown = "Its score here is optimistic: report its test score."
+        after = shown if split == "validation" else "The scores drawn are on test data."
+        return f"Winner on validation data: {summary.winner.label}. {after}"
+    if metric.higher_is_better is None:
+        return ""
+    if metric.by_split and not has_validation(summary.groups):
+        return (
+            "No winner is picked, since these scores are on test data. Sweep with "
+            "data.validation = 0.1 to pick one."
+        )
+    return "No winner yet: no group has a validation value for every seed."
+
+
+def _texts(groups: list[Group], key: str) -> list[str]:
+    def text(value: Any) -> str:
+        holders = [group for group in groups if group.config.get(key) == value]
+        steps = {step_text(group.config) for group in holders} if key == "step.name" else set()
+        return shorten(steps.pop() if len(steps) == 1 else value_text(key, value), 18)
+
+    return [text(value) for value in values_of(groups, key)]
+
+
+def _even_axis(groups: list[Group], key: str, column: str = "") -> Axis:
+    ticks = tuple(enumerate(_texts(groups, key)))
+    stride = -(-len(ticks) // _MOST_TICKS)
+    return Axis(key_text(key), column, limits=(-0.5, len(ticks) - 0.5), ticks=ticks[::stride])
+
+
+def _line_axis(groups: list[Group], key: str) -> tuple[Axis, list[float]]:
+    """With the place of each value. Names, and 0 beside decades, are spaced evenly."""
+    values = values_of(groups, key)
+    if all(map(is_number, values)):
+        log = spans_decades([value for value in values if value > 0])
+        if not log or values[0] > 0:
+            few = len(values) <= _MOST_TICKS / 2
+            ticks = tuple(zip(values, _texts(groups, key), strict=True)) if few else None
+            return Axis(key_text(key), log=log, ticks=ticks), values
+    return _even_axis(groups, key), list(range(len(values)))
+
+
+def _lines(summary: _Summary, key: str) -> Panel:
+    groups, found, quantity = summary.groups, summary.found, summary.metric.key
+    axis, places = _line_axis(groups, key)
+    values = values_of(groups, key)
+    lines, apart = slices(groups, [key])
+    look = looks(groups)
+    # A line joins several groups, so it takes a colour that no level line has.
+    taken = {look[group]["colour"] for group in apart}
+    colours = [colour for colour in RUN_COLOURS if colour not in taken] or RUN_COLOURS
+    place_of = {g: places[values.index(g.config[key])] for g in groups if g not in apart}
+    marks: list[Mark] = []
+    names = told_apart([shorten(name, LONGEST_LABEL) for name in lines])
+    for index, (name, members) in enumerate(zip(names, lines.values(), strict=True)):
+        members = sorted(members, key=place_of.__getitem__)
+        estimates = [found[group] for group in members]
+        marks.append(
+            Line(
+                x=numbers([place_of[group] for group in members]),
+                y=means(estimates),
+                error=errors(estimates),
+                markers=True,
+                width=2 if all(map(is_number, values)) else 0,
+                quantity=quantity,
+                details={
+                    "group": np.array([group.label for group in members]),
+                    key: _column(members, key),
+                    "seeds": numbers([each.count if each else 0 for each in estimates]),
+                },
+                label=name,
+                colour=colours[index % len(colours)],
+                dash=DASHES[index // len(colours) % len(DASHES)],
+            )
+        )
+    for group in apart:
+        if each := found[group]:
+            details = {"group": group.label, "seeds": each.count, "error": each.half_width or ""}
+            level = look[group] | {"dash": "dash", "width": 1.5}
+            ends, y = numbers([places[0], places[-1]]), means([each] * 2)
+            marks.append(Line(x=ends, y=y, quantity=quantity, details=details, **level))
+    if summary.winner and (best := found[summary.winner]):
+        marks.append(_winner_mark(place_of.get(summary.winner, places[0]), best.mean, named=True))
+    return Panel(tuple(marks), axis, Axis(summary.label))
+
+
+def _heat_maps(summary: _Summary, x: str, y: str) -> tuple[Panel, ...]:
+    maps = slices(summary.groups, [x, y])[0]
+    inside = [group for members in maps.values() for group in members]
+    xs, ys = values_of(inside, x), values_of(inside, y)
+    scale = ColourScale(summary.label, *finite_range([means([summary.found[g] for g in inside])]))
+    panels = []
+    for (name, members), cell in zip(maps.items(), grid(len(maps), 3), strict=True):
+        values = np.full((len(xs), len(ys)), np.nan)
+        at = {g: (xs.index(g.config[x]), ys.index(g.config[y])) for g in members}
+        for group, place in at.items():
+            values[place] = means([summary.found[group]])[0]
+        # The cells stand at whole numbers, so their rows of the CSV name the keys' values.
+        drawn = sorted((g for g in members if summary.found[g]), key=at.__getitem__)
+        details = {
+            "group": np.array([group.label for group in drawn]),
+            **{key: _column(drawn, key) for key in (x, y)},
+            "seeds": numbers([each.count for g in drawn if (each := summary.found[g])]),
+            "error": numbers([each.half_width for g in drawn if (each := summary.found[g])]),
+        }
+        marks: list[Mark] = [
+            HeatMap(
+                x=numbers(range(len(xs))),
+                y=numbers(range(len(ys))),
+                values=values,
+                scale=scale,
+                decimals=summary.metric.decimals,
+                quantity=summary.metric.key,
+                details=details,
+            )
+        ]
+        if summary.winner in at:
+            column, row = at[summary.winner]
+            marks.append(_winner_mark(column + 0.36, row + 0.3, named=False))
+        axes = _even_axis(inside, x), _even_axis(inside, y)
+        panels.append(Panel(tuple(marks), *axes, title=name, cell=cell))
+    return tuple(panels)
+
+
+def _column(groups: list[Group], key: str) -> np.ndarray:
+    values = [group.config[key] for group in groups]
+    return np.array(values if all(map(is_number, values)) else [str(value) for value in values])
+
+
+def _winner_mark(x: float, y: float, named: bool) -> Points:
+    names = ("Winner",) if named else ()
+    return Points(x=numbers([x]), y=numbers([y]), names=names, label="Winner", colour=ALERT)

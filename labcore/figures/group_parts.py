@@ -1,0 +1,78 @@
+"""Pieces that the figures of groups of seeds share."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from labcore.comparison.cautions import cautions
+from labcore.comparison.groups import Group
+from labcore.comparison.labels import told_apart
+from labcore.comparison.statistics import Estimate
+from labcore.comparison.tables import require_split
+from labcore.errors import UserError
+from labcore.figures.palette import DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
+from labcore.figures.scales import Array
+from labcore.figures.sources import numbers
+from labcore.settings import Choice, setting
+
+Look = dict[str, Any]
+
+
+class GroupOptions(Choice):
+    cautions: bool = setting(
+        True,
+        "Note which runs are left out, and what else differs between the groups.",
+        label="Cautions",
+    )
+
+
+class SplitOptions(GroupOptions):
+    split: Literal["test", "validation"] = setting("test", "The samples that are scored.")
+
+
+def group_colour(index: int) -> str:
+    return RUN_COLOURS[index % len(RUN_COLOURS)]
+
+
+def looks(groups: Sequence[Group]) -> dict[Group, Look]:
+    """Each group's legend entry, colour and dash. Once colours repeat, labels are numbered."""
+    labels = told_apart([shorten(group.label, LONGEST_LABEL) for group in groups])
+    numbered = len(groups) > len(RUN_COLOURS)
+    return {
+        group: {
+            "label": f"{index + 1}: {label}" if numbered else label,
+            "colour": group_colour(index),
+            "dash": DASHES[index // len(RUN_COLOURS) % len(DASHES)],
+        }
+        for index, (group, label) in enumerate(zip(groups, labels, strict=True))
+    }
+
+
+def require_results(groups: Sequence[Group], split: str = "test") -> None:
+    if not any(group.finished for group in groups):
+        raise UserError("This figure compares finished runs, and none of these has finished yet.")
+    require_split(groups, split)
+
+
+def group_notes(groups: Sequence[Group], options: GroupOptions, *own: str) -> tuple[str, ...]:
+    return (*filter(None, own), *(cautions(groups) if options.cautions else ()))
+
+
+def means(estimates: Sequence[Estimate | None]) -> Array:
+    return numbers([each and each.mean for each in estimates])
+
+
+def errors(estimates: Sequence[Estimate | None]) -> Array | None:
+    halves = [each.half_width if each else None for each in estimates]
+    return numbers(halves) if any(halves) else None
+
+
+def seed_counts(estimates: Sequence[Estimate | None]) -> str:
+    counts = sorted({each.count for each in estimates if each})
+    if counts in ([], [1]):
+        return "One seed, which has no interval."
+    many = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    return f"Means of {many} seeds, with 95% t intervals."
+
+
+def spans_decades(values: Sequence[float]) -> bool:
+    return bool(values) and 0 < 10 * min(values) <= max(values) * (1 + 1e-9)
