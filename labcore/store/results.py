@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import re
 import time
 from pathlib import Path
 from typing import Any
 
+from labcore.errors import UserError
 from labcore.store.files import read_json, write_json
 
 Record = dict[str, Any]
+KEY = re.compile(r"[a-z][a-z0-9_-]{0,60}-[a-z0-9]{1,64}")
 
 
 def result_key(kind: str, identity: dict[str, Any]) -> str:
@@ -22,20 +25,28 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def _path(self, key: str, suffix: str) -> Path:
+        """A key may have been read from a stranger's record, and must not lead elsewhere."""
+        if not KEY.fullmatch(key):
+            raise UserError(f"{key!r} is not the key of a measurement. Measure it again.")
+        return self._folder / f"{key}{suffix}"
+
     def write(self, record: Record) -> None:
+        path = self._path(record["key"], ".json")
         self._folder.mkdir(exist_ok=True)
-        write_json(self._folder / f"{record['key']}.json", {**record, "time": time.time()})
+        write_json(path, {**record, "time": time.time()})
 
     def read(self, key: str) -> Record | None:
         """None also for a damaged record: it can be measured again."""
         try:
-            return read_json(self._folder / f"{key}.json")
+            record = read_json(self._path(key, ".json"))
         except (OSError, ValueError):
             return None
+        return record if isinstance(record, dict) and record.get("key") == key else None
 
     def tensor_path(self, key: str) -> Path:
         self._folder.mkdir(exist_ok=True)
-        return self._folder / f"{key}.safetensors"
+        return self._path(key, ".safetensors")
 
     def records(self, kind: str) -> list[Record]:
         """Oldest first."""

@@ -1,16 +1,96 @@
 """Sending runs to a colleague, and taking theirs in."""
 
+import io
+import re
 from collections.abc import Sequence
 
 import streamlit as st
 
+from labcore.errors import UserError
+from labcore.sharing.archive import Imported, import_archive, write_archive
+from labcore.sharing.packing import files_of, refuse_training
+from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
 from labcore.store.studies import Study
+from labcore.ui.downloads import file_link
+from labcore.ui.text import literal
+
+# A download is made in the server's memory.
+LARGEST_DOWNLOAD = 10**9
 
 
 def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Study | None = None) -> None:
-    st.popover("Share", key=f"share-{key}", disabled=True)
+    """`name` is the report's title, and the files' name."""
+    menu = st.popover("Share", key=f"share-{key}", disabled=not runs, on_change="rerun")
+    if not (runs and menu.open):
+        return  # so that a closed menu costs no look at the runs' files
+    runs, stem = list(runs), re.sub(r"[^\w+]+", "-", name).strip("-")[:60] or "runs"
+    with menu:
+        st.caption("One file with the results and figures, for any browser.")
+        file_link(
+            "Report (HTML)",
+            lambda: report_html(runs, name, study).encode(),
+            f"{stem}.html",
+            f"report-{key}",
+        )
+        st.caption("The runs themselves, for another Flatlab to import.")
+        checkpoints = st.checkbox(
+            "With checkpoints, to measure and resume", value=True, key=f"checkpoints-{key}"
+        )
+        try:
+            _check_packable(runs, checkpoints)
+        except UserError as error:
+            st.info(literal(str(error)))
+            return
+
+        def archive() -> bytes:
+            write_archive(runs, content := io.BytesIO(), study, checkpoints=checkpoints)
+            return content.getvalue()
+
+        file_link("Archive (zip)", archive, f"{stem}.zip", f"archive-{key}")
+
+
+def _check_packable(runs: Sequence[RunFolder], checkpoints: bool) -> None:
+    refuse_training(runs)
+    try:
+        size = sum(p.stat().st_size for run in runs for p in files_of(run, checkpoints).values())
+    except OSError:
+        raise UserError("The runs' files are changing. Try again in a moment.") from None
+    if size > LARGEST_DOWNLOAD:
+        raise UserError(
+            f"These files hold {size / 1e9:.1f} GB, too much for a download. Leave the checkpoints "
+            "out, or run: flatlab pack RUN...|STUDY -o FILE.zip"
+        )
 
 
 def import_box() -> None:
-    st.popover("Import", disabled=True)
+    """Imports in a callback, so the page that follows lists the new runs wherever this stands."""
+    key = f"import-file-{st.session_state.get('imports', 0)}"
+    with st.popover("Import", key="import"):
+        st.file_uploader(
+            "An archive from another Flatlab, or a zipped run folder",
+            type="zip",
+            key=key,
+            on_change=_import,
+            args=(key,),
+        )
+        outcome = st.session_state.get("import_outcome")
+        if isinstance(outcome, Imported):
+            st.success(outcome.headline)
+            for note in outcome.notes:
+                st.warning(literal(note))
+        elif outcome:
+            st.error(literal(outcome))
+        else:
+            st.caption("An archive holds only data. Nothing in it is run, and no run starts.")
+
+
+def _import(key: str) -> None:
+    if (file := st.session_state.get(key)) is None:
+        return
+    try:
+        st.session_state["import_outcome"] = import_archive(file)
+    except UserError as error:
+        st.session_state["import_outcome"] = str(error)
+    # A new key empties the uploader, and frees the upload's memory.
+    st.session_state["imports"] = st.session_state.get("imports", 0) + 1

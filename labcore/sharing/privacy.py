@@ -1,0 +1,65 @@
+"""Taking this machine's paths out of what is sent to others."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from labcore.paths import home
+from labcore.store.run import RunFolder
+
+_ABSOLUTE = r"(?:/|\\\\|[A-Za-z]:[\\/])"
+# Two parts at least. A folder's name may have spaces, but the last part ends at the first.
+_PATH_IN_TEXT = re.compile(
+    rf"""(?<![^\s'"(=]){_ABSOLUTE}(?:[^\s'"()\\/][^\n'"()\\/]*[\\/]+)+([^\s'"()\\/]*)"""
+)
+
+
+class Redactor:
+    """A path in a config, such as a pretrained model's folder, becomes `./ITS-NAME`."""
+
+    def __init__(self, runs: Sequence[RunFolder]) -> None:
+        # The names in [data] are only names, even if they look like paths.
+        tables = [table for run in runs for key, table in run.config.items() if key != "data"]
+        self._stand_ins = {
+            text: f"./{PureWindowsPath(text).name}"
+            for text in _strings(tables)
+            if re.match(rf"{_ABSOLUTE}.", text)
+        }
+        self._own = {str(home()): "$FLATLAB_HOME", str(Path.home()): "~"}
+
+    def exact(self, value: Any) -> Any:
+        """For files that a lab reads: only whole values change."""
+        return _map_strings(value, lambda text: self._stand_ins.get(text, text))
+
+    def within(self, value: Any) -> Any:
+        """For what people read: those paths, and the user's folders, wherever they are quoted."""
+        return _map_strings(value, self._replace_known)
+
+    def message(self, text: str) -> str:
+        """An error's text may quote any file."""
+        return _PATH_IN_TEXT.sub(r"…/\1", self._replace_known(text))
+
+    def _replace_known(self, text: str) -> str:
+        known = self._stand_ins | {path: name for path, name in self._own.items() if len(path) > 3}
+        for path in sorted(known, key=len, reverse=True):
+            if path in text:
+                pattern = rf"(?<![\w.]){re.escape(path)}(?![\w-])"
+                text = known[path].join(re.split(pattern, text))
+        return text
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
+def _map_strings(value: Any, change: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
