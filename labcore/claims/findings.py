@@ -1,0 +1,152 @@
+"""What the store's runs say about the claims. Nothing here is kept: it is read anew each time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from labcore.claims.claim import Check, Claim, Measure, Scale
+from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed
+from labcore.comparison.metrics import has_curvature, value_of
+from labcore.comparison.statistics import Estimate
+from labcore.config import Experiment
+from labcore.data.dataset import load_dataset
+from labcore.dotted import flatten
+from labcore.errors import UserError
+from labcore.jobs.sweeps import matching_runs, prepare_study
+from labcore.store.run import RunFolder
+from labcore.store.studies import Study
+from labcore.study.expand import expand
+from labcore.study.options import StudyOptions, study_options
+from labcore.study.sources import read_toml
+
+DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
+FAILURES = ("failed", "diverged")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One run that a sweep asks for."""
+
+    experiment: Experiment
+    run: RunFolder | None
+    state: str
+    """DONE, MISSING, AWAITING_CURVATURE, or the status of a run that has not finished."""
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: Measure
+    estimate: Estimate | None
+    """None until every seed of its arms is done."""
+    seeds: BySeed
+    arms: dict[str, BySeed]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None for a control."""
+        return judge(self.measure, self.estimate) if isinstance(self.measure, Check) else None
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: Claim
+    scale: Scale
+    slots: tuple[Slot, ...]
+    results: tuple[Result, ...]
+
+    @property
+    def runs(self) -> list[RunFolder]:
+        return [slot.run for slot in self.slots if slot.run]
+
+    @property
+    def done(self) -> int:
+        return sum(slot.state == DONE for slot in self.slots)
+
+    @property
+    def failures(self) -> list[RunFolder]:
+        return [slot.run for slot in self.slots if slot.run and slot.state in FAILURES]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.done < len(self.slots):
+            return Verdict.UNMEASURED
+        return overall(result.verdict for result in self.results if result.verdict)
+
+
+@cache
+def read_sweep(path: Path) -> tuple[list[Experiment], StudyOptions]:
+    table = read_toml(path)
+    return expand(table), study_options(table)
+
+
+def prepare_claim(claim: Claim, scale: Scale) -> Study:
+    """The study that `flatlab sweep` makes of the same file."""
+    return prepare_study(*read_sweep(claim.sweep_file(scale)))
+
+
+def assess(claims: Sequence[Claim], scale: Scale) -> list[Finding]:
+    """Looks through the store once for all of them."""
+    sweeps = [read_sweep(claim.sweep_file(scale)) for claim in claims]
+    runs = iter(_stored_runs([each for experiments, _ in sweeps for each in experiments]))
+    findings = []
+    for claim, (experiments, options) in zip(claims, sweeps, strict=True):
+        slots = tuple(_slot(each, next(runs), options.curvature) for each in experiments)
+        results = tuple(_result(claim, scale, each, slots) for each in claim.measures(scale))
+        findings.append(Finding(claim, scale, slots, results))
+    return findings
+
+
+def _stored_runs(experiments: Sequence[Experiment]) -> list[RunFolder | None]:
+    """No run can be shown to be on a data set that this store lacks."""
+    at_hand = set(filter(_is_at_hand, {each.data.name for each in experiments}))
+    runs = iter(matching_runs([each for each in experiments if each.data.name in at_hand]))
+    return [next(runs) if each.data.name in at_hand else None for each in experiments]
+
+
+def _is_at_hand(name: str) -> bool:
+    try:
+        load_dataset(name)
+    except UserError:
+        return False
+    return True
+
+
+def _slot(experiment: Experiment, run: RunFolder | None, needs_curvature: bool) -> Slot:
+    if run is None:
+        return Slot(experiment, None, MISSING)
+    state = run.status
+    if state == "finished":
+        state = AWAITING_CURVATURE if needs_curvature and not has_curvature(run) else DONE
+    return Slot(experiment, run, state)
+
+
+def _result(claim: Claim, scale: Scale, measure: Measure, slots: Sequence[Slot]) -> Result:
+    members = {arm: _members(claim, scale, arm, slots) for arm in measure.arms}
+    if len({frozenset(by_seed) for by_seed in members.values()}) > 1:
+        raise UserError(
+            f"Claim {claim.number} pairs {' with '.join(measure.arms)}, but their seeds differ. "
+            f"Give both the same seeds in {claim.sweep_file(scale)}."
+        )
+    arms: dict[str, BySeed] = {arm: {} for arm in members}
+    for arm, by_seed in members.items():
+        for seed, slot in by_seed.items():
+            value = value_of(slot.run, measure.metric) if slot.run and slot.state == DONE else None
+            if value is None:
+                return Result(measure, None, {}, {})
+            arms[arm][seed] = value
+    measured = interval(measure, arms)
+    return Result(measure, measured, per_seed(measure, arms) if measured else {}, arms)
+
+
+def _members(claim: Claim, scale: Scale, arm: str, slots: Sequence[Slot]) -> dict[int, Slot]:
+    keys = flatten(claim.arms_at(scale)[arm]).items()
+    chosen = [slot for slot in slots if keys <= flatten(slot.experiment.to_table()).items()]
+    by_seed = {slot.experiment.seed: slot for slot in chosen}
+    if not chosen or len(by_seed) < len(chosen):
+        raise UserError(
+            f"The arm '{arm}' of claim {claim.number} picks {len(chosen)} runs with "
+            f"{len(by_seed)} seeds from {claim.sweep_file(scale)}. Give it keys that pick one "
+            "run for each seed."
+        )
+    return by_seed

@@ -1,0 +1,39 @@
+"""What running a claim's sweep would take, and whether it is under way."""
+
+from collections.abc import Sequence
+
+from labcore.claims.findings import AWAITING_CURVATURE, DONE, Finding, Slot
+from labcore.jobs.attendance import ENDED, attended_runs
+from labcore.jobs.planning import estimate_seconds, plan_all
+
+
+def data_needed(finding: Finding) -> list[str]:
+    return sorted({slot.experiment.data.name for slot in finding.slots})
+
+
+def seconds_left(finding: Finding) -> float:
+    """Of training, on this machine. Raises a UserError if a run cannot start."""
+    trained = (DONE, AWAITING_CURVATURE, *ENDED)
+    left = [slot.experiment for slot in finding.slots if slot.state not in trained]
+    return estimate_seconds(left, plan_all(left)) if left else 0.0
+
+
+def under_way(findings: Sequence[Finding]) -> bool:
+    return any(_attendance(findings))
+
+
+def can_start(finding: Finding) -> bool:
+    """Whether anything is left that nobody is seeing to."""
+    return not all(_attendance([finding]))
+
+
+def _attendance(findings: Sequence[Finding]) -> list[bool]:
+    attended = attended_runs()
+
+    def is_attended(slot: Slot) -> bool:
+        if slot.state in ("queued", AWAITING_CURVATURE):
+            return slot.run is not None and slot.run.id in attended
+        return slot.state == "running"
+
+    slots = (slot for finding in findings for slot in finding.slots)
+    return [is_attended(slot) for slot in slots if slot.state not in (DONE, *ENDED)]

@@ -1,0 +1,91 @@
+"""Findings in words, the same for the page, the figure and the command."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import isfinite
+from statistics import fmean
+
+from labcore.claims.claim import Check, Measure
+from labcore.claims.findings import DONE, MISSING, Finding, Result
+from labcore.claims.verdicts import Verdict
+from labcore.comparison.metrics import METRICS
+from labcore.comparison.tables import Table
+from labcore.store.run import RunFolder
+
+CONTROL = "control"
+_NOTHING = "–"
+
+
+def quantity(measure: Measure) -> str:
+    sign = " ÷ " if measure.kind == "ratio" else " − "
+    metric = METRICS[measure.metric]
+    name = metric.heading if measure.kind == "level" else metric.label
+    return f"{name}: {sign.join(measure.arms)}"
+
+
+def claimed(measure: Measure) -> str:
+    if not isinstance(measure, Check):
+        return _NOTHING
+    if isfinite(measure.above) and isfinite(measure.below):
+        return _signed(f"{measure.above:g} to {measure.below:g}")
+    side = f"above {measure.above:g}" if isfinite(measure.above) else f"below {measure.below:g}"
+    return _signed(side)
+
+
+def measured(result: Result) -> str:
+    """The mean and its 95% interval."""
+    found = result.estimate
+    if found is None:
+        return _NOTHING
+    form = {"difference": "+.2f", "ratio": ".3f", "level": ".2f"}[result.measure.kind]
+    ends = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
+    return _signed(f"{found.mean:{form}}{ends}")
+
+
+def arm_means(result: Result) -> str:
+    means = {arm: fmean(values.values()) for arm, values in result.arms.items()}
+    decimals = METRICS[result.measure.metric].decimals
+    return "; ".join(f"{arm}: {_signed(f'{mean:,.{decimals}f}')}" for arm, mean in means.items())
+
+
+def progress(finding: Finding) -> str:
+    others = Counter(slot.state for slot in finding.slots if slot.state not in (DONE, MISSING))
+    parts = [f"{finding.done} of {len(finding.slots)} runs done"]
+    return ", ".join(parts + [f"{count} {state}" for state, count in others.items()])
+
+
+def failure(run: RunFolder) -> str:
+    state = run.state()
+    return f"{run.name} ({run.id}) {state['status']}. {state['message']}".strip()
+
+
+def outcome(finding: Finding) -> str:
+    unmeasured = finding.verdict is Verdict.UNMEASURED
+    return f"{finding.verdict} ({progress(finding)})" if unmeasured else str(finding.verdict)
+
+
+def findings_table(findings: Sequence[Finding]) -> Table:
+    """A row for each check and control. A claim's own cells are in its first row."""
+    rows = []
+    for finding in findings:
+        lead = [f"{finding.claim.number}. {finding.claim.title}", outcome(finding)]
+        for result in finding.results:
+            cells = [quantity(result.measure), claimed(result.measure), measured(result)]
+            seeds = str(result.estimate.count) if result.estimate else _NOTHING
+            rows.append([*lead, *cells, seeds, str(result.verdict or CONTROL)])
+            lead = ["", ""]
+    columns = [
+        "Claim",
+        "Verdict",
+        "Measure",
+        "Claimed",
+        "Measured (95% interval)",
+        "Seeds",
+        "Check",
+    ]
+    failures = [failure(run) for finding in findings for run in finding.failures]
+    return Table(columns, rows, cautions=list(dict.fromkeys(failures)))
+
+
+def _signed(numbers: str) -> str:
+    return numbers.replace("-", "−")

@@ -1,0 +1,112 @@
+"""A tiny claim from an empty store to its verdict, by command and on the page."""
+
+import json
+from statistics import fmean
+
+import pytest
+import tomli_w
+from app_pages import open_page
+from tiny import BASE
+from typer.testing import CliRunner
+
+from labcore.claims import claim as catalogue
+from labcore.claims.claim import claim_numbered, read_claim
+from labcore.claims.figure import finding_figure
+from labcore.claims.findings import assess, prepare_claim
+from labcore.claims.verdicts import Verdict
+from labcore.cli.app import app
+from labcore.figures.export import render
+from labcore.jobs import sweeps
+from labcore.jobs.foreground import carry_on
+from labcore.store.runs import run_ids
+
+PASSES = {"kind": "ratio", "metric": "gradient_passes", "arm": "C-Flat", "against": "SAM"}
+
+
+@pytest.fixture
+def tiny_claim(tmp_path, monkeypatch):
+    """Claim 3 on tiny data, saying that C-Flat takes twice SAM's passes, which is certain."""
+    folder = tmp_path / "3-tiny"
+    folder.mkdir()
+    table = claim_numbered(3).model_dump(exclude={"folder", "number"}, exclude_defaults=True)
+    table["controls"] = [{**PASSES, "name": "Gain", "kind": "difference", "metric": "forgetting"}]
+    table["checks"] = [{**PASSES, "name": "Twice", "above": 1.9, "below": 2.1, "why": "4 to 2."}]
+    sweep = BASE | {"sweep": {"step.name": ["sam", "cflat"], "seed": [0, 1]}}
+    for name, content in {"claim": table, "quick": sweep, "paper": sweep}.items():
+        (folder / f"{name}.toml").write_text(tomli_w.dumps(content), "utf-8")
+    claim = read_claim(folder)
+    monkeypatch.setattr(catalogue, "claims", lambda: {3: claim})
+    monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)  # needs the app's navigation
+    return claim
+
+
+def train_here(study, *_):
+    """The tiny data set is known to this process alone."""
+    for run in study.runs():
+        if run.status != "finished":
+            carry_on(run)
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, ["claims", *arguments])
+    assert result.exit_code == 0, result.exception
+    return result.stdout
+
+
+def texts(page):
+    return "\n".join(each.value for each in (*page.markdown, *page.caption, *page.error))
+
+
+def test_a_claim_is_run_judged_and_not_run_twice(tiny_claim, monkeypatch):
+    monkeypatch.setattr(sweeps, "run_study", train_here)
+    assert "not measured (0 of 4 runs done)" in command()
+    (answer,) = json.loads(command("3", "--run", "--json"))
+    check, control = answer["measures"]
+    assert (answer["verdict"], check["verdict"], control["verdict"]) == ("holds", "holds", None)
+    assert check["estimate"] == pytest.approx({"mean": 2, "low": 2, "high": 2, "count": 2})
+
+    (finding,) = assess([tiny_claim], "quick")
+    forgetting = [run.summary()["forgetting"] for run in finding.runs]
+    expected = fmean(forgetting[2:]) - fmean(forgetting[:2])
+    assert control["estimate"]["mean"] == pytest.approx(expected)
+    assert b"interval" in render(finding_figure(finding), "csv")
+    assert "| 1.9 to 2.1 | 2.000 (2.000 to 2.000) | 2 | holds |" in command("--run", "--markdown")
+    assert len(run_ids()) == 4
+    assert "Holds" in texts(open_page("claims"))
+
+
+def test_an_unfinished_or_diverged_run_leaves_no_verdict(tiny_claim):
+    *others, last = prepare_claim(tiny_claim, "quick").runs()
+    for run in others:
+        carry_on(run)
+    for status in ("paused", "diverged"):
+        last.set_state(status, "The loss is NaN.")
+        (finding,) = assess([tiny_claim], "quick")
+        assert (finding.verdict, finding.done) == (Verdict.UNMEASURED, 3)
+        assert not any(result.estimate for result in finding.results)
+        assert f"3 of 4 runs done, 1 {status}" in command()
+    assert f"({last.id}) diverged. The loss is NaN." in command("--markdown")
+    assert "The loss is NaN" in texts(open_page("claims"))
+
+
+@pytest.mark.parametrize("query", [{}, {"scale": "paper", "claim": "9"}, {"claim": "<b>"}])
+def test_an_empty_store_shows_nothing_as_measured(query):
+    page = open_page("claims", **query)
+    shown = texts(page)
+    assert shown.count("Not measured") >= 11
+    assert not any(word in shown for word in ("Holds", "Does not hold", "Not resolved"))
+    assert ("has not been run" in shown) == page.button("run-claim").disabled == ("scale" in query)
+    assert run_ids() == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["10"], "no claim 10"),
+        (["--jobs", "2"], "Add --run"),
+        (["--run", "--scale=paper"], "cifar"),
+    ],
+)
+def test_the_command_refuses_before_it_creates_a_run(arguments, cause):
+    assert cause in str(CliRunner().invoke(app, ["claims", *arguments]).exception)
+    assert run_ids() == []
