@@ -1,29 +1,21 @@
 """Training many runs, and summing up their seeds."""
 
-import multiprocessing
 import statistics
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-import labcore
 from labcore.config import Experiment
-from labcore.training.plan import plan
+from labcore.jobs.sweeps import prepare_study, run_study
+from labcore.study.options import StudyOptions
 
 
-def train_all(experiments: Sequence[Experiment], jobs: int) -> list[dict[str, Any]]:
-    """Their summaries, in order."""
-    for experiment in experiments:
-        plan(experiment)
-    tables = [experiment.to_table() for experiment in experiments]
-    if jobs == 1:
-        return [_train(table) for table in tables]
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        return list(pool.map(_train, tables))
-
-
-def _train(table: dict[str, Any]) -> dict[str, Any]:
-    return labcore.train(table).summary()
+def train_all(
+    experiments: Sequence[Experiment], options: StudyOptions, jobs: int
+) -> list[dict[str, Any]]:
+    """Their summaries, in order. Always new runs, since a benchmark is of today's code."""
+    study = prepare_study(experiments, options, fresh=True)
+    run_study(study, jobs)
+    return [run.summary() for run in study.runs()]
 
 
 def spread(values: list[float], decimals: int = 1) -> str:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from seeds import spread, train_all
 
-from labcore.analysis.measure import make_request, measure
+from labcore.comparison.metrics import value_of
 from labcore.store.runs import stored_run
 from labcore.study.expand import expand, run_names
+from labcore.study.options import StudyOptions
 from labcore.study.sources import parse_overrides, read_toml
 
 
@@ -29,8 +30,7 @@ def figures(summary: dict[str, Any], curvature: bool) -> dict[str, float]:
     }
     if curvature:
         run = stored_run(summary["id"])
-        *_, record = measure(run, "hessian", make_request(run, "hessian", {"top": 1}))
-        row |= {"λmax": record["result"]["eigenvalues"][0], "Trace": record["result"]["trace"]}
+        row |= {"λmax": value_of(run, "lambda_max"), "Trace": value_of(run, "trace")}
     return row
 
 
@@ -70,7 +70,8 @@ def main() -> None:
     names = run_names([experiment.model_copy(update={"seed": 0}) for experiment in experiments])
     reports = {f"Mean of {key}": key for key in arguments.report}
     rows, unfinished = defaultdict(list), []
-    for name, summary in zip(names, train_all(experiments, arguments.jobs), strict=True):
+    options = StudyOptions(name=arguments.study.stem, curvature=arguments.curvature)
+    for name, summary in zip(names, train_all(experiments, options, arguments.jobs), strict=True):
         if summary["status"] == "finished":
             means = {column: reported(summary, key) for column, key in reports.items()}
             rows[name].append(figures(summary, arguments.curvature) | means)

@@ -10,6 +10,7 @@ from typing import Any
 from seeds import spread, train_all
 
 from labcore.study.expand import expand
+from labcore.study.options import StudyOptions
 from labcore.study.presets import preset
 from labcore.study.sources import parse_overrides
 
@@ -50,7 +51,8 @@ def main() -> None:
         experiments += expand(preset(method), grid, overrides=overrides)
     cells: dict[tuple[str, str], Runs] = {}
     labels = {}
-    for experiment, run in zip(experiments, train_all(experiments, arguments.jobs), strict=True):
+    summaries = train_all(experiments, StudyOptions(name="Table II"), arguments.jobs)
+    for experiment, run in zip(experiments, summaries, strict=True):
         if run["status"] != "finished":
             raise SystemExit(f"{run['name']} {run['status']}. {run['message']}")
         cells.setdefault((experiment.method.name, experiment.step.name), []).append(run)

@@ -1,19 +1,52 @@
 """Choose an experiment and start it."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
 import streamlit as st
+import tomli_w
 
 from labcore import registry
 from labcore.config import Experiment
+from labcore.durations import duration
 from labcore.errors import UserError
-from labcore.jobs import control
-from labcore.jobs.planning import estimate_seconds
+from labcore.jobs import sweeps
+from labcore.jobs.planning import estimate_seconds, plan_all, to_train
+from labcore.settings import Settings, parameters, setting, validate
+from labcore.store.run import RunFolder
 from labcore.study.expand import expand
+from labcore.study.options import StudyOptions, study_options
 from labcore.study.presets import presets
-from labcore.training.plan import plan
+from labcore.study.sources import parse_toml
+from labcore.ui.downloads import file_link
 from labcore.ui.experiment_form import ExperimentForm
 from labcore.ui.fields import Fields
-from labcore.ui.frame import duration
+from labcore.ui.starting import start_and_follow
 from labcore.ui.text import literal
+
+VALIDATION_SHARE = 0.1
+
+
+class Extras(Settings):
+    seeds: int = setting(
+        1,
+        "How often to repeat each run, each time with the next seed. One run proves nothing: "
+        "three or more give means with intervals.",
+        ge=1,
+        le=100,
+    )
+    hold_out: bool = setting(
+        False,
+        "A winner is picked only on validation data, which is then kept out of training.",
+        label=f"Hold out {VALIDATION_SHARE:.0%} for validation, to have a winner picked",
+    )
+
+
+def extra(fields: Fields, key: str) -> Any:
+    parameter = next(each for each in parameters(Extras) if each.key == key)
+    value = fields.parameter(key, parameter, parameter.default)
+    return getattr(validate(Extras, {key: value}), key)
 
 
 def choose_preset() -> tuple[str, list[Experiment]]:
@@ -40,13 +73,15 @@ def choose_preset() -> tuple[str, list[Experiment]]:
     return name, expand(known[name])
 
 
-def describe(experiments: list[Experiment]) -> None:
-    plans = [plan(experiment) for experiment in experiments]
-    count = f"{len(plans)} runs" if len(plans) > 1 else "1 run"
-    st.markdown(
-        f"**{count}, about {duration(estimate_seconds(experiments, plans))}** on {plans[0].device}, "
-        f"{plans[0].parameters:,} parameters."
-    )
+def describe(experiments: list[Experiment], found: Sequence[RunFolder | None]) -> None:
+    plans, left = plan_all(experiments), to_train(found)
+    count = f"{len(plans):,} runs" if len(plans) > 1 else "1 run"
+    if stored := len(plans) - len(left):
+        count += f", {stored:,} already trained"
+    if left:
+        seconds = estimate_seconds([experiments[i] for i in left], [plans[i] for i in left])
+        count += f", about {duration(seconds)}"
+    st.markdown(f"**{count}** on {plans[0].device}, {plans[0].parameters:,} parameters.")
     standings: dict[str, list[str]] = {"As published": [], "Extensions beyond the papers": []}
     for experiment, planned in zip(experiments, plans, strict=True):
         labels = (experiment.declaration(kind).label for kind in ("method", "step"))
@@ -59,21 +94,59 @@ def describe(experiments: list[Experiment]) -> None:
         st.warning(literal(note))
 
 
+def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> dict[str, Any]:
+    with seeds_place:
+        seeds = 1 if "seed" in form.swept_keys else extra(fields, "seeds")
+    table = form.table(seeds)
+    tuned = [key for key in form.swept_keys if key != "seed"]
+    if tuned and not table["data"]["validation"] and "data.validation" not in tuned:
+        with offer_place:
+            if extra(fields, "hold_out"):
+                table["data"]["validation"] = VALIDATION_SHARE
+    return {"study": {"name": f"{name}: {' × '.join(tuned)}" if tuned else name}, **table}
+
+
 st.subheader("How does the shape of the loss decide what a network forgets?", anchor=False)
 left, right = st.columns(2, gap="large")
-with left:
-    preset_name, preset = choose_preset()
-form = ExperimentForm(Fields(preset_name), preset, presets()[preset_name].get("sweep", {}))
-
+body = st.container()
+with st.container(horizontal=True, vertical_alignment="center"):
+    with st.popover("Start from a TOML file", type="tertiary"):
+        upload = st.file_uploader("An experiment or a sweep", type="toml", max_upload_size=1)
+    download_place = st.container(width="content")
 with right.container(horizontal=True, vertical_alignment="center", height="stretch", wrap=False):
-    experiments = []
-    with st.container(gap="xxsmall"):
-        try:
-            candidates = form.experiments()
-            describe(candidates)
-            experiments = candidates
-        except UserError as error:
-            st.error(literal(str(error)))
-    if st.button("Start", type="primary", disabled=not experiments, width=140) and experiments:
-        started = control.start(experiments)
-        st.switch_page("pages/live.py", query_params={"run": [run.id for run in started]})
+    summary_place = st.container(gap="xxsmall")
+    seeds_place = st.container(width=120)
+    start_place = st.container(width="content")
+description_place, offer_place = summary_place.container(gap="xxsmall"), summary_place.container()
+
+experiments: list[Experiment] = []
+options, as_sweep = StudyOptions(), False
+try:
+    if upload:
+        left.info(literal(f"{upload.name} takes the form's place until you remove it, below."))
+        table = parse_toml(upload.getvalue(), upload.name)
+        body.code(tomli_w.dumps(table), language="toml")
+        options = study_options({"study": {"name": Path(upload.name).stem}}, table)
+    else:
+        with left:
+            preset_name, preset = choose_preset()
+        fields = Fields(preset_name)
+        with body:
+            form = ExperimentForm(fields, preset, presets()[preset_name].get("sweep", {}))
+        table = table_of_form(form, fields, preset_name)
+        options = study_options(table)
+    candidates, as_sweep = expand(table), bool(upload) or "sweep" in table
+    found: Sequence[RunFolder | None] = [None] * len(candidates)
+    with description_place:
+        if as_sweep:
+            found = sweeps.matching_runs(candidates, sweeps.sweep_id(candidates, options))
+        describe(candidates, found)
+    experiments = candidates
+    if not upload:
+        with download_place:
+            content = tomli_w.dumps(table).encode()
+            file_link("Download as TOML", lambda: content, f"{preset_name}.toml", "setup")
+except UserError as error:
+    description_place.error(literal(str(error)))
+if start_place.button("Start", type="primary", disabled=not experiments, width=140) and experiments:
+    start_and_follow(experiments, options, as_sweep)

@@ -15,23 +15,32 @@ from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
 
 INTERRUPTED_EXIT_CODE = 130
+PresetName = Annotated[str | None, typer.Option(help="See 'flatlab list presets'.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.lr=0.01."),
+]
 
 
-def train(
-    file: Annotated[Path | None, typer.Argument(help="An experiment in TOML.")] = None,
-    preset: Annotated[str | None, typer.Option(help="See 'flatlab list presets'.")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.lr=0.01."),
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train an experiment, or all the runs of a preset. Ctrl-C pauses."""
+def read_layers(
+    file: Path | None, preset: str | None, assignments: list[str] | None
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The layers and the overrides that `expand` takes."""
     from labcore.study import presets, sources
 
     layers = [presets.preset(preset)] if preset is not None else []
     layers += [sources.read_toml(file)] if file else []
-    overrides = sources.parse_overrides(assignments or [])
+    return layers, sources.parse_overrides(assignments or [])
+
+
+def train(
+    file: Annotated[Path | None, typer.Argument(help="An experiment in TOML.")] = None,
+    preset: PresetName = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train an experiment, or all the runs of a preset. Ctrl-C pauses."""
+    layers, overrides = read_layers(file, preset, assignments)
 
     from labcore.jobs.foreground import new_runs
     from labcore.study.expand import expand, is_study

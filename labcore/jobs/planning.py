@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from labcore.config import Experiment
 from labcore.errors import UserError
+from labcore.jobs.attendance import ENDED
 from labcore.jobs.capacity import MOST_AT_ONCE, need_of, usable_cores
+from labcore.store.run import RunFolder
 from labcore.study.expand import run_names
 from labcore.training.plan import Plan, plan
 
@@ -29,6 +31,11 @@ def plan_all(experiments: Sequence[Experiment], elsewhere: bool = False) -> list
                 raise UserError(f"{run_names(experiments)[index]}: {error}") from None
         plans.append(known[key])
     return plans
+
+
+def to_train(found: Sequence[RunFolder | None]) -> list[int]:
+    """The positions of the experiments that have no run that has ended."""
+    return [index for index, run in enumerate(found) if run is None or run.status not in ENDED]
 
 
 def estimate_seconds(

@@ -14,12 +14,20 @@ from labcore.jobs.matching import matching_runs
 from labcore.jobs.planning import plan_all
 from labcore.paths import home
 from labcore.store.run import RunFolder
-from labcore.store.runs import create_run
-from labcore.store.studies import Study, save_study
+from labcore.store.runs import create_run, delete_run
+from labcore.store.studies import Study, delete_study, save_study, stored_studies
 from labcore.study.expand import run_names
 from labcore.study.options import StudyOptions
 
-__all__ = ["matching_runs", "pause_study", "prepare_study", "run_study", "start_study", "sweep_id"]
+__all__ = [
+    "discard_study",
+    "matching_runs",
+    "pause_study",
+    "prepare_study",
+    "run_study",
+    "start_study",
+    "sweep_id",
+]
 
 
 def sweep_id(experiments: Sequence[Experiment], options: StudyOptions) -> str:
@@ -76,3 +84,17 @@ def start_study(study: Study) -> None:
 def pause_study(study: Study) -> None:
     for run in reversed(study.runs()):  # from the back, or the next would start as each one stops
         control.pause(run)
+
+
+def discard_study(study: Study, with_runs: bool) -> None:
+    """Runs that another study has too are left as they are."""
+    shared = {i for other in stored_studies() if other.id != study.id for i in other.run_ids}
+    own = [run for run in study.runs() if run.id not in shared]
+    for run in reversed(own):
+        control.pause(run)
+    if with_runs:
+        if any(run.is_claimed() for run in own):
+            raise UserError("Some of its runs are still pausing. Try again in a moment.")
+        for run in own:
+            delete_run(run.id)
+    delete_study(study.id)

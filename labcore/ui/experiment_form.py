@@ -11,7 +11,7 @@ from labcore.config import FIXED_TABLES, Experiment, General
 from labcore.errors import UserError
 from labcore.registry import Declaration
 from labcore.settings import Parameter, Settings, parameters
-from labcore.study.expand import expand, flatten
+from labcore.study.expand import flatten, nest
 from labcore.ui.fields import Fields
 from labcore.ui.sweep_box import SweepBox
 
@@ -51,12 +51,19 @@ class ExperimentForm:
             tables = {f"{name}.": FIXED_TABLES[name] for name in ("train", "probe")}
             self._fixed({**tables, "": General})
 
-    def experiments(self) -> list[Experiment]:
-        """Ticked methods × ticked steps × the sweep. Raises a UserError for a wrong value."""
+    @property
+    def swept_keys(self) -> list[str]:
+        return self._sweep.keys
+
+    def table(self, seeds: int) -> dict[str, Any]:
+        """Ticked methods × ticked steps × the sweep × the seeds, as a sweep file has them."""
         if not self._methods or not self._steps:
             raise UserError("Tick at least one method and one step.")
-        arms = [method | step for method in self._methods for step in self._steps]
-        return expand({**self._base, "runs": arms, "sweep": self._sweep.table()})
+        grid, first = self._sweep.table(), self._base["seed"]
+        if seeds > 1 and "seed" not in grid:
+            grid["seed"] = list(range(first, first + seeds))
+        arms = [_nested(method | step) for method in self._methods for step in self._steps]
+        return {**_nested(self._base), **({"sweep": grid} if grid else {}), "runs": arms}
 
     def _one(self, kind: str, key: str, label: str) -> Declaration:
         entries, swept = registry.declarations(kind), key in self._sweep.keys
@@ -113,3 +120,8 @@ def _widget_name(kind: str, parameter: Parameter) -> str:
 
 def _is_ambiguous(parameter: Parameter, shown: dict[str, Parameter]) -> bool:
     return sum(other.key == parameter.key for other in shown.values()) > 1
+
+
+def _nested(flat: Flat) -> dict[str, Any]:
+    """TOML has no null, so an unset key is left out."""
+    return nest({key: value for key, value in flat.items() if value is not None})

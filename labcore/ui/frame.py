@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from labcore.durations import duration as duration
 from labcore.errors import UserError
 from labcore.paths import ASSETS
 from labcore.ui.text import literal
@@ -28,11 +29,3 @@ def show_error(error: Exception) -> bool:
         cause = f"{type(error).__name__}: {error}"
         st.error(literal(f"This page failed ({cause}). The details are in the lab's terminal."))
     return True
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    if seconds < 90 * 60:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.0f} days"

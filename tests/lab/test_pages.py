@@ -2,8 +2,9 @@ import pytest
 import tiny
 from app_pages import open_page
 
+from labcore.config import parse_experiment
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.jobs import control
+from labcore.jobs import control, sweeps
 from labcore.jobs.foreground import carry_on
 from labcore.store.runs import run_ids, stored_run
 from labcore.study.expand import expand
@@ -15,6 +16,11 @@ def started(monkeypatch):
     """Collects what Start hands over, in place of running it."""
     experiments = []
     monkeypatch.setattr(control, "start", lambda chosen: experiments.extend(chosen) or [])
+    monkeypatch.setattr(
+        sweeps,
+        "start_study",
+        lambda study: experiments.extend(parse_experiment(run.config) for run in study.runs()),
+    )
     monkeypatch.setattr("streamlit.switch_page", lambda *_, **__: None)
     return experiments
 

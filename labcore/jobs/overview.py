@@ -1,0 +1,114 @@
+"""How far a study has come, and what it has found."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from labcore.comparison.groups import Group, has_validation
+from labcore.comparison.metrics import CURVATURE, METRICS
+from labcore.comparison.tables import Table, comparison_table
+from labcore.comparison.winners import pick_winner
+from labcore.config import parse_experiment
+from labcore.errors import UserError
+from labcore.jobs.attendance import ENDED, attended_runs, lacks_curvature
+from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of
+from labcore.jobs.planning import plan_all
+from labcore.store.run import ACTIVE, RunFolder
+from labcore.study.options import StudyOptions
+
+_SCORES = ("last_accuracy", "average_accuracy", "forgetting")
+
+
+class Standing:
+    """A study's runs at one moment."""
+
+    def __init__(self, runs: Sequence[RunFolder], options: StudyOptions) -> None:
+        attended = attended_runs()
+        self.states = {run: run.state() for run in runs}
+        self.counts = Counter(state["status"] for state in self.states.values())
+        self.under_way: list[RunFolder] = []
+        self.stalled: list[RunFolder] = []
+        """Those with work left that nobody is going to do."""
+        for run, state in self.states.items():
+            status = state["status"]
+            unmeasured = options.curvature and lacks_curvature(run)
+            if status == "running" or (run.id in attended and (status in ACTIVE or unmeasured)):
+                self.under_way.append(run)
+            elif status not in ENDED or unmeasured:
+                self.stalled.append(run)
+
+    @property
+    def share_done(self) -> float:
+        return sum(map(_share_done, self.states.values())) / max(len(self.states), 1)
+
+    def seconds_left(self) -> float | None:
+        """For the runs under way; None if this machine cannot plan them."""
+        try:
+            each = [_seconds_left(run, self.states[run]) for run in self.under_way]
+            fitting = most_at_once(need_of(run.config) for run in self.under_way[:MOST_AT_ONCE])
+        except UserError:
+            return None
+        # A cluster trains more at once than fit here.
+        return max([*each, sum(each) / max(self.counts["running"], fitting, 1)])
+
+
+def _share_done(state: dict[str, Any]) -> float:
+    if state["status"] in ENDED:
+        return 1.0
+    progress = state.get("progress")
+    return min(progress["step"] / progress["total_steps"], 1.0) if progress else 0.0
+
+
+def _seconds_left(run: RunFolder, state: dict[str, Any]) -> float:
+    measured = state.get("progress", {}).get("seconds_left")
+    if state["status"] == "running" and measured is not None:
+        return measured
+    return _planned_seconds(run.path) * (1 - _share_done(state))
+
+
+@lru_cache(maxsize=4096)
+def _planned_seconds(folder: Path) -> float:
+    return plan_all([parse_experiment(RunFolder(folder).config)])[0].seconds
+
+
+def study_table(groups: Sequence[Group], options: StudyOptions) -> Table:
+    """With validation data the study is for tuning, so test scores stay out of sight."""
+    metrics = dict.fromkeys([*_SCORES, options.select, *CURVATURE * options.curvature])
+    split = "validation" if has_validation(groups) else "test"
+    return comparison_table(groups, list(metrics), None, split)
+
+
+@dataclass(frozen=True)
+class Choice:
+    winner: Group | None
+    text: str
+    test_scores: Table | None = None
+    """Of the winner alone."""
+
+
+def choose_winner(groups: Sequence[Group], options: StudyOptions) -> Choice:
+    if len(groups) < 2:
+        return Choice(None, "No winner is picked, as there is only one setting.")
+    if not any(group.config.get("data.validation") for group in groups):
+        return Choice(
+            None,
+            "No winner is picked: data.validation is 0, and picking on test data would flatter "
+            "the winner. Set data.validation = 0.1 to have one picked.",
+        )
+    winner, metric = pick_winner(groups, options.select), METRICS[options.select]
+    if winner is None or (mean := winner.estimate(metric.key, "validation")) is None:
+        return Choice(
+            None,
+            f"No winner is picked: no setting has validation {metric.label.lower()} for all its "
+            "seeds yet.",
+        )
+    score = f"validation {metric.label.lower()} {mean.mean:.{metric.decimals}f}{metric.unit}"
+    outcomes = [outcome for group in groups for outcome in group.outcomes.values()]
+    if unfinished := sum(outcome.status not in ENDED for outcome in outcomes):
+        left = f"{unfinished} of {len(outcomes)} runs unfinished"
+        return Choice(winner, f"Leading, with {left}: {winner.label} ({score}).")
+    scores = comparison_table([winner], list(dict.fromkeys([*_SCORES, metric.key])), None, "test")
+    return Choice(winner, f"Winner: {winner.label} ({score}).", scores)
