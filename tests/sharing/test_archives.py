@@ -1,0 +1,179 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import tiny
+import tomli_w
+from zips import ODD, files_in, folder_files, packed, zipped
+
+from labcore import registry
+from labcore.analysis.measure import make_request, measure
+from labcore.errors import UserError
+from labcore.jobs.foreground import carry_on
+from labcore.jobs.queue import pending_jobs
+from labcore.sharing import packing
+from labcore.sharing.archive import import_archive, write_archive
+from labcore.sharing.needs import is_built_in
+from labcore.sharing.report import report_html
+from labcore.store.references import find_runs, find_study
+from labcore.store.run import RunFolder
+from labcore.store.runs import run_ids, stored_run
+from labcore.store.studies import save_study, study_ids
+
+
+@pytest.fixture
+def other_lab(tmp_path, monkeypatch):
+    return lambda name="other": monkeypatch.setenv("FLATLAB_HOME", str(tmp_path / name))
+
+
+def hessian(run):
+    *_, record = measure(run, "hessian", make_request(run, "hessian", {"samples": 24, "top": 2}))
+    return record["result"]["eigenvalues"], record["result"]["trace"]
+
+
+def test_a_run_resumes_and_measures_alike_in_another_lab(other_lab, monkeypatch):
+    run = tiny.new_run({"step.name": "cflat++", "probe.enabled": True})
+    tiny.train_until(run, 8, monkeypatch)
+    run.rename(ODD)
+    file = packed([run])
+    carry_on(run)
+    other_lab()
+    (copy,) = import_archive(file).added
+    assert (copy.id, copy.name, copy.status) == (run.id, ODD, "paused")
+    carry_on(copy)
+    assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
+    assert hessian(copy) == hessian(run)
+    assert import_archive(file).added == []
+
+
+def test_nothing_local_leaves_the_lab(tmp_path, private_store):
+    run = tiny.train()
+    source = str(tmp_path / "my models" / "vit")
+    config = {**run.config, "model": {"name": "pretrained", "source": source}}
+    (run.path / "config.toml").write_text(tomli_w.dumps(config))
+    header, tensors = run.checkpoints.read("task-0001")
+    run.checkpoints.write("task-0001", {**header, "spec": {"model": config["model"]}}, tensors)
+    run.set_state("failed", f"Cannot read {run.path}/x, '/mnt/ann/x.npy' or C:\\Users\\ann\\y.")
+    run.rename(f"source {source}"[:120])
+    for name in ("error.txt", "pause", "notes.txt", "checkpoints/.task-0004.json.ab.tmp"):
+        (run.path / name).write_text(str(tmp_path))
+    run = stored_run(run.id)
+    files = files_in(packed([run]))
+    assert not [n for n in files if n.endswith((".txt", ".tmp", ".lock", "pause"))]
+    assert b'source = "./vit"' in files[f"runs/{run.id}/config.toml"]
+    for content in (*files.values(), report_html([run], run.name).encode()):
+        for private in (str(tmp_path), "/mnt/ann", "Users\\ann", "Users\\\\ann"):
+            assert private.encode() not in content
+    assert import_archive(packed([run])).added == []
+
+
+def test_a_run_that_trains_is_not_packed(tmp_path, monkeypatch):
+    run, target = tiny.new_run(), tmp_path / "out" / "a.zip"
+    target.parent.mkdir()
+    target.write_text("kept")
+    with run.claim():
+        run.set_state("running")
+        with pytest.raises(UserError, match="Pause it"):
+            write_archive([run], target)
+    monkeypatch.setattr(packing, "_add", lambda *_: run.set_state("paused"))
+    with pytest.raises(UserError, match="Pause it"):
+        write_archive([run], target)
+    assert [path.read_text() for path in target.parent.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("status", ["queued", "running"])
+def test_nothing_imported_starts(status, other_lab):
+    run = tiny.new_run()
+    run.set_state(status)
+    file = packed([run])
+    other_lab()
+    assert import_archive(file).added[0].stored_status == "interrupted"
+    assert pending_jobs() == []
+
+
+def test_a_study_arrives_once_and_displaces_no_run(other_lab):
+    runs = [tiny.train({"seed": seed}) for seed in (0, 1)]
+    study = save_study(ODD, [run.id for run in runs], {"select": "forgetting"})
+    assert [run.id for run in find_runs([study.id, runs[0].id])] == list(study.run_ids)
+    assert (find_study([study.id]), find_study([runs[0].id])) == (study, None)
+    file = packed(runs, study)
+    assert import_archive(file).study == study
+    other_lab()
+    own = tiny.new_run({"seed": 7})
+    own = RunFolder(own.path.rename(own.path.with_name(runs[0].id)))
+    before = folder_files(own)
+    first, second = import_archive(file), import_archive(file)
+    assert folder_files(own) == before
+    assert [run.config["seed"] for run in first.study.runs()] == [0, 1]
+    assert (first.study.name, first.study.options) == (ODD, study.options)
+    assert (second.added, second.study, study_ids()) == ([], first.study, [study.id])
+    assert len(run_ids()) == 3
+
+
+def test_checkpoints_may_stay_behind_and_follow_later(other_lab):
+    run = tiny.train()
+    hessian(run)
+    light, whole = packed([run], checkpoints=False), packed([run])
+    assert not [name for name in files_in(light) if name.endswith(".safetensors")]
+    other_lab()
+    imported = import_archive(light)
+    assert "without checkpoints" in imported.notes[-1]
+    assert "<h2>Measurements</h2>" in report_html(imported.added, "")
+    assert import_archive(whole).added[0].checkpoints.tasks() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("top", ["", "my run (2)/", "Desktop/{id}/"])
+def test_a_folder_zipped_by_hand(top, other_lab, tmp_path):
+    run = tiny.train()
+    top = top.format(id=run.id)
+    extra = {f"__MACOSX/{top}._state.json": "", f"{top}.DS_Store": "", f"{top}plugin.py": "1/0"}
+    file = zipped(folder_files(run, top) | extra)
+    assert import_archive(file).added == []
+    other_lab()
+    imported = import_archive(file)
+    (copy,) = imported.added
+    assert (copy.id == run.id) == (run.id in top)
+    assert folder_files(copy).keys() == folder_files(run).keys() - {"trainer.lock"}
+    assert imported.notes[-1] == f"Left out, as no part of a run: {top}plugin.py."
+    assert import_archive(file).added == []
+
+
+def test_what_the_lab_lacks_is_said(other_lab, tmp_path):
+    run = tiny.train()
+    config = run.config | {"method": {"name": "theirs"}}
+    config["data"]["name"] = "../../up"
+    file = zipped(folder_files(run) | {"config.toml": tomli_w.dumps(config)})
+    other_lab()
+    imported = import_archive(file)
+    assert [note.split(" is not in this lab")[0] for note in imported.notes] == [
+        "The data set '../../up'",
+        "The method 'theirs'",
+    ]
+    with pytest.raises(UserError, match="--plugin"):
+        hessian(imported.added[0])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "other"]
+
+
+@pytest.mark.parametrize("kind", ["method", "model"])
+def test_built_in_names_are_known_without_the_registry(kind):
+    own = [e.name for e in registry.declarations(kind) if e.origin.startswith("labcore.")]
+    assert [name for name in [*own, "theirs"] if is_built_in(kind, name)] == own
+
+
+def test_the_commands_need_no_torch(tmp_path):
+    study = save_study("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
+    script = f"""
+import os, sys
+from labcore.cli.app import app
+app(["report", "{study.id}", "-o", "r.html", "--json"], standalone_mode=False)
+app(["pack", "{study.id}", "-o", "r.zip", "--json"], standalone_mode=False)
+os.environ["FLATLAB_HOME"] = "other"
+app(["import", "r.zip", "--json"], standalone_mode=False)
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    report, archive, imported = map(json.loads, done.stdout.splitlines())
+    assert report["runs"] == archive["runs"] == imported["added"] == list(study.run_ids)
+    assert imported["study"] == study.id
