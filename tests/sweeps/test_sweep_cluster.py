@@ -1,0 +1,92 @@
+"""A real Dask scheduler and two worker processes, all on 127.0.0.1."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from small_sweeps import launch, local_hashes, wait_until, write, write_plugin
+
+from labcore.errors import UserError
+from labcore.jobs import cluster
+from labcore.jobs.errand import Order, check_reach
+from labcore.store import locks
+
+pytest.importorskip("distributed")
+
+
+@pytest.fixture
+def dask_cluster(tmp_path):
+    """The scheduler's address, and the workers by process id."""
+    started, file = [], tmp_path / "scheduler.json"
+    # The command must pass its store on.
+    environment = os.environ | {"FLATLAB_HOME": str(tmp_path / "another-store")}
+
+    def start(role, *options):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", "--host", "127.0.0.1"]
+        command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command += ["--scheduler-file", str(file), *options]
+        with (tmp_path / f"{role}-{len(started)}.log").open("wb") as log:
+            started.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
+        return started[-1]
+
+    try:
+        start("scheduler", "--port", "0")
+        options = ("--no-nanny", "--nthreads", "1", "--local-directory", str(tmp_path))
+        workers = [start("worker", *options) for _ in range(2)]
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        with cluster.connected(address) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, {worker.pid: worker for worker in workers}
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.cluster
+def test_killing_a_worker_midway_loses_nothing(dask_cluster, tmp_path, private_store):
+    address, workers = dask_cluster
+    file = write(tmp_path, method={"name": "fated", "fate": "dawdle"}, sweep={"seed": [0, 1, 2, 3]})
+    private_store.mkdir()
+    (private_store / "slow").touch()
+    command = launch(file, "--plugin", write_plugin(tmp_path), "--scheduler", address)
+    try:
+        training = wait_until(lambda: list(private_store.glob("parent-*")) or command.poll())
+        assert command.poll() is None, command.communicate()[1]
+        workers[int(training[0].name.removeprefix("parent-"))].kill()
+        wait_until(lambda: list(private_store.glob("runs/*/checkpoints/step-*")))
+        (private_store / "slow").unlink()
+        output, errors = command.communicate(timeout=180)
+    finally:
+        command.kill()
+    assert command.returncode == 0, errors
+    assert [run["weights_sha256"] for run in json.loads(output)] == local_hashes([0, 1, 2, 3])
+    assert not (tmp_path / "another-store").exists()
+
+
+def test_a_missing_scheduler_or_dask_is_explained(monkeypatch, tmp_path):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(UserError, match="No Dask scheduler answers"):
+            cluster.count_workers(address)
+        monkeypatch.setitem(sys.modules, "distributed", None)
+        with pytest.raises(UserError, match=r"flatlab\[cluster\]"):
+            cluster.count_workers(address)
+
+
+def test_a_worker_says_what_it_lacks(tmp_path):
+    lock = tmp_path / "command.lock"
+    order = Order(str(tmp_path), "study", str(lock), False, (str(tmp_path / "own.py"),), "")
+    with pytest.raises(UserError, match="cannot see the store"):
+        check_reach(order)
+    lock.touch()
+    with pytest.raises(UserError, match="file locks"):
+        check_reach(order)
+    with locks.try_lock(lock), pytest.raises(UserError, match="lacks the plugin"):
+        check_reach(order)

@@ -1,0 +1,194 @@
+"""Sweeps, with their runs trained in this process."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tiny
+import tomli_w
+from app_pages import open_page
+from typer.testing import CliRunner
+
+from labcore.cli.app import app
+from labcore.comparison.groups import group_runs
+from labcore.comparison.metrics import has_curvature
+from labcore.errors import UserError
+from labcore.jobs import control, dispatch, sweeps
+from labcore.jobs.foreground import carry_on
+from labcore.jobs.overview import choose_winner
+from labcore.jobs.perform import perform
+from labcore.jobs.queue import pending_jobs
+from labcore.jobs.trainer import Trainer
+from labcore.store.runs import run_ids, stored_run
+from labcore.store.studies import stored_studies
+from labcore.study.expand import expand
+from labcore.study.options import StudyOptions, study_options
+
+RATES = {"data": {"validation": 0.2}, "sweep": {"optimizer.lr": [1e-6, 0.1], "seed": [0, 1]}}
+
+
+@pytest.fixture(autouse=True)
+def no_processes(monkeypatch):
+    def finish_here(order, run_id):
+        Trainer(order).finish(stored_run(run_id))
+        return ""
+
+    monkeypatch.setattr(dispatch, "finish_run", finish_here)
+    monkeypatch.setattr(dispatch, "most_at_once", lambda _: 1)
+    monkeypatch.setattr(control, "ensure_workers", lambda: None)
+    monkeypatch.setattr("labcore.jobs.pool.ensure_workers", lambda: None)
+    monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", lambda *_, **__: None)
+    monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    def invoke(table, *options, code=0):
+        table = {**tiny.BASE, **table, "data": tiny.BASE["data"] | table.get("data", {})}
+        (file := tmp_path / "grid.toml").write_text(tomli_w.dumps(table))
+        result = CliRunner().invoke(app, ["sweep", str(file), *options], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke
+
+
+def seeds(*numbers):
+    return [tiny.experiment({"seed": seed}) for seed in numbers]
+
+
+def work():
+    for job in pending_jobs():
+        job.attempt(perform)
+
+
+def test_a_restart_is_the_same_study_and_fresh_is_not(sweep):
+    assert json.loads(sweep({}, "--dry-run", "--json").stdout)[0]["status"] == "new"
+    assert run_ids() == []
+    (first,) = json.loads(sweep({}, "--json").stdout)
+    again = sweep({}, "--json")
+    assert json.loads(again.stdout) == [first]
+    assert again.stderr.startswith("1 run, 1 already finished. Nothing to train.")
+    (fresh,) = json.loads(sweep({}, "--json", "--fresh").stdout)
+    assert fresh["id"] != first["id"]
+    assert [(study.name, study.run_ids) for study in stored_studies()] == [("grid", (fresh["id"],))]
+
+
+def test_it_carries_on_past_a_divergence_and_picks_no_winner_on_test_data(sweep):
+    result = sweep({"sweep": {"optimizer.lr": [1e30, 0.1]}}, code=1)
+    assert [run.status for run in stored_studies()[0].runs()] == ["diverged", "finished"]
+    assert "No winner is picked: data.validation is 0" in result.stdout
+
+
+def test_the_winner_follows_validation_whatever_the_test_says(sweep):
+    assert "Winner: lr 0.1 (validation average accuracy" in sweep(RATES).stdout
+    runs = stored_studies()[0].runs()
+    for run in runs[:2]:
+        run.set_state("finished", results=run.state()["results"] | {"average_accuracy": 100.0})
+    assert choose_winner(group_runs(runs), StudyOptions()).winner.settings == {"optimizer.lr": 0.1}
+    runs[0].set_state("paused")
+    assert choose_winner(group_runs(runs), StudyOptions()).test_scores is None
+
+
+def test_a_refused_cell_is_named_before_anything_starts(sweep):
+    with pytest.raises(UserError, match=r"tasks 50: "):
+        sweep({"sweep": {"data.tasks": [3, 50]}})
+    assert run_ids() == []
+
+
+@pytest.mark.parametrize("table", [{"select": "trace"}, {"nmae": "x"}, {"curvature": 1}, 3])
+def test_a_wrong_study_table_is_refused(table):
+    with pytest.raises(UserError, match="study"):
+        study_options({"study": table})
+
+
+def test_forks_and_other_data_do_not_match_but_older_configs_do():
+    fork, other, older = (tiny.new_run({"seed": seed}) for seed in range(3))
+    fork.update_manifest(fork={"parent": older.id})
+    other.update_manifest(data_fingerprint="other")
+    carry_on(older)
+    tiny.new_run({"seed": 2})
+    del older.config["data"]["label_noise"]
+    (older.path / "config.toml").write_text(tomli_w.dumps(older.config))
+    found = sweeps.matching_runs(seeds(0, 1, 2))
+    assert [run and run.id for run in found] == [None, None, older.id]
+
+
+def test_simultaneous_starts_make_no_doubles():
+    experiments = seeds(0, 1, 2)
+    with ThreadPoolExecutor(2) as pool:
+        a, b = pool.map(lambda _: sweeps.prepare_study(experiments, StudyOptions()), range(2))
+    assert (a.id, a.run_ids) == (b.id, b.run_ids) and len(run_ids()) == 3
+
+
+def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried():
+    study = sweeps.prepare_study(seeds(0, 1), StudyOptions(curvature=True))
+    busy, failed = study.runs()
+    failed.set_state("failed", "Disk full")
+    ended, other_ended = [], threading.Event()
+
+    def watch(run, problem):
+        ended.append(run.id)
+        other_ended.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        with busy.claim():
+            sweeping = pool.submit(sweeps.run_study, study, watcher=watch)
+            assert other_ended.wait(60) and not sweeping.done()
+        sweeping.result(60)
+    assert ended == [failed.id, busy.id] and all(map(has_curvature, study.runs()))
+
+
+def test_seeds_on_the_setup_page_make_one_sweep_however_often_start_is_clicked(monkeypatch):
+    went = []
+    monkeypatch.setattr("streamlit.switch_page", lambda *to, **query: went.append((*to, query)))
+    monkeypatch.setattr("labcore.ui.starting.DOUBLE_CLICK_SECONDS", 60)
+    page = open_page("setup", seeds="3", seed="5")
+    page.button[0].click().run().button[0].click().run()
+    (study,) = stored_studies()
+    assert [run.config["seed"] for run in study.runs()] == [5, 6, 7] * 3
+    assert went == [("pages/sweeps.py", {"query_params": {"study": study.id}})] * 2
+    page = open_page("setup")
+    page.button[0].click().run().button[0].click().run()
+    assert (len(run_ids()), len(pending_jobs()), went[-1][0]) == (12, 12, "pages/live.py")
+
+
+def test_the_form_downloads_as_a_file_that_uploads_as_the_same_sweep(monkeypatch):
+    offered = []
+    monkeypatch.setattr("labcore.ui.downloads.file_link", lambda _, make, *__: offered.append(make))
+    monkeypatch.setattr("streamlit.switch_page", lambda *_, **__: None)
+    query = {"preset": "cold-frontier", "hold_out": "true"}
+    open_page("setup", **query).button[0].click().run()
+    (study,) = stored_studies()
+    assert {run.config["data"]["validation"] for run in study.runs()} == {0.1}
+    page = open_page("setup")
+    page.file_uploader[0].set_value(("own.toml", offered[0](), "text/plain")).run()
+    page.button[0].click().run()
+    assert [each.run_ids for each in stored_studies()] == [study.run_ids]
+    page.file_uploader[0].set_value(("own.toml", b"seed = ", "text/plain")).run()
+    assert "not valid TOML" in page.error[0].value and page.button[0].disabled
+
+
+def test_the_sweeps_page_takes_a_study_from_abandoned_to_its_winner():
+    options = StudyOptions(name="Rates", select="last_accuracy")
+    study = sweeps.prepare_study(expand(tiny.BASE, RATES), options)
+
+    def press(label):
+        page = open_page("sweeps", study=study.id)
+        next(button for button in page.button if button.label == label).click().run()
+        return {run.status for run in study.runs()}
+
+    assert "Nobody is going to train" in open_page("sweeps").warning[0].value
+    assert press("Resume all") == {"queued"}
+    assert press("Pause all") == {"paused"}
+    assert press("Resume all") == {"queued"}
+    work()
+    page = open_page("sweeps", study="gone")
+    assert "gone" in page.warning[0].value and not page.error
+    assert any("Winner" in text.value and "last accuracy" in text.value for text in page.markdown)
+    assert page.selectbox(key="figure/sweep-figure.metric").value == "last_accuracy"
+
+    shared = sweeps.prepare_study(expand(tiny.BASE, RATES)[:1], StudyOptions())
+    sweeps.discard_study(study, with_runs=True)
+    assert (stored_studies(), run_ids()) == ([shared], list(shared.run_ids))
