@@ -1,13 +1,17 @@
 """`hessian`, `surface` and `export`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from labcore.cli.measured import print_measured
 from labcore.cli.output import AsJson, RunArgument, console, print_json
 from labcore.errors import UserError, unknown
+from labcore.figures.printing import DEFAULT_STYLE, PrintStyle
+from labcore.settings import validate
+from labcore.store.references import find_runs
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
@@ -128,27 +132,76 @@ def surface(
     _report(folder, records, as_json)
 
 
+def _styling(key: str, metavar: str | None = None) -> Any:
+    field = PrintStyle.model_fields[key]
+    choices = "|".join(get_args(field.annotation))
+    return typer.Option(help=field.description, metavar=choices or metavar)
+
+
 def export(
     figure: Annotated[str, typer.Argument(help="See 'flatlab list figures'.")],
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids or folders.")],
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Ids or folders, or a study's id.")
+    ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="Ends in .pdf, .svg, .png, .html or .csv.")
+        Path,
+        typer.Option(
+            "--output", "-o", help="Ends in .pdf, .svg, .png, .html, .csv, or .zip for a bundle."
+        ),
     ],
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="An option of the figure, as in log=true."),
     ] = None,
+    record: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A stored analysis to draw. Default: each run's latest."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OLD=NEW",
+            help="Reword a title, axis label or legend entry. OLD may be a run's id.",
+        ),
+    ] = None,
+    width: Annotated[str, _styling("width", "WIDTH")] = DEFAULT_STYLE.width,
+    height: Annotated[str, _styling("height", "HEIGHT")] = DEFAULT_STYLE.height,
+    font_size: Annotated[float, _styling("font_size")] = DEFAULT_STYLE.font_size,
+    font: Annotated[str, _styling("font")] = DEFAULT_STYLE.font,
+    colour_map: Annotated[str, _styling("colour_map")] = DEFAULT_STYLE.colour_map,
+    elevation: Annotated[int, _styling("elevation")] = DEFAULT_STYLE.elevation,
+    azimuth: Annotated[int, _styling("azimuth")] = DEFAULT_STYLE.azimuth,
+    title: Annotated[bool, _styling("title")] = DEFAULT_STYLE.title,
+    legend: Annotated[bool, _styling("legend")] = DEFAULT_STYLE.legend,
+    notes: Annotated[bool, _styling("notes")] = DEFAULT_STYLE.notes,
+    caption: Annotated[bool, _styling("caption")] = DEFAULT_STYLE.caption,
+    dpi: Annotated[int, _styling("dpi")] = DEFAULT_STYLE.dpi,
     as_json: AsJson = False,
 ) -> None:
     """Write a figure of one or more runs to a file."""
-    from labcore.figures import build
+    from labcore import registry
     from labcore.figures import export as exporting
+    from labcore.figures.build import chosen_variant
+    from labcore.figures.order import PrintOrder, find_records
+    from labcore.figures.restyle import parse_labels
+    from labcore.sharing.bundle import bundle
     from labcore.study.sources import parse_overrides
 
-    options = parse_overrides(assignments or [])
-    folders = [find_run(run) for run in runs]
-    chosen = build.chosen_variant(figure, folders, options)
-    exporting.export(build.build_figure(chosen.name, folders, options=options), output)
+    options, folders = parse_overrides(assignments or []), find_runs(runs)
+    if output.suffix.lower().removeprefix(".") not in (suffixes := [*exporting.FORMATS, "zip"]):
+        raise exporting.no_format(output, suffixes)
+    looks = {"width": width, "height": height, "font_size": font_size, "font": font, "dpi": dpi}
+    looks |= {"colour_map": colour_map, "elevation": elevation, "azimuth": azimuth}
+    looks |= {"title": title, "legend": legend, "notes": notes, "caption": caption}
+    chosen = registry.get("figure", figure) if record else chosen_variant(figure, folders, options)
+    records = find_records(chosen.name, folders, record or [])
+    order = PrintOrder(chosen.name, folders, records, options)
+    drawn = order.figure()
+    style = validate(PrintStyle, looks | {"labels": parse_labels(drawn, label or [])})
+    if output.suffix.lower() == ".zip":
+        exporting.save(output, bundle(replace(order, style=style)))
+    else:
+        exporting.export(drawn, output, style)
     if as_json:
         print_json({"figure": chosen.name, "path": str(output.resolve())})
     else:

@@ -7,7 +7,7 @@ from labcore import registry
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.sources import Recipe, Source, read_sources
+from labcore.figures.sources import Recipe, read_sources
 from labcore.registry import Declaration
 from labcore.settings import Choice, validate
 from labcore.store.results import Record
@@ -35,7 +35,7 @@ def build_figure(
         return recipe.draw(group_runs(runs), validate(declaration.settings, table))
     sources = read_sources(runs)
     if recipe.analysis:
-        records = records or [_latest(source, recipe) for source in sources]
+        records = records or [latest_record(source.run, recipe) for source in sources]
         pairs = zip(sources, records, strict=True)
         sources = [source.with_record(record) for source, record in pairs]
     elif not (sources := [source for source in sources if recipe.applies(source)]):
@@ -84,12 +84,12 @@ def chosen_variant(
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else asked
 
 
-def _latest(source: Source, recipe: Recipe) -> Record:
-    record = source.run.results.latest(recipe.analysis)
+def latest_record(run: RunFolder, recipe: Recipe) -> Record:
+    record = run.results.latest(recipe.analysis)
     if record is None:
         command, _, flags = recipe.command.partition(" ")
         raise UserError(
-            f"Run {source.run.id} has no stored {recipe.analysis} analysis. "
-            f"Make one with '{f'flatlab {command} {source.run.id} {flags}'.strip()}'."
+            f"Run {run.id} has no stored {recipe.analysis} analysis. "
+            f"Make one with '{f'flatlab {command} {run.id} {flags}'.strip()}'."
         )
     return record

@@ -154,6 +154,11 @@ class Cell:
     row_span: int = 1
     column_span: int = 1
 
+    @property
+    def end_row(self) -> int:
+        """The first row below it."""
+        return self.row + self.row_span
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
@@ -164,6 +169,15 @@ class Panel:
     title: str = ""
     cell: Cell = Cell()
     equal_aspect: bool = False
+
+    @property
+    def headed(self) -> bool:
+        """Whether tasks' names stand above it."""
+        return any(isinstance(mark, Boundaries) and mark.names for mark in self.marks)
+
+    def colour_scales(self) -> list[ColourScale]:
+        """Those that need a colour bar."""
+        return [mark.scale for mark in self.marks if isinstance(mark, Field) and not mark.colour]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -178,6 +192,9 @@ class Figure:
     """What was measured, and what to beware of. Exports carry them too."""
     width: int = FULL_WIDTH
     """The width in pixels that the figure is designed for. On a page it stretches."""
+
+    def colour_scales(self) -> list[ColourScale]:
+        return list(dict.fromkeys(s for panel in self.panels for s in panel.colour_scales()))
 
     def legend(self) -> dict[str, Mark]:
         """The mark that stands for each label: its first that is not a faint line or a band."""

@@ -1,26 +1,18 @@
-"""Where panels, bars and colour bars go, in pixels from the top left, for both renderers."""
+"""Where panels go on a screen, and bars and colour bars in both renderers, from the top left."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from labcore.figures.description import (
-    Axis,
-    Bars,
-    Boundaries,
-    Field,
-    Figure,
-    HeatMap,
-    Panel,
-    Points,
-)
+from labcore.figures.description import Axis, Bars, Figure, HeatMap, Panel, Points
 from labcore.figures.palette import blend, shorten, text_colour_on
 from labcore.figures.scales import Array, ColourScale, value_text
 
 LEFT_MARGIN = 62
 COLOUR_BAR_GAP = 14
 COLOUR_BAR_WIDTH = 12
+_COLOUR_BAR_PITCH = 70
 _LONGEST_COLOUR_BAR = 260
 _CHARACTER_WIDTH = 0.6  # of the font size
 
@@ -51,56 +43,66 @@ class Layout:
     colour_bars: dict[ColourScale, Box]
 
 
-def lay_out(figure: Figure, zoom: float = 1.0) -> Layout:
-    """`zoom` scales the plotting areas, and leaves the room for text as it is."""
+def lay_out(figure: Figure) -> Layout:
     tops, bottoms, height = [], [], 0.0
     for row, row_height in enumerate(figure.row_heights):
         starting = [panel for panel in figure.panels if panel.cell.row == row]
-        ending = [panel for panel in figure.panels if _rows(panel)[-1] == row]
+        ending = [panel for panel in figure.panels if panel.cell.end_row == row + 1]
         tops.append(height + max(map(_room_above, starting), default=0))
-        bottoms.append(tops[-1] + row_height * zoom)
+        bottoms.append(tops[-1] + row_height)
         height = bottoms[-1] + max(map(_room_below, ending), default=0)
 
-    scales = [
-        (mark.scale, index)
-        for index, panel in enumerate(figure.panels)
-        for mark in panel.marks
-        if isinstance(mark, Field) and not mark.colour
+    rows = [
+        Box(0, tops[panel.cell.row], 0, bottoms[panel.cell.end_row - 1] - tops[panel.cell.row])
+        for panel in figure.panels
     ]
-    width = figure.width * zoom
-    inner_width = width - LEFT_MARGIN - (84 if scales else 14)
+    bars = colour_bar_places(figure, rows, _LONGEST_COLOUR_BAR)
+    lanes = max((bar.lane + 1 for bar in bars.values()), default=0)
+    inner_width = figure.width - LEFT_MARGIN - 14 - _COLOUR_BAR_PITCH * lanes
     area = Box(LEFT_MARGIN, tops[0], inner_width, bottoms[-1] - tops[0])
 
     boxes = []
-    for panel in figure.panels:
+    for panel, box in zip(figure.panels, rows, strict=True):
         cell, gap = panel.cell, _column_gap(figure, panel)
         pitch = (area.width + gap) / cell.columns
-        left, top = area.left + cell.column * pitch, tops[cell.row]
-        boxes.append(
-            Box(left, top, cell.column_span * pitch - gap, bottoms[_rows(panel)[-1]] - top)
-        )
+        left = area.left + cell.column * pitch
+        boxes.append(Box(left, box.top, cell.column_span * pitch - gap, box.height))
 
-    colour_bars = {}
-    for scale in dict(scales):
-        users = [index for used, index in scales if used == scale]
+    left = area.right + COLOUR_BAR_GAP
+    colour_bars = {
+        scale: Box(left + bar.lane * _COLOUR_BAR_PITCH, bar.top, COLOUR_BAR_WIDTH, bar.length)
+        for scale, bar in bars.items()
+    }
+    return Layout(figure.width, height, area, boxes, colour_bars)
+
+
+class BarPlace(NamedTuple):
+    lane: int
+    """Counted outward from the panels."""
+    top: float
+    length: float
+
+
+def colour_bar_places(
+    figure: Figure, boxes: list[Box], longest: float
+) -> dict[ColourScale, BarPlace]:
+    """Each bar level with a panel that uses it, and further out if another is there already."""
+    places: dict[ColourScale, BarPlace] = {}
+    for scale in figure.colour_scales():
+        users = [n for n, panel in enumerate(figure.panels) if scale in panel.colour_scales()]
         # Beside a flat panel if it can be, as a 3-D panel's labels reach into the margin.
         beside = boxes[min(users, key=lambda index: figure.panels[index].z is not None)]
-        length = min(beside.height, _LONGEST_COLOUR_BAR)
-        left = area.right + COLOUR_BAR_GAP
-        colour_bars[scale] = Box(
-            left, beside.top + (beside.height - length) / 2, COLOUR_BAR_WIDTH, length
-        )
-    return Layout(width, height, area, boxes, colour_bars)
-
-
-def _rows(panel: Panel) -> range:
-    return range(panel.cell.row, panel.cell.row + panel.cell.row_span)
+        length = min(beside.height, longest)
+        top = beside.top + (beside.height - length) / 2
+        taken = {b.lane for b in places.values() if b.top < top + length and top < b.top + b.length}
+        places[scale] = BarPlace(min(set(range(len(taken) + 1)) - taken), top, length)
+    return places
 
 
 def _room_above(panel: Panel) -> int:
     if panel.title:
         return 28
-    return 20 if any(isinstance(mark, Boundaries) and mark.names for mark in panel.marks) else 4
+    return 20 if panel.headed else 4
 
 
 def _room_below(panel: Panel) -> int:
@@ -164,7 +166,7 @@ def _shows(axis: Axis, value: float) -> bool:
 
 def height_label(panel: Panel) -> str:
     """Empty where a colour bar says it, since a scene has little room beside it."""
-    barred = [m.scale.label for m in panel.marks if isinstance(m, Field) and not m.colour]
+    barred = [scale.label for scale in panel.colour_scales()]
     return panel.z.label if panel.z and panel.z.label not in barred else ""
 
 

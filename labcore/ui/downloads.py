@@ -1,18 +1,23 @@
 """A figure on a page, with its downloads."""
 
 import html
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
 import streamlit as st
 
+from labcore import registry
 from labcore.errors import UserError
 from labcore.figures.description import Figure
 from labcore.figures.export import FORMATS, render
 from labcore.figures.offers import Offer
+from labcore.figures.order import PrintOrder
 from labcore.registry import Declaration
 from labcore.settings import parameters
+from labcore.sharing.bundle import bundle
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.ui.chart import chart, download_url
@@ -40,12 +45,16 @@ def file_links(files: Mapping[str, tuple[Callable[[], bytes], str]], key: str) -
     They are links that stay the same from rerun to rerun. `st.download_button` revokes its
     callable at each rerun, so on a page that reruns every second it loses clicks.
     """
-    links = []
-    for place, (label, (make, file_name)) in enumerate(files.items()):
-        offer = st.session_state.setdefault(f"offer-{key}-{place}", Offer(make, file_name))
-        offer.make, offer.file_name = make, file_name
-        url = download_url(offer)
-        links.append(f'<a role="button" href="{url}" download>{html.escape(label)}</a>')
+    _row([_link(label, *file, f"{key}-{n}") for n, (label, file) in enumerate(files.items())])
+
+
+def _link(label: str, make: Callable[[], bytes], file_name: str, key: str) -> str:
+    offer = st.session_state.setdefault(f"offer-{key}", Offer(make, file_name))
+    offer.make, offer.file_name = make, file_name
+    return f'<a role="button" href="{download_url(offer)}" download>{html.escape(label)}</a>'
+
+
+def _row(links: list[str]) -> None:
     st.html(f'<div class="flatlab-downloads">{_STYLE}{"".join(links)}</div>')
 
 
@@ -63,7 +72,7 @@ def figure_card(
     with st.container(border=True, gap="xsmall", key=f"figure-{name}"):
         with st.container(horizontal=True, vertical_alignment="center"):
             title = st.container(width="stretch")
-            options = _options(declaration)
+            options = figure_options(declaration)
             buttons = st.container(width="content")
         try:
             figure = build(options=options)
@@ -74,11 +83,27 @@ def figure_card(
         with buttons, st.popover("Download", type="tertiary", key=f"download-{name}"):
             files = {f.upper(): (partial(render, figure, f), f"{name}.{f}") for f in FORMATS}
             file_links(files, name)
+            if runs:
+                _for_print(PrintOrder(name, runs, records, options))
         chart(figure, name)
         st.caption("  \n".join(map(literal, (figure.caption, *figure.notes))))
 
 
-def _options(declaration: Declaration) -> dict[str, Any]:
+def _for_print(order: PrintOrder) -> None:
+    query: dict[str, Any] = {
+        "figure": order.name,
+        "run": [run.id for run in order.runs],
+        "record": [record["key"] for record in order.records],
+    }
+    for option in parameters(registry.get("figure", order.name).settings):
+        if (value := order.options[option.key]) != option.default:
+            query[f"{order.name}-figure.{option.key}"] = json.dumps(value, ensure_ascii=False)
+    url = html.escape(f"/print?{urlencode(query, doseq=True)}")
+    zipped = _link("Bundle (zip)", partial(bundle, order), f"{order.name}.zip", order.name)
+    _row([zipped, f'<a href="{url}">For print…</a>'])
+
+
+def figure_options(declaration: Declaration) -> dict[str, Any]:
     name = declaration.name
     declared = {f"{name}-figure.{each.key}": each for each in parameters(declaration.settings)}
     if not declared:

@@ -11,7 +11,7 @@ NEWEST_BY_DEFAULT = 3
 MOST_SHOWN = 12
 
 
-def pick_runs(key: str) -> list[RunFolder]:
+def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     """Stops the page, with a hint, when there is nothing to show."""
     readable, problems = _readable_runs()
     asked = st.query_params.get_all("run")
@@ -28,13 +28,13 @@ def pick_runs(key: str) -> list[RunFolder]:
         remembered = [i for i in st.session_state.get("chosen_runs", []) if i in readable]
         st.session_state[key] = asked or remembered or list(readable)[:NEWEST_BY_DEFAULT][::-1]
     kept = [run_id for run_id in dict.fromkeys(st.session_state[key]) if run_id in readable]
-    st.session_state[key] = kept[:MOST_SHOWN]
+    st.session_state[key] = kept[:most]
     chosen = st.multiselect(
         "Runs",
         list(readable),
         format_func=lambda run_id: f"{readable[run_id].name} · {run_id[-6:]}",
         key=key,
-        max_selections=MOST_SHOWN,
+        max_selections=most,
         placeholder="Choose runs",
         label_visibility="collapsed",
     )

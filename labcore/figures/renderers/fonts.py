@@ -4,13 +4,16 @@ from functools import cache
 
 from matplotlib import font_manager, ft2font
 
+# Both come with Matplotlib, so every machine draws them alike.
 MAIN_FAMILY = "DejaVu Sans"
+_SERIF_FAMILY = "STIXGeneral"
 
 
-def families_for(text: str) -> list[str]:
-    """The main family, and the installed ones that supply what it lacks."""
+def families_for(text: str, font: str) -> list[str]:
+    """The chosen family, and the installed ones that supply what it lacks."""
+    first = [_SERIF_FAMILY, MAIN_FAMILY] if font == "serif" else [MAIN_FAMILY]
     needed = {_family_with(character) for character in set(text)}
-    return [MAIN_FAMILY, *sorted(family for family in needed if family and family != MAIN_FAMILY)]
+    return [*first, *sorted(family for family in needed if family and family not in first)]
 
 
 def printable(text: str) -> str:

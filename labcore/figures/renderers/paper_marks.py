@@ -8,7 +8,6 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
-from matplotlib.transforms import offset_copy
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from labcore.figures.description import (
@@ -25,17 +24,8 @@ from labcore.figures.description import (
     Strip,
     Surface,
 )
-from labcore.figures.layout import (
-    Box,
-    bar_places,
-    bar_texts,
-    bar_tips,
-    cell_texts,
-    heights,
-    named_places,
-)
+from labcore.figures.layout import bar_places, heights
 from labcore.figures.outlines import fill_opacity, joined, outlines
-from labcore.figures.renderers.fonts import printable
 from labcore.figures.sampling import band_points, line_points, strip_shares
 from labcore.figures.scales import Array, ColourScale
 
@@ -57,7 +47,7 @@ def raised(values: Array, panel: Panel) -> Array:
     return np.log10(heights(values, panel)) if panel.z and panel.z.log else values
 
 
-def draw(axes: Any, mark: Mark, panel: Panel, box: Box) -> None:
+def draw(axes: Any, mark: Mark, panel: Panel) -> None:
     match mark:
         case Line() if mark.z is not None:
             axes.plot(mark.x, mark.y, raised(mark.z, panel), **_line_style(mark), zorder=4)
@@ -70,13 +60,13 @@ def draw(axes: Any, mark: Mark, panel: Panel, box: Box) -> None:
             outline = (mark.x[kept], mark.low[kept], mark.high[kept])
             axes.fill_between(*outline, color=mark.colour or INK, alpha=mark.opacity, linewidth=0)
         case Bars():
-            _bars(axes, mark, panel, box)
+            _bars(axes, mark, panel)
         case Strip():
             _strip(axes, mark)
         case Points():
             _points(axes, mark, panel)
         case HeatMap():
-            _heat_map(axes, mark, box)
+            _heat_map(axes, mark)
         case Contours():
             _contours(axes, mark)
         case Surface():
@@ -140,11 +130,6 @@ def _line(axes: Any, line: Line) -> None:
 def _points(axes: Any, points: Points, panel: Panel) -> None:
     height = () if points.z is None else (raised(points.z, panel),)
     axes.plot(points.x, points.y, *height, **_point_style(points), zorder=5, clip_on=False)
-    above = offset_copy(axes.transData, axes.figure, y=4.5, units="points")
-    plate = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
-    style = {"size": 6, "ha": "center", "va": "bottom", "zorder": 6, "bbox": plate}
-    for name, (x, y, *z) in named_places(points, panel):
-        axes.text(x, y, *raised(np.array(z), panel), printable(name), transform=above, **style)
 
 
 def _region(axes: Any, region: Region) -> None:
@@ -163,7 +148,7 @@ def _error_bars(axes: Any, x: Array, y: Array, error: Array, colour: str) -> Non
     axes.errorbar(x, y, error, fmt="none", ecolor=colour, elinewidth=0.6, capsize=1.5, capthick=0.6)
 
 
-def _bars(axes: Any, bars: Bars, panel: Panel, box: Box) -> None:
+def _bars(axes: Any, bars: Bars, panel: Panel) -> None:
     centres, width = bar_places(panel, bars)
     colour = bars.colour or INK
     hollow = np.zeros(len(centres), bool) if bars.doubtful is None else bars.doubtful
@@ -173,9 +158,6 @@ def _bars(axes: Any, bars: Bars, panel: Panel, box: Box) -> None:
         axes.bar(centres, bars.y, width, fill=False, edgecolor="white", linewidth=0, hatch=hatch)
     if bars.error is not None:
         _error_bars(axes, centres, bars.y, bars.error, INK)
-    for x, y, text in zip(centres, bar_tips(bars), bar_texts(panel, bars, box), strict=True):
-        if text:
-            axes.annotate(text, (x, y), (0, 2), textcoords="offset points", ha="center", size=6)
 
 
 def _strip(axes: Any, strip: Strip) -> None:
@@ -188,14 +170,11 @@ def _strip(axes: Any, strip: Strip) -> None:
     axes.broken_barh(spans, (0, 1), facecolors=fills, linewidth=0)
 
 
-def _heat_map(axes: Any, heat_map: HeatMap, box: Box) -> None:
+def _heat_map(axes: Any, heat_map: HeatMap) -> None:
     positions, colours = heat_map.scale.position(heat_map.values), colour_map(heat_map.scale)
     x_edges, y_edges = (np.append(c - 0.5, c[-1] + 0.5) for c in (heat_map.x, heat_map.y))
     style = {"cmap": colours, "vmin": 0, "vmax": 1, "edgecolors": "white", "linewidth": 0.3}
     axes.pcolormesh(x_edges, y_edges, np.ma.masked_invalid(positions.T), **style)
-    texts, size = cell_texts(heat_map, box)
-    for x, y, text, colour in texts:
-        axes.text(x, y, text, color=colour, size=0.88 * size * POINTS, ha="center", va="center")
 
 
 def _contours(axes: Any, contours: Contours) -> None:
@@ -243,6 +222,3 @@ def _boundaries(axes: Any, boundaries: Boundaries) -> None:
     for x in boundaries.x:
         colour = boundaries.colour or "#999999"
         axes.axvline(x, color=colour, linewidth=0.5, linestyle=(0, (2, 3)), zorder=1)
-    for x, name in boundaries.names:
-        above = axes.get_xaxis_transform()
-        axes.text(x, 1.015, printable(name), transform=above, ha="center", size=6, color=MUTED)

@@ -7,7 +7,6 @@ import numpy as np
 
 from labcore.figures.description import Axis, Bars, Boundaries, Field, Figure, Panel, Points
 from labcore.figures.layout import (
-    COLOUR_BAR_GAP,
     COLOUR_BAR_WIDTH,
     Box,
     Layout,
@@ -224,7 +223,7 @@ def _colour_bar(scale: ColourScale, box: Box, area: Box) -> Json:
         "ticktext": texts,
         "tickfont": {"size": 12},
         "x": 1,
-        "xpad": COLOUR_BAR_GAP,
+        "xpad": box.left - area.right,
         "y": sum(_domain(box, area)["y"]) / 2,
         "ypad": 0,
         "len": box.height / area.height,

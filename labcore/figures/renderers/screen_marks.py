@@ -26,6 +26,7 @@ from labcore.figures.renderers.screen_values import (
     Json,
     coloured,
     escape,
+    exact,
     hover_text,
     listed,
     translucent,
@@ -76,7 +77,7 @@ def _line(line: Line, panel: Panel) -> list[Json]:
     trace = {
         "type": "scatter",
         "mode": "lines+markers" if line.markers or len(kept) == 1 else "lines",
-        "x": x.tolist(),
+        "x": exact(x),
         "y": listed(y),
         "line": {"width": line.width, "dash": line.dash, **coloured(line)},
         "marker": {"size": 5, "line": {"width": 0}},
@@ -95,7 +96,7 @@ def _line(line: Line, panel: Panel) -> list[Json]:
     rings = {
         "type": "scatter",
         "mode": "markers",
-        "x": x[doubtful].tolist(),
+        "x": exact(x[doubtful]),
         "y": listed(y[doubtful]),
         "marker": {"size": 8, "symbol": "circle-open", "line": {"width": 1.5}, **coloured(line)},
         "hovertemplate": hover.replace("<extra>", "<br>not converged<extra>"),
@@ -171,7 +172,7 @@ def _strip(strip: Strip, panel: Panel) -> Json:
     lines = (f"{words(panel.x.column)} %{{x:.0f}}", f"{words(strip.quantity)} %{{z:.0%}}")
     return {
         "type": "heatmap",
-        "x": edges.tolist(),
+        "x": exact(edges),
         "y": [0, 1],
         "z": [listed(shares)],
         "zmin": 0,

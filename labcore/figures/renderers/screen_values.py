@@ -30,6 +30,11 @@ def listed(values: Array) -> list[Any]:
     return [float(f"{value:.7g}") if math.isfinite(value) else None for value in values.tolist()]
 
 
+def exact(values: Array) -> list[float | None]:
+    """As JSON with every digit, since a step's number may have more than `listed` keeps."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
 def translucent(colour: str | None, opacity: float) -> str:
     return "rgba({},{},{},{})".format(*rgb(colour or _GREY), opacity)
 

@@ -1,0 +1,119 @@
+"""Panels moved to further rows, where a narrow page has no room for them side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import groupby
+from math import ceil
+
+from labcore.figures.description import Axis, Cell, Field, Figure, Panel
+
+Stack = list[Panel]
+"""Panels one above the other, which stay together."""
+
+
+def reflowed(figure: Figure, width: float) -> Figure:
+    """`width` is in the description's pixels, in which text is about 12 high."""
+    panels: list[Panel] = []
+    heights: list[int] = []
+    for band in _bands(figure):
+        stacks = _stacks(band)
+        if all(_share(stack) * width >= _narrowest(stack) for stack in stacks):
+            first = min(panel.cell.row for panel in band)
+            panels += [_moved(panel, len(heights) - first) for panel in band]
+            heights += figure.row_heights[first : max(panel.cell.end_row for panel in band)]
+            continue
+        for line, columns in _lines(stacks, width):
+            own = [[_height(panel, figure) for panel in stack] for stack in line]
+            for column, stack in enumerate(line):
+                for row, panel in enumerate(stack):
+                    x = _spelt_out(panel, "x", figure) if panel is stack[-1] else panel.x
+                    y = _spelt_out(panel, "y", figure) if column == 0 else panel.y
+                    cell = Cell(len(heights) + row, column, columns)
+                    panels.append(replace(panel, x=x, y=y, cell=cell))
+            heights += map(max, zip(*own, strict=True))
+    return replace(figure, panels=tuple(panels), row_heights=tuple(heights))
+
+
+def _bands(figure: Figure) -> list[list[Panel]]:
+    """The panels, cut between those rows that do not belong together."""
+    bands: list[list[Panel]] = []
+    by_row = sorted(figure.panels, key=lambda panel: panel.cell.row)
+    for row, starting in groupby(by_row, key=lambda panel: panel.cell.row):
+        panels = list(starting)
+        above = [panel for panel in bands[-1] if panel.cell.end_row >= row] if bands else []
+        spanned = any(panel.cell.end_row > row for panel in above)
+        alone = len(panels) == 1
+        if spanned or all(any(_continues(a, panel, alone) for a in above) for panel in panels):
+            bands[-1] += panels
+        else:
+            bands.append(panels)
+    # The order of drawing, and so of the legend, stays.
+    return [sorted(band, key=figure.panels.index) for band in bands]
+
+
+def _continues(upper: Panel, lower: Panel, alone: bool) -> bool:
+    if _extent(upper) != _extent(lower):
+        return False
+    return not lower.title or (alone and bool(lower.x.share) and lower.x.share == upper.x.share)
+
+
+def _extent(panel: Panel) -> tuple[Fraction, Fraction]:
+    cell = panel.cell
+    return Fraction(cell.column, cell.columns), Fraction(cell.column_span, cell.columns)
+
+
+def _share(stack: Stack) -> Fraction:
+    return _extent(stack[0])[1]
+
+
+def _stacks(band: list[Panel]) -> list[Stack]:
+    ordered = sorted(band, key=lambda panel: (_extent(panel), panel.cell.row))
+    return [list(stack) for _, stack in groupby(ordered, key=_extent)]
+
+
+def _is_picture(panel: Panel) -> bool:
+    return panel.equal_aspect or any(isinstance(mark, Field) for mark in panel.marks)
+
+
+def _narrowest(stack: Stack) -> int:
+    """With the axis's numbers and label."""
+    return max(160 if _is_picture(p) else 200 if p.y.numbered else 110 for p in stack)
+
+
+def _lines(stacks: list[Stack], width: float) -> list[tuple[list[Stack], int]]:
+    """Stacks to set side by side, and the number of columns to cut their rows into."""
+    pairs = all(len(stack) == 2 and all(map(_is_picture, stack)) for stack in stacks)
+    if pairs and width >= 2 * max(map(_narrowest, stacks)):
+        return [([[upper], [lower]], 2) for upper, lower in stacks]  # a run to a row
+    lines = []
+    for _, similar in groupby(stacks, key=lambda stack: (_share(stack), len(stack))):
+        alike = list(similar)
+        most = max(n for n in range(1, len(alike) + 1) if n == 1 or _fit(alike[:n], width))
+        columns = ceil(len(alike) / ceil(len(alike) / most))
+        lines += [(alike[at : at + columns], columns) for at in range(0, len(alike), columns)]
+    return lines
+
+
+def _fit(stacks: Sequence[Stack], width: float) -> bool:
+    # Whichever comes first in a line has numbers, so the others decide.
+    return len(stacks) * max(map(_narrowest, stacks[1:])) <= width
+
+
+def _height(panel: Panel, figure: Figure) -> int:
+    return max(figure.row_heights[panel.cell.row : panel.cell.end_row])
+
+
+def _moved(panel: Panel, rows: int) -> Panel:
+    return replace(panel, cell=replace(panel.cell, row=panel.cell.row + rows))
+
+
+def _spelt_out(panel: Panel, letter: str, figure: Figure) -> Axis:
+    """The axis with the numbers and label that it had left to a neighbour."""
+    axis: Axis = getattr(panel, letter)
+    if axis.numbered and not axis.share:
+        return axis
+    twins = (getattr(other, letter) for other in figure.panels)
+    same = (axis.share, axis.column, axis.limits)
+    labels = (t.label for t in twins if t.label and (t.share, t.column, t.limits) == same)
+    return replace(axis, numbered=True, label=axis.label or next(labels, ""))

@@ -1,0 +1,116 @@
+"""A figure as a zip, with all that it takes to check it and draw it again."""
+
+import io
+import platform
+import shutil
+import zipfile
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import tomli_w
+
+import labcore
+from labcore import registry
+from labcore.comparison.metrics import Outcome
+from labcore.errors import UserError
+from labcore.figures.export import render
+from labcore.figures.order import PrintOrder
+from labcore.sharing.privacy import Redactor
+from labcore.store.files import read_json, write_json
+from labcore.store.results import Record
+from labcore.store.run import RunFolder
+
+_FORMATS = ("pdf", "svg", "png", "csv")
+_DRAWN_WITH = ("matplotlib", "numpy", "contourpy")
+_README = """{title}
+
+{caption}
+
+{name}.pdf, .svg, .png
+    The figure.
+{name}.csv
+    Its numbers, one row a value.
+runs/
+    Each run's config.toml, which 'flatlab train' accepts, its history, and what was measured
+    for this figure. There are no weights.
+versions.json
+    The software that drew the figure, and that trained each run.
+redraw.sh
+    Draws the figure again from runs/, as redrawn.pdf. With the same versions and fonts, the
+    bytes are the same. Its command, to run in this folder:
+
+{command}
+"""
+
+
+def bundle(order: PrintOrder) -> bytes:
+    """The figure is drawn from the copies, so a run may go on training meanwhile."""
+    if len({run.id for run in order.runs}) < len(order.runs):
+        raise UserError("Two of these runs have folders of the same name. Rename one folder.")
+    with TemporaryDirectory() as scratch:
+        root, redactor = Path(scratch), Redactor(order.runs)
+        grouped = registry.get("figure", order.name).target.grouped
+        records = order.records or [Outcome(r).curvature if grouped else None for r in order.runs]
+        copies = [
+            _copy(run, record, root / "runs", redactor)
+            for run, record in zip(order.runs, records, strict=True)
+        ]
+        for run in order.runs:
+            _copy_ancestry(run, root / "runs", redactor)
+        _draw(replace(order, runs=copies), root)
+        return _zipped(root)
+
+
+def _copy(run: RunFolder, record: Record | None, runs: Path, redactor: Redactor) -> RunFolder:
+    folder = runs / run.id
+    folder.mkdir(parents=True)
+    state = run.state()
+    write_json(folder / "state.json", state | {"message": redactor.message(state["message"])})
+    if run.events_path.exists():
+        shutil.copyfile(run.events_path, folder / run.events_path.name)
+    (folder / "config.toml").write_bytes(tomli_w.dumps(redactor.exact(run.config)).encode())
+    for name in ("manifest.json", "label.json"):
+        write_json(folder / name, redactor.exact(read_json(run.path / name)), durable=False)
+    if record:
+        (folder / "analysis").mkdir()
+        write_json(folder / "analysis" / f"{record['key']}.json", record, durable=False)
+    return RunFolder(folder)
+
+
+def _copy_ancestry(run: RunFolder, runs: Path, redactor: Redactor) -> None:
+    """Comparisons group forks by their parents' manifests."""
+    while (fork := run.manifest.get("fork")) and not (runs / Path(fork["parent"]).name).exists():
+        try:
+            run = RunFolder(run.path.parent / Path(fork["parent"]).name)
+        except UserError:
+            return  # deleted since
+        (runs / run.id).mkdir()
+        write_json(runs / run.id / "manifest.json", redactor.exact(run.manifest), durable=False)
+
+
+def _draw(order: PrintOrder, root: Path) -> None:
+    figure, command = order.figure(), order.command("redrawn.pdf", folder="runs/")
+    for format in _FORMATS:
+        (root / f"{order.name}.{format}").write_bytes(render(figure, format, order.style))
+    drawn_with = {"flatlab": labcore.__version__, "python": platform.python_version()}
+    versions = {
+        "drawn_with": drawn_with | {package: version(package) for package in _DRAWN_WITH},
+        "trained_with": {run.id: run.manifest.get("versions") for run in order.runs},
+    }
+    write_json(root / "versions.json", versions, durable=False)
+    about = {"title": figure.title, "caption": figure.caption, "name": order.name}
+    (root / "README.txt").write_bytes(_README.format(**about, command=command).encode())
+    script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command}\n'
+    (root / "redraw.sh").write_bytes(script.encode())
+    (root / "redraw.sh").chmod(0o755)
+
+
+def _zipped(root: Path) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in sorted(root.rglob("*")):
+            if path.is_file():
+                archive.write(path, path.relative_to(root).as_posix())
+    return content.getvalue()

@@ -1,0 +1,114 @@
+"""The print page's widgets."""
+
+import json
+from collections.abc import Sequence
+
+import streamlit as st
+
+from labcore import registry
+from labcore.figures.description import Figure
+from labcore.figures.order import find_records
+from labcore.figures.parts import measured_on
+from labcore.figures.printing import COLUMN_INCHES, PrintStyle
+from labcore.figures.restyle import wording
+from labcore.settings import parameters, validate
+from labcore.store.results import Record
+from labcore.store.run import RunFolder
+from labcore.ui.fields import Fields
+from labcore.ui.text import literal
+
+_SWITCHES = ("title", "legend", "notes", "caption")
+_CAMERA = ("elevation", "azimuth")
+
+
+def choose_records(name: str, runs: Sequence[RunFolder]) -> list[Record]:
+    """Those in the URL, or the latest. A run that has several gets a menu."""
+    kind = registry.get("figure", name).target.analysis
+    asked = [key for key in st.query_params.get_all("record") if key.startswith(f"{kind}-")]
+    stored = [{r["key"]: r for r in run.results.records(kind)} if kind else {} for run in runs]
+    found = find_records(name, runs, [key for key in asked if any(key in own for own in stored)])
+    if any(len(own) > 1 for own in stored):
+        with st.expander("Measurements"):
+            found = [_choose_record(*each) for each in zip(runs, stored, found, strict=True)]
+    st.query_params["record"] = [record["key"] for record in found]
+    return found
+
+
+def _choose_record(run: RunFolder, stored: dict[str, Record], first: Record) -> Record:
+    differing = {
+        name
+        for record in stored.values()
+        for name, value in record["request"].items()
+        if value != first["request"].get(name)
+    }
+
+    def describe(key: str) -> str:
+        request = stored[key]["request"]
+        own = ", ".join(f"{name} {request[name]}" for name in request if name in differing)
+        return own or measured_on(stored[key])
+
+    keys, key = list(stored), f"print/record/{run.id}/{first['kind']}"
+    return stored[st.selectbox(literal(run.name), keys, keys.index(first["key"]), describe, key)]
+
+
+def choose_style(figure: Figure) -> PrintStyle:
+    """Only the settings that bear on this figure."""
+    fields, declared = Fields("print"), {each.key: each for each in parameters(PrintStyle)}
+    unused = [] if any(panel.z for panel in figure.panels) else [*_CAMERA]
+    unused += [] if figure.colour_scales() else ["colour_map"]
+    plain = [key for key in declared if key not in (*unused, *_SWITCHES, *_CAMERA, "width")]
+    values: dict[str, object] = {"width": _choose_width(declared["width"].help)}
+    values |= fields.group({key: declared[key] for key in plain}, {})
+    for cell, key in zip(st.columns(2), _CAMERA, strict=True):
+        if key not in unused:
+            bounds = declared[key].schema
+            with cell:
+                stops = range(bounds["minimum"], bounds["maximum"] + 1)
+                values[key] = fields.slider(key, declared[key], stops)
+    values |= fields.group({key: declared[key] for key in _SWITCHES}, {})
+    return validate(PrintStyle, values | {"labels": _choose_labels(figure)})
+
+
+def _choose_width(help: str) -> str:
+    initial = st.query_params.get("width", "auto")
+    names = {"auto": "Auto"} | {n: n.replace("-", " ").capitalize() for n in COLUMN_INCHES}
+    names["other"] = "Other"
+    width = st.segmented_control(
+        "Width",
+        list(names),
+        default=initial if initial in names else "other",
+        format_func=names.__getitem__,
+        required=True,
+        key="print/width",
+        help=help,
+        width="stretch",
+    )
+    if width == "other":
+        length = "5.5in" if initial in names else initial
+        width = st.text_input("Width, with its unit", length, key="print/length")
+    _remember("width", "" if width == "auto" else width)
+    return width
+
+
+def _choose_labels(figure: Figure) -> dict[str, str]:
+    try:
+        given = json.loads(st.query_params.get("labels", "{}"))
+    except ValueError:
+        given = {}
+    given = given if isinstance(given, dict) else {}
+    labels = {}
+    with st.expander("Labels"):
+        st.caption("Reword any text. An empty box removes it.")
+        for old in wording(figure):
+            initial, key = str(given.get(old, old)), f"print/label/{old}"
+            if (new := st.text_input(literal(old), initial, key=key)) != old:
+                labels[old] = new
+    _remember("labels", json.dumps(labels, ensure_ascii=False) if labels else "")
+    return labels
+
+
+def _remember(name: str, text: str) -> None:
+    if text:
+        st.query_params[name] = text
+    else:
+        st.query_params.pop(name, None)
