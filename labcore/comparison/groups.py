@@ -1,6 +1,6 @@
 """Runs that differ only in their seed, and what tells such groups apart."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +11,7 @@ from labcore.comparison.metrics import Outcome
 from labcore.comparison.statistics import Estimate, estimate
 from labcore.dotted import Flat, flatten
 from labcore.errors import UserError
+from labcore.store.forks import Point
 from labcore.store.run import RunFolder
 
 # These watch a run, and never change it.
@@ -100,10 +101,8 @@ def _group(label: str, settings: Flat, runs: list[RunFolder]) -> Group:
 
 
 def _fork_text(run: RunFolder) -> str | None:
-    if not (fork := run.manifest.get("fork")):
-        return None
-    ended = fork["checkpoint"].startswith("task")
-    return f"fork after task {fork['task']}" if ended else f"fork at step {fork['step']}"
+    fork = run.manifest.get("fork")
+    return f"fork {Point.of(fork).words}" if fork else None
 
 
 def _lineage(run: RunFolder, depth: int = 20) -> list[Any]:
@@ -150,3 +149,13 @@ def baseline_of(groups: Sequence[Group], number: int = 0) -> Group:
     if number:
         return groups[number - 1]
     return next((group for group in groups if group.config.get("step.name") == PLAIN), groups[0])
+
+
+def one_seed_each(groups: Sequence[Group]) -> list[RunFolder]:
+    """A finished run of each group: of the seed that most groups have, whatever it scored."""
+    counts = Counter(seed_of(run) for group in groups for run in group.finished)
+    return [
+        min(group.finished, key=lambda run: (-counts[seed_of(run)], seed_of(run)))
+        for group in groups
+        if group.finished
+    ]

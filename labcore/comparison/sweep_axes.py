@@ -16,10 +16,26 @@ def is_number(value: Any) -> bool:
 
 
 def swept_keys(groups: Sequence[Group]) -> list[str]:
-    """In the config's order, but those with numbers first."""
+    """In the config's order, but numbers first, and then those that vary alone."""
     differing = {key for group in groups for key in group.settings}
     keys = dict.fromkeys(key for group in groups for key in group.config if key in differing)
-    return sorted(keys, key=lambda key: not all(map(is_number, values_of(groups, key))))
+    return sorted(
+        keys,
+        key=lambda key: (
+            not all(map(is_number, values_of(groups, key))),
+            not _varies_alone(groups, key),
+        ),
+    )
+
+
+def is_sweep(groups: Sequence[Group]) -> bool:
+    """Whether some number varies between groups that are otherwise alike."""
+    numeric = [key for key in swept_keys(groups) if all(map(is_number, values_of(groups, key)))]
+    return any(_varies_alone(groups, key) for key in numeric)
+
+
+def _varies_alone(groups: Sequence[Group], key: str) -> bool:
+    return any(len(line) > 1 for line in slices(groups, [key])[0].values())
 
 
 def values_of(groups: Sequence[Group], key: str) -> list[Any]:
@@ -49,7 +65,7 @@ def choose_axes(groups: Sequence[Group], x: str = "", y: str = "") -> tuple[str,
         for key in keys
         if key != x
         and all(map(is_number, values_of(groups, key)))
-        and any(len(values_of(own, x)) > 1 for own in slices(groups, [x])[0].values())
+        and all(_varies_alone(groups, each) for each in (x, key))
         and any(key in g.settings and x in g.settings for g in groups)
     )
     return x, "" if y == NO_KEY else y or next(crossed, "")
