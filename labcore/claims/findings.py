@@ -1,11 +1,12 @@
-"""What the store's runs say about the claims. Nothing here is kept: it is read anew each time."""
+"""What the store's runs say about the claims. No verdict is kept: each is computed anew."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from labcore.claims.claim import Check, Claim, Measure, Scale
+from labcore.claims.claim import SCALES, Check, Claim, Measure, Scale
 from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed
 from labcore.comparison.metrics import has_curvature, value_of
 from labcore.comparison.statistics import Estimate
@@ -14,7 +15,9 @@ from labcore.data.dataset import load_dataset
 from labcore.dotted import flatten
 from labcore.errors import UserError
 from labcore.jobs.sweeps import matching_runs, prepare_study
+from labcore.paths import home
 from labcore.store.run import RunFolder
+from labcore.store.runs import run_ids
 from labcore.store.studies import Study
 from labcore.study.expand import expand
 from labcore.study.options import StudyOptions, study_options
@@ -22,6 +25,7 @@ from labcore.study.sources import read_toml
 
 DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
 FAILURES = ("failed", "diverged")
+_MATCH_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -87,29 +91,43 @@ def prepare_claim(claim: Claim, scale: Scale) -> Study:
 
 def assess(claims: Sequence[Claim], scale: Scale) -> list[Finding]:
     """Looks through the store once for all of them."""
-    sweeps = [read_sweep(claim.sweep_file(scale)) for claim in claims]
-    runs = iter(_stored_runs([each for experiments, _ in sweeps for each in experiments]))
+    files = tuple(claim.sweep_file(scale) for claim in claims)
+    runs = iter(_stored_runs(files))
     findings = []
-    for claim, (experiments, options) in zip(claims, sweeps, strict=True):
+    for claim, (experiments, options) in zip(claims, map(read_sweep, files), strict=True):
         slots = tuple(_slot(each, next(runs), options.curvature) for each in experiments)
         results = tuple(_result(claim, scale, each, slots) for each in claim.measures(scale))
         findings.append(Finding(claim, scale, slots, results))
     return findings
 
 
-def _stored_runs(experiments: Sequence[Experiment]) -> list[RunFolder | None]:
-    """No run can be shown to be on a data set that this store lacks."""
-    at_hand = set(filter(_is_at_hand, {each.data.name for each in experiments}))
+def _stored_runs(files: tuple[Path, ...]) -> list[RunFolder | None]:
+    """For each experiment of these sweeps, in order.
+
+    Reading every config takes a second for 1,000 runs, too long for a live page. So matches last
+    while the runs and data stay the same, but only briefly: of two twins, the first to end wins.
+    """
+    names = {each.data.name for file in files for each in read_sweep(file)[0]}
+    data = frozenset((name, mark) for name in names if (mark := _fingerprint(name)))
+    moment = time.monotonic() // _MATCH_SECONDS
+    return _matches(files, data, (home(), tuple(run_ids()), moment))
+
+
+@lru_cache(maxsize=len(SCALES))
+def _matches(
+    files: tuple[Path, ...], data: frozenset[tuple[str, str]], store: Hashable
+) -> list[RunFolder | None]:
+    experiments, at_hand = [each for file in files for each in read_sweep(file)[0]], dict(data)
     runs = iter(matching_runs([each for each in experiments if each.data.name in at_hand]))
     return [next(runs) if each.data.name in at_hand else None for each in experiments]
 
 
-def _is_at_hand(name: str) -> bool:
+def _fingerprint(name: str) -> str | None:
+    """None for a data set that this store lacks, which no run can be shown to be on."""
     try:
-        load_dataset(name)
+        return load_dataset(name).fingerprint
     except UserError:
-        return False
-    return True
+        return None
 
 
 def _slot(experiment: Experiment, run: RunFolder | None, needs_curvature: bool) -> Slot:

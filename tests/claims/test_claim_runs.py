@@ -18,7 +18,7 @@ from labcore.cli.app import app
 from labcore.figures.export import render
 from labcore.jobs import sweeps
 from labcore.jobs.foreground import carry_on
-from labcore.store.runs import run_ids
+from labcore.store.runs import delete_run, run_ids
 
 PASSES = {"kind": "ratio", "metric": "gradient_passes", "arm": "C-Flat", "against": "SAM"}
 
@@ -73,6 +73,8 @@ def test_a_claim_is_run_judged_and_not_run_twice(tiny_claim, monkeypatch):
     assert "| 1.9 to 2.1 | 2.000 (2.000 to 2.000) | 2 | holds |" in command("--run", "--markdown")
     assert len(run_ids()) == 4
     assert "Holds" in texts(open_page("claims"))
+    delete_run(finding.runs[0].id)
+    assert "not measured (3 of 4 runs done)" in command()
 
 
 def test_an_unfinished_or_diverged_run_leaves_no_verdict(tiny_claim):
