@@ -11,11 +11,13 @@ from labcore.jobs.control import queue_run
 from labcore.jobs.forking import ForkPlan, plan_fork
 from labcore.settings import Settings, parameters
 from labcore.store.forks import Point, fork_points, notable, value_words
-from labcore.store.run import RunFolder
+from labcore.store.run import ACTIVE, RunFolder
 from labcore.study.expand import Flat, flatten
 from labcore.training.fork_rules import switched, why_fixed
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
+
+_OPEN = "forking"
 
 
 class _DialogFields(Fields):
@@ -28,7 +30,23 @@ class _DialogFields(Fields):
         return value
 
 
-@st.dialog("Fork", width="large")
+def fork_button(run: RunFolder) -> None:
+    """Its dialog stays open through reruns, which a live page makes by itself."""
+    help = "Continue one of its checkpoints with another step, optimizer or value."
+    st.button("Fork", key=f"fork-{run.id}", help=help, on_click=_open, args=(run,))
+    if st.session_state.get(_OPEN) == run.id:
+        fork_dialog(run)
+
+
+def _open(run: RunFolder) -> None:
+    st.session_state[_OPEN] = run.id
+
+
+def _close() -> None:
+    st.session_state.pop(_OPEN, None)
+
+
+@st.dialog("Fork", width="large", on_dismiss=_close)
 def fork_dialog(run: RunFolder) -> None:
     st.caption(
         literal(f"Continues a checkpoint of {run.name} as a new run. The parent stays as it is.")
@@ -40,6 +58,7 @@ def fork_dialog(run: RunFolder) -> None:
         if st.button("Start fork", type="primary"):
             fork = planned.create()
             queue_run(fork)
+            _close()
             st.session_state.pop("live-runs", None)  # or Live would keep the runs that it shows
             st.switch_page("pages/live.py", query_params={"run": [run.id, fork.id]})
     except UserError as error:
@@ -47,13 +66,16 @@ def fork_dialog(run: RunFolder) -> None:
 
 
 def _choose_point(run: RunFolder) -> Point:
-    points = {point.checkpoint: point for point in fork_points(run)}
+    status = run.status
+    # A run that is training replaces its within-task checkpoints while the user chooses.
+    lasting = (p for p in fork_points(run) if not (p.within_task and status in ACTIVE))
+    points = {point.checkpoint: point for point in lasting}
     if not points:
         raise UserError("This run has no checkpoint yet. Fork it once it has started training.")
     chosen = st.selectbox(
         "Checkpoint",
         list(points),
-        index=len(points) - 1 if run.status != "finished" else len(points) // 2,
+        index=len(points) - 1 if status != "finished" else len(points) // 2,
         format_func=lambda name: points[name].words.capitalize(),
         key=f"fork/{run.id}/checkpoint",
         help="Up to here the fork shares its parent's weights and history.",

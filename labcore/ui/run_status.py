@@ -7,11 +7,9 @@ import streamlit as st
 from labcore.figures.palette import run_colour
 from labcore.jobs import control
 from labcore.store.run import ACTIVE, RESUMABLE, RunFolder
-from labcore.ui.fork_dialog import fork_dialog
+from labcore.ui.fork_dialog import fork_button
 from labcore.ui.frame import duration
 from labcore.ui.text import literal
-
-_FORK_HELP = "Continue one of its checkpoints with another step, optimizer or value."
 
 
 def run_status(run: RunFolder) -> None:
@@ -25,8 +23,8 @@ def run_status(run: RunFolder) -> None:
                 st.button("Pause", key=f"pause-{run.id}", on_click=control.pause, args=(run,))
             elif status in RESUMABLE:
                 st.button("Resume", key=f"resume-{run.id}", on_click=control.resume, args=(run,))
-            if progress and st.button("Fork", key=f"fork-{run.id}", help=_FORK_HELP):
-                fork_dialog(run)
+            if progress:
+                fork_button(run)
         done = progress["step"] / progress["total_steps"] if progress else 0.0
         st.progress(min(done, 1.0), literal(_where(summary)))
         if summary["accuracy_matrix"]:
