@@ -81,9 +81,9 @@ def test_a_browser_draws_it_offline_and_names_stay_text(tmp_path):
         page.wait_for_selector("body[data-drawn]", timeout=90_000)
         assert page.title() == page.inner_text("h1") == ODD
         assert ODD in page.locator(".legendtext").all_text_contents()
-        assert page.locator("b, img").count() == 0
+        assert page.locator("b, img:not(.picture)").count() == 0
         assert page.locator(".js-plotly-plot").count() == page.locator("figure").count() > 5
-        assert page.locator(".gl-container canvas").count() > 0
+        assert page.locator("img.picture").count() == 1  # the surface, for print
         browser.close()
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [file.as_uri()]
     assert errors == []

@@ -1,0 +1,37 @@
+import json
+import sys
+
+import tiny
+
+from labcore.analysis.measure import make_request, measure
+from labcore.jobs.foreground import carry_on
+from labcore.models import hub
+from labcore.sharing.archive import import_archive, write_archive
+from labcore.store.files import write_json
+
+
+def test_an_imported_pretrained_run_fetches_and_imports_nothing(
+    save_pretrained, tmp_path, monkeypatch
+):
+    folder, _ = save_pretrained("ResNet")
+    run = tiny.new_run(
+        {"model.name": "pretrained", "model.source": str(folder), "model.image_size": 12}
+    )
+    tiny.train_until(run, 8, monkeypatch)
+    for path in run.path.glob("checkpoints/*.json"):
+        header = json.loads(path.read_text())
+        header["spec"]["architecture"]["config"]["auto_map"] = {"AutoModel": "theirs.Model"}
+        write_json(path, header)
+    write_archive([run], tmp_path / "run.zip")
+    carry_on(run)
+
+    monkeypatch.setenv("FLATLAB_HOME", str(tmp_path / "other"))
+    looked_for = []
+    monkeypatch.setattr(hub, "_find", lambda *file: looked_for.append(file))
+    (copy,) = import_archive(tmp_path / "run.zip").added
+    carry_on(copy)
+    list(measure(copy, "hessian", make_request(copy, "hessian", {"samples": 8, "top": 1})))
+    assert copy.config["model"]["source"] == "./ResNet"
+    assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
+    assert looked_for == []
+    assert "theirs" not in sys.modules
