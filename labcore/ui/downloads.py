@@ -63,16 +63,18 @@ def figure_card(
     build: Callable[..., Figure],
     runs: Sequence[RunFolder] = (),
     records: Sequence[Record] = (),
+    fixed: Mapping[str, Any] | None = None,
 ) -> None:
     """Title, options and downloads, the chart, and how to read it. `build` takes the `options`.
 
     Given the `runs` and `records` that `build` draws, it also offers a bundle and the print page.
+    The options in `fixed` are the page's to set, and get no widget.
     """
     name = declaration.name
     with st.container(border=True, gap="xsmall", key=f"figure-{name}"):
         with st.container(horizontal=True, vertical_alignment="center"):
             title = st.container(width="stretch")
-            options = figure_options(declaration)
+            options = figure_options(declaration, fixed)
             buttons = st.container(width="content")
         try:
             figure = build(options=options)
@@ -103,11 +105,14 @@ def _for_print(order: PrintOrder) -> None:
     _row([zipped, f'<a href="{url}">For print…</a>'])
 
 
-def figure_options(declaration: Declaration) -> dict[str, Any]:
-    name = declaration.name
-    declared = {f"{name}-figure.{each.key}": each for each in parameters(declaration.settings)}
+def figure_options(
+    declaration: Declaration, fixed: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    name, fixed = declaration.name, fixed or {}
+    free = [each for each in parameters(declaration.settings) if each.key not in fixed]
+    declared = {f"{name}-figure.{each.key}": each for each in free}
     if not declared:
-        return {}
+        return dict(fixed)
     with st.popover("Options", type="tertiary", key=f"options-{name}"):
         values = Fields("figure").group(declared, {}, columns=1)
-    return {declared[key].key: value for key, value in values.items()}
+    return {declared[key].key: value for key, value in values.items()} | dict(fixed)
