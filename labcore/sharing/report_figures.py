@@ -38,9 +38,9 @@ def report_figures(
             "flatlab report RUN -o FILE.html."
         )
     room, scenes, too_much = MOST_FIGURE_BYTES, MOST_SCENES, []
-    for section, *arguments in wanted:
+    for section, name, shown, records, options in wanted:
         try:
-            figure = build_figure(*arguments)
+            figure = build_figure(name, shown, records, options)
         except UserError:
             continue  # these runs have no data for it
         plot = to_plotly(figure)

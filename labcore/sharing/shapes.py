@@ -12,6 +12,8 @@ Positive = Annotated[int, Field(ge=1, le=2**53)]
 Task = Annotated[int, Field(ge=0, le=9999)]
 Number = float | None
 Text = Annotated[str, Field(max_length=100_000)]
+# May be absent, but not null.
+_OPTIONAL: Any = None
 
 
 class Shape(BaseModel):
@@ -122,7 +124,7 @@ class SplitScores(Scores):
 
 
 class Results(SplitScores):
-    validation: SplitScores = Field(default=None)  # type: ignore[arg-type]
+    validation: SplitScores = _OPTIONAL
     forward_transfer: Number
     classifier: Text
     steps: Count
@@ -154,9 +156,8 @@ class Results(SplitScores):
 class State(Shape):
     status: Literal["queued", "running", "paused", "interrupted", "failed", "diverged", "finished"]
     message: Text
-    # These may be absent, but not null.
-    progress: Progress = Field(default=None)  # type: ignore[arg-type]
-    results: Results = Field(default=None)  # type: ignore[arg-type]
+    progress: Progress = _OPTIONAL
+    results: Results = _OPTIONAL
 
 
 class Header(Shape):

@@ -20,7 +20,11 @@ from labcore.store.run import FORMAT, RunFolder
 LONGEST_EVENT = 16 * 2**20
 # Unlike the json module, it refuses endless nesting and text that is not Unicode.
 _JSON: TypeAdapter[Any] = TypeAdapter(JsonValue)
-_SHAPES = {"manifest.json": shapes.Manifest, "label.json": shapes.Label, "state.json": shapes.State}
+_SHAPES: dict[str, type[shapes.Shape]] = {
+    "manifest.json": shapes.Manifest,
+    "label.json": shapes.Label,
+    "state.json": shapes.State,
+}
 
 
 def vet(folder: Path) -> RunFolder:
