@@ -17,6 +17,7 @@ from labcore.store.run import RunFolder
 from labcore.ui.comparison_progress import follow_progress
 from labcore.ui.downloads import figure_card, file_links
 from labcore.ui.fields import Fields
+from labcore.ui.more_seeds import offer_more_seeds
 from labcore.ui.run_picker import MOST_SHOWN
 from labcore.ui.share_box import share_menu
 from labcore.ui.study_picker import pick_study_or_runs
@@ -72,6 +73,7 @@ def show_table(table: Table, groups: int) -> None:
         for number, row in enumerate(table.rows, start=1)
     ]
     columns = {name: st.column_config.TextColumn(alignment="right") for name in table.columns[1:]}
+    columns["#"] = st.column_config.TextColumn(width=40)
     height: Any = "content" if len(rows) <= MOST_ROWS_IN_VIEW else 35 * MOST_ROWS_IN_VIEW
     st.dataframe(rows, hide_index=True, height=height, column_config=columns)
 
@@ -93,7 +95,9 @@ def show_verdicts(groups: list[Group], baseline: Group, keys: list[str], split: 
         st.markdown("\n".join(f"- {literal(line)}" for line in lines))
 
 
-def show_figures(groups: list[Group], runs: list[RunFolder], chosen: dict[str, Any]) -> None:
+def show_figures(
+    groups: list[Group], runs: list[RunFolder], chosen: dict[str, Any], select: str | None
+) -> None:
     baseline = baseline_of(groups, chosen["baseline"])
     others = [group for group in groups if group is not baseline]
     has_data = {
@@ -109,9 +113,10 @@ def show_figures(groups: list[Group], runs: list[RunFolder], chosen: dict[str, A
         place = st.container()  # from the start, since a chart that moved would lose its zoom
         if drawn:
             declaration = registry.get("figure", name)
-            # The sweep summary is for choosing, so it keeps to validation data by itself.
-            own = () if name == "sweep" else declaration.settings.model_fields
+            own = declaration.settings.model_fields
             fixed = {key: value for key, value in chosen.items() if key in own}
+            if name == "sweep":  # it keeps to validation data, and to the study's own criterion
+                fixed = {} if select in (None, own["metric"].default) else {"metric": select}
             with place:
                 figure_card(declaration, partial(build_figure, name, runs), runs, fixed=fixed)
 
@@ -126,6 +131,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     )
     split = choose_split(groups)
 with st.container():
+    offer_more_seeds(groups, study, "compare")
     follow_progress(groups)
 
 baseline = baseline_of(groups, number)
@@ -155,6 +161,7 @@ with st.container(border=True):
     st.caption(literal(" ".join(table.notes)))
 
 if any(group.finished for group in groups):
-    show_figures(groups, runs, {"split": split, "baseline": number})
+    select = study.options.get("select") if study else None
+    show_figures(groups, runs, {"split": split, "baseline": number}, select)
 else:
     st.info("The figures appear when the first run has finished.")

@@ -76,6 +76,11 @@ def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
     return study, [readable[run_id] for run_id in chosen]
 
 
+def show_study(key: str, study: Study) -> None:
+    """For a widget's callback: turns the picker to this study."""
+    st.session_state[f"{key}-source"] = study.id
+
+
 def _newest_work(studies: dict[str, Study], readable: dict[str, RunFolder]) -> str:
     """The newest study, unless runs were started after it."""
     study, run = next(iter(studies.values()), None), next(iter(readable.values()))

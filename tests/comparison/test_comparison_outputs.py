@@ -17,7 +17,9 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.description import Band, Points
 from labcore.figures.export import render
+from labcore.store.runs import create_run
 from labcore.store.studies import save_study
+from labcore.study.expand import expand
 
 AWKWARD = r"=1+1 **a** <b> $\x$ ![](x) 100%_ a|b [c] --"
 FIGURES = ["compare-curves", "compare-differences", "compare-flatness", "compare-cost", "sweep"]
@@ -161,3 +163,16 @@ def test_the_page_opens_on_the_newest_study(runs, monkeypatch):
     page = open_page("compare", run=chosen, split="validation", baseline="C-Flat")
     assert page.dataframe[0].value.iloc[2].tolist()[1:4] == ["SGD − C-Flat", "1", "+10.00"]
     assert "different seeds" in page.warning[0].value
+
+
+def test_one_click_widens_a_comparison_to_three_seeds(monkeypatch):
+    started = []
+    monkeypatch.setattr("labcore.ui.more_seeds.start_study", started.append)
+    monkeypatch.setattr("labcore.ui.comparison_progress.ensure_workers", lambda: None)
+    experiments = expand({"seed": 1, "sweep": {"step.name": ["plain", "cflat"]}})
+    first = [create_run(experiment.to_table(), "A run").id for experiment in experiments]
+    page = open_page("compare")
+    assert page.button[0].label == "Train up to 3 seeds (4 more runs)"
+    page.button[0].click().run()
+    assert set(first) < set(started[0].run_ids)
+    assert page.dataframe[0].value["n"].tolist() == ["0 of 3", "0 of 3", "0"]

@@ -185,7 +185,13 @@ def _lines(summary: _Summary, key: str) -> Panel:
             ends, y = numbers([places[0], places[-1]]), means([each] * 2)
             marks.append(Line(x=ends, y=y, quantity=quantity, details=details, **level))
     if summary.winner and (best := found[summary.winner]):
-        marks.append(_winner_mark(place_of.get(summary.winner, places[0]), best.mean, named=True))
+        # A level line's mark stands between two values, so that it is not read as one of them.
+        first, second = places[0], places[:2][-1]
+        between = (first * second) ** 0.5 if axis.log else (first + second) / 2
+        name = f"Winner: {shorten(summary.winner.label, LONGEST_LABEL)}" * (summary.winner in apart)
+        marks.append(
+            _winner_mark(place_of.get(summary.winner, between), best.mean, name or "Winner")
+        )
     return Panel(tuple(marks), axis, Axis(summary.label))
 
 
@@ -221,7 +227,7 @@ def _heat_maps(summary: _Summary, x: str, y: str) -> tuple[Panel, ...]:
         ]
         if summary.winner in at:
             column, row = at[summary.winner]
-            marks.append(_winner_mark(column + 0.36, row + 0.3, named=False))
+            marks.append(_winner_mark(column + 0.36, row + 0.3))
         axes = _even_axis(inside, x), _even_axis(inside, y)
         panels.append(Panel(tuple(marks), *axes, title=name, cell=cell))
     return tuple(panels)
@@ -232,6 +238,6 @@ def _column(groups: list[Group], key: str) -> np.ndarray:
     return np.array(values if all(map(is_number, values)) else [str(value) for value in values])
 
 
-def _winner_mark(x: float, y: float, named: bool) -> Points:
-    names = ("Winner",) if named else ()
+def _winner_mark(x: float, y: float, name: str = "") -> Points:
+    names = (name,) if name else ()
     return Points(x=numbers([x]), y=numbers([y]), names=names, label="Winner", colour=ALERT)
