@@ -51,7 +51,8 @@ def preview(figure: Figure, style: PrintStyle) -> None:
     image = render(figure, "png", style.model_copy(update={"dpi": PREVIEW_DPI}))
     width, height = (pixels / PREVIEW_DPI for pixels in struct.unpack(">II", image[16:24]))
     look = (
-        f"width: {width * SHOWN_PIXELS_PER_INCH:.0f}px; max-width: 100%; outline: 1px solid #8886"
+        f"width: {width * SHOWN_PIXELS_PER_INCH + 24:.0f}px; max-width: 100%; padding: 12px; "
+        "box-sizing: border-box; background: white; outline: 1px solid #8886"
     )
     source = f"data:image/png;base64,{base64.b64encode(image).decode()}"
     st.html(f'<img alt="Preview of the printed figure" style="{look}" src="{source}">')

@@ -78,7 +78,12 @@ def _is_picture(panel: Panel) -> bool:
 
 def _narrowest(stack: Stack) -> int:
     """With the axis's numbers and label."""
-    return max(160 if _is_picture(p) else 200 if p.y.numbered else 110 for p in stack)
+    if any(map(_is_picture, stack)):
+        return 160
+    if not any(panel.y.numbered for panel in stack):
+        return 110
+    few_places = all(panel.x.ticks is not None and len(panel.x.ticks) <= 3 for panel in stack)
+    return 135 if few_places else 200
 
 
 def _lines(stacks: list[Stack], width: float) -> list[tuple[list[Stack], int]]:
@@ -86,8 +91,8 @@ def _lines(stacks: list[Stack], width: float) -> list[tuple[list[Stack], int]]:
     pairs = all(len(stack) == 2 and all(map(_is_picture, stack)) for stack in stacks)
     if pairs and width >= 2 * max(map(_narrowest, stacks)):
         return [([[upper], [lower]], 2) for upper, lower in stacks]  # a run to a row
-    lines = []
-    for _, similar in groupby(stacks, key=lambda stack: (_share(stack), len(stack))):
+    lines, wide = [], 2 * min(map(_share, stacks))
+    for _, similar in groupby(stacks, key=lambda stack: (_share(stack) >= wide, len(stack))):
         alike = list(similar)
         most = max(n for n in range(1, len(alike) + 1) if n == 1 or _fit(alike[:n], width))
         columns = ceil(len(alike) / ceil(len(alike) / most))
@@ -111,7 +116,7 @@ def _moved(panel: Panel, rows: int) -> Panel:
 def _spelt_out(panel: Panel, letter: str, figure: Figure) -> Axis:
     """The axis with the numbers and label that it had left to a neighbour."""
     axis: Axis = getattr(panel, letter)
-    if axis.numbered and not axis.share:
+    if axis.numbered and not (axis.share or axis.column):
         return axis
     twins = (getattr(other, letter) for other in figure.panels)
     same = (axis.share, axis.column, axis.limits)

@@ -52,7 +52,9 @@ def bundle(order: PrintOrder) -> bytes:
     with TemporaryDirectory() as scratch:
         root, redactor = Path(scratch), Redactor(order.runs)
         grouped = registry.get("figure", order.name).target.grouped
-        records = order.records or [Outcome(r).curvature if grouped else None for r in order.runs]
+        records: list[Record | None] = [*order.records] or [
+            Outcome(run).curvature if grouped else None for run in order.runs
+        ]
         copies = [
             _copy(run, record, root / "runs", redactor)
             for run, record in zip(order.runs, records, strict=True)

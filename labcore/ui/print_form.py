@@ -18,6 +18,8 @@ from labcore.ui.fields import Fields
 from labcore.ui.text import literal
 
 _SWITCHES = ("title", "legend", "notes", "caption")
+_SIZES = ("width", "font_size")
+_FONT_SIZES = [half / 2 for half in range(8, 49)]
 _CAMERA = ("elevation", "azimuth")
 
 
@@ -56,8 +58,9 @@ def choose_style(figure: Figure) -> PrintStyle:
     fields, declared = Fields("print"), {each.key: each for each in parameters(PrintStyle)}
     unused = [] if any(panel.z for panel in figure.panels) else [*_CAMERA]
     unused += [] if figure.colour_scales() else ["colour_map"]
-    plain = [key for key in declared if key not in (*unused, *_SWITCHES, *_CAMERA, "width")]
+    plain = [key for key in declared if key not in (*unused, *_SWITCHES, *_CAMERA, *_SIZES)]
     values: dict[str, object] = {"width": _choose_width(declared["width"].help)}
+    values["font_size"] = fields.slider("font_size", declared["font_size"], _FONT_SIZES)
     values |= fields.group({key: declared[key] for key in plain}, {})
     for cell, key in zip(st.columns(2), _CAMERA, strict=True):
         if key not in unused:

@@ -39,9 +39,7 @@ _STYLE: dict[str, Any] = {
         f"{letter}tick.{name}": value
         for letter in "xy"
         for name, value in {
-            "major.size": 2.2,
             "major.width": 0.5,
-            "major.pad": 2,
             "minor.size": 1.2,
             "minor.width": 0.35,
         }.items()
@@ -75,13 +73,17 @@ def to_matplotlib(figure: Figure, style: PrintStyle = DEFAULT_STYLE) -> matplotl
 def _settings(figure: Figure, style: PrintStyle) -> Iterator[None]:
     text = "".join([*wording(figure), *figure.notes, figure.caption])
     scale = style.font_size / DESIGN_SIZE
+    ticks = {"labelsize": TICK_SIZE, "major.size": 2.2, "major.pad": 2}
     with _DRAWING:
         fonts = {
             "font.family": families_for(text, style.font),
             "font.size": style.font_size,
             "axes.titlesize": TITLE_SIZE * scale,
-            "xtick.labelsize": TICK_SIZE * scale,
-            "ytick.labelsize": TICK_SIZE * scale,
+            **{
+                f"{letter}tick.{key}": size * scale
+                for letter in "xy"
+                for key, size in ticks.items()
+            },
         }
         with matplotlib.style.context(["default", _STYLE | fonts]):
             yield

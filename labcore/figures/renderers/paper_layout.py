@@ -109,6 +109,5 @@ def _tallest(panel: Panel, width: float) -> float:
     if panel.z is not None or panel.equal_aspect:
         return width
     is_matrix = any(isinstance(mark, HeatMap) for mark in panel.marks)
-    return max(
-        width * (0.9 if is_matrix else 0.55), sized(48), sized(11) * len(panel.y.ticks or ())
-    )
+    shapely = 0.9 * width if is_matrix else max(0.55 * width, min(0.8 * width, sized(70)))
+    return max(shapely, sized(48), sized(11) * len(panel.y.ticks or ()))

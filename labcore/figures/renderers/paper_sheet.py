@@ -137,7 +137,7 @@ class Sheet:
         axes.apply_aspect()
         extents = [part.get_tightbbox(renderer) for part in parts]
         reach = Bbox.union([axes.bbox, *(extent for extent in extents if extent is not None)])
-        left, low, right, high = reach.extents * 72 / self.drawing.dpi
+        left, low, right, high = (edge * 72 / self.drawing.dpi for edge in reach.extents)
         # A marker on the edge of a panel reaches beyond it.
         return Room(
             max(box.left - left, 1),
