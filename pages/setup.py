@@ -39,7 +39,7 @@ class Extras(Settings):
     hold_out: bool = setting(
         False,
         "A winner is picked only on validation data, which is then kept out of training.",
-        label=f"Hold out {VALIDATION_SHARE:.0%} for validation, to have a winner picked",
+        label=f"Hold out {VALIDATION_SHARE:.0%} to pick a winner on",
     )
 
 
@@ -113,9 +113,9 @@ with st.container(horizontal=True, vertical_alignment="center"):
     with st.popover("Start from a TOML file", type="tertiary"):
         upload = st.file_uploader("An experiment or a sweep", type="toml", max_upload_size=1)
     download_place = st.container(width="content")
-with right.container(horizontal=True, vertical_alignment="center", height="stretch", wrap=False):
+with right.container(horizontal=True, vertical_alignment="bottom", height="stretch", wrap=False):
     summary_place = st.container(gap="xxsmall")
-    seeds_place = st.container(width=120)
+    seeds_place = st.container(width=130)
     start_place = st.container(width="content")
 description_place, offer_place = summary_place.container(gap="xxsmall"), summary_place.container()
 

@@ -30,7 +30,7 @@ class _LastStart:
 def start_and_follow(
     experiments: Sequence[Experiment], options: StudyOptions, as_sweep: bool
 ) -> None:
-    """A sweep reuses stored runs; anything else trains new ones."""
+    """For planned experiments. A sweep reuses stored runs; anything else trains new ones."""
     last: _LastStart = st.session_state.setdefault("last-start", _LastStart())
     sweep_id = sweeps.sweep_id(experiments, options)
     with last.turn:
@@ -43,7 +43,7 @@ def start_and_follow(
 
 def _start(experiments: Sequence[Experiment], options: StudyOptions, as_sweep: bool) -> Destination:
     if as_sweep:
-        study = sweeps.prepare_study(experiments, options)
+        study = sweeps.prepare_study(experiments, options, planned=True)
         sweeps.start_study(study)
     else:
         ids = [run.id for run in control.start(experiments)]
