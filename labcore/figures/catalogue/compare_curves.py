@@ -50,7 +50,7 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
     by_task: list[Mark] = []
     by_passes: list[Mark] = []
     for group, look in looks(groups).items():
-        if curve := curves.get(group):
+        if curve := curves.get(group, []):
             by_task += _marks(group, numbers([p.tasks for p in curve]), curve, look, banded)
             passes = numbers([point.gradient_passes for point in curve])
             if np.isfinite(passes).all():

@@ -181,7 +181,7 @@ def _lines(summary: _Summary, key: str) -> Panel:
     for group in apart:
         if each := found[group]:
             details = {"group": group.label, "seeds": each.count, "error": each.half_width or ""}
-            level = look[group] | {"dash": "dash", "width": 1.5}
+            level: dict[str, Any] = look[group] | {"dash": "dash", "width": 1.5}
             ends, y = numbers([places[0], places[-1]]), means([each] * 2)
             marks.append(Line(x=ends, y=y, quantity=quantity, details=details, **level))
     if summary.winner and (best := found[summary.winner]):
