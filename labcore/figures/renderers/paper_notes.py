@@ -1,5 +1,6 @@
 """Text written on a panel's marks, where the panel's final size leaves room for it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def annotate(axes: Any, panel: Panel, box: Box) -> None:
 
 def _bar_numbers(axes: Any, bars: Bars, panel: Panel, box: Box) -> None:
     centres, _ = bar_places(panel, bars)
+    box = replace(box, width=0.85 * box.width)  # digits are wider here than on a screen
     look = {"textcoords": "offset points", "ha": "center", "size": sized(6)}
     for x, y, text in zip(centres, bar_tips(bars), bar_texts(panel, bars, box), strict=True):
         if text:
