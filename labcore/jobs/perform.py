@@ -70,6 +70,7 @@ def measure_curvature(run: RunFolder) -> None:
 
 def _train(run: RunFolder) -> None:
     with run.claim():
+        run.reread_manifest()  # another process may have trained it since it was opened
         if run.stored_status == "queued":  # else it was paused, or taken up elsewhere, meanwhile
             try:
                 train_run(run)

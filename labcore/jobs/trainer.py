@@ -66,6 +66,7 @@ class Trainer:
                 run.request_pause()
 
         with suppress(UserError), run.claim():
+            run.reread_manifest()  # another process may have trained it since it was opened
             if run.stored_status in _TO_TRAIN and not self._order.stop_sign.exists():
                 try:
                     train_run(run, watch)

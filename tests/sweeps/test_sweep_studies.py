@@ -24,6 +24,7 @@ from labcore.store.runs import run_ids, stored_run
 from labcore.store.studies import stored_studies
 from labcore.study.expand import expand
 from labcore.study.options import StudyOptions, study_options
+from labcore.training.runner import train_run
 
 RATES = {"data": {"validation": 0.2}, "sweep": {"optimizer.lr": [1e-6, 0.1], "seed": [0, 1]}}
 
@@ -122,11 +123,20 @@ def test_simultaneous_starts_make_no_doubles():
     assert (a.id, a.run_ids) == (b.id, b.run_ids) and len(run_ids()) == 3
 
 
-def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried():
+def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried(monkeypatch):
     study = sweeps.prepare_study(seeds(0, 1), StudyOptions(curvature=True))
     busy, failed = study.runs()
     failed.set_state("failed", "Disk full")
     ended, other_ended = [], threading.Event()
+
+    opened_early, finish = threading.Event(), Trainer.finish
+
+    def finish_and_tell(self, run):
+        if run.id == busy.id:
+            opened_early.set()
+        finish(self, run)
+
+    monkeypatch.setattr(Trainer, "finish", finish_and_tell)
 
     def watch(run, problem):
         ended.append(run.id)
@@ -136,6 +146,8 @@ def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried():
         with busy.claim():
             sweeping = pool.submit(sweeps.run_study, study, watcher=watch)
             assert other_ended.wait(60) and not sweeping.done()
+            assert opened_early.wait(60)
+            train_run(busy)
         sweeping.result(60)
     assert ended == [failed.id, busy.id] and all(map(has_curvature, study.runs()))
 
