@@ -72,8 +72,14 @@ def show_table(table: Table, groups: int) -> None:
         {"#": str(number) * (number <= groups), **dict(zip(table.columns, row, strict=True))}
         for number, row in enumerate(table.rows, start=1)
     ]
-    columns = {name: st.column_config.TextColumn(alignment="right") for name in table.columns[1:]}
-    columns["#"] = st.column_config.TextColumn(width=40)
+    # Left to itself, a column keeps its first width, and cuts off the digits that arrive later.
+    columns = {
+        name: st.column_config.TextColumn(
+            width=24 + 7 * max(len(name), *(len(row[name]) for row in rows)),
+            alignment="right" if place > 1 else "left",
+        )
+        for place, name in enumerate(rows[0])
+    }
     height: Any = "content" if len(rows) <= MOST_ROWS_IN_VIEW else 35 * MOST_ROWS_IN_VIEW
     st.dataframe(rows, hide_index=True, height=height, column_config=columns)
 
@@ -153,6 +159,7 @@ with st.container(border=True):
             }
             file_links(files, "table")
         share_menu(runs, study.name if study else "Comparison", "compare", study)
+    st.space("xxsmall")  # for the table's own toolbar
     show_table(table, len(groups))
     with st.container():
         show_verdicts(groups, baseline, keys, split)
