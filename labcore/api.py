@@ -41,6 +41,20 @@ class Run:
         name = task_name(self._folder.finished_task(task))
         return Checkpoint(self._folder, name).model(torch.device("cpu")).eval()
 
+    def fork(
+        self,
+        task: int | None = None,
+        changes: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> "Run":
+        """Train a new run from the checkpoint after `task`, with `changes` to the config."""
+        from labcore.jobs.foreground import carry_on
+        from labcore.jobs.forking import fork_run
+
+        folder = fork_run(self._folder, task, changes, name)
+        carry_on(folder)
+        return Run(folder)
+
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.name!r} {self.status}>"
 

@@ -45,10 +45,12 @@ def board(runs: list[RunFolder], refreshing: bool) -> None:
         st.info("The charts appear with the first steps.")
 
 
-picker, link = st.columns([5, 1], vertical_alignment="center")
+picker, links = st.columns([3, 1], vertical_alignment="center")
 with picker:
     chosen = pick_runs("live-runs")
 ids = {"run": [run.id for run in chosen]}
-link.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)
+with links.container(horizontal=True, horizontal_alignment="right"):
+    st.page_link("pages/compare.py", label="Compare →", query_params=ids)
+    st.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)
 active = any_active(chosen)
 st.fragment(board, run_every=REFRESH_SECONDS if active else None)(chosen, active)

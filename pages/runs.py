@@ -7,9 +7,11 @@ import streamlit as st
 
 from labcore.errors import UserError
 from labcore.paths import home
+from labcore.sharing.report import title_of
 from labcore.store.run import LONGEST_NAME
 from labcore.store.runs import delete_run, run_summaries, stored_run
 from labcore.ui.fork_dialog import fork_dialog
+from labcore.ui.share_box import import_box, share_menu
 from labcore.ui.text import literal
 
 Summary = dict[str, Any]
@@ -76,6 +78,7 @@ stored = run_summaries()
 if not stored:
     st.info("There are no runs yet.")
     st.page_link("pages/setup.py", label="Start an experiment")
+    import_box()
     st.stop()
 
 actions = st.container(horizontal=True, vertical_alignment="center")
@@ -101,10 +104,15 @@ with actions:
         st.switch_page("pages/live.py", query_params=in_url)
     if st.button("Open landscape", disabled=not ticked):
         st.switch_page("pages/landscape.py", query_params=in_url)
+    if st.button("Compare", disabled=len(ticked) < 2):
+        st.switch_page("pages/compare.py", query_params=in_url)
     if st.button("Fork", disabled=len(ticked) != 1) and ticked:
         fork(ticked[0])
     if st.button("Rename", disabled=len(ticked) != 1) and ticked:
         rename(ticked[0])
     if st.button("Delete", disabled=not ticked):
         delete(ticked)
+    readable = [stored_run(summary["id"]) for summary in reversed(ticked) if "config" in summary]
+    share_menu(readable, title_of(readable, None), "runs")
+    import_box()
     st.caption(f"{len(ticked)} of {len(stored)} ticked" if ticked else "Tick runs in the table.")

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 import labcore
-from labcore.cli import data, listing, measuring, training
+from labcore.cli import (
+    claims,
+    comparing,
+    data,
+    forking,
+    listing,
+    measuring,
+    sharing,
+    sweeping,
+    training,
+)
 from labcore.cli.plugin_option import PluginFiles, load_all, with_plugins
 from labcore.errors import UserError
 
@@ -23,6 +33,9 @@ app.command("list")(with_plugins(listing.list_entries))
 app.command()(with_plugins(measuring.hessian))
 app.command()(with_plugins(measuring.surface))
 app.command()(with_plugins(measuring.export))
+for module in (forking, sweeping, comparing, sharing, claims):
+    for name, command in module.COMMANDS.items():
+        app.command(name)(with_plugins(command))
 app.add_typer(data.app, name="data")
 
 

@@ -7,9 +7,11 @@ import typer
 from labcore.cli.output import AsJson, RunArgument, print_json, print_run, print_runs, print_table
 from labcore.errors import unknown
 from labcore.store.runs import find_run, run_summaries
+from labcore.store.studies import stored_studies
 
 LISTS = [
     "runs",
+    "studies",
     "methods",
     "steps",
     "optimizers",
@@ -36,11 +38,23 @@ def list_entries(
     if what == "runs":
         (print_json if as_json else print_runs)(run_summaries())
         return
+    if what == "studies":
+        _list_studies(as_json)
+        return
     entries = _presets() if what == "presets" else _declared(_singular(what))
     if as_json:
         print_json(entries)
     else:
         print_table(["Name", "Description"], ([e["name"], _describe(e)] for e in entries))
+
+
+def _list_studies(as_json: bool) -> None:
+    studies = stored_studies()
+    if as_json:
+        print_json([study.model_dump() for study in studies])
+    else:
+        rows = ([study.id, study.name, str(len(study.run_ids))] for study in studies)
+        print_table(["Study", "Name", "Runs"], rows)
 
 
 def _singular(plural: str) -> str:

@@ -128,6 +128,8 @@ class RunFolder:
     def finished_task(self, task: int | None = None) -> int:
         """`task` if it has a checkpoint; by default the last that has."""
         finished = self.checkpoints.tasks()
+        if not finished and self.summary()["accuracy_matrix"]:
+            raise UserError(f"Run {self.id} came without its checkpoints. Import it with them.")
         if not finished:
             raise UserError(f"Run {self.id} has not finished a task, so it has no checkpoint yet.")
         if task is not None and task not in finished:

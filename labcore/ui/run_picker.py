@@ -13,7 +13,7 @@ MOST_SHOWN = 12
 
 def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     """Stops the page, with a hint, when there is nothing to show."""
-    readable, problems = _readable_runs()
+    readable, problems = readable_runs()
     asked = st.query_params.get_all("run")
     for run_id in dict.fromkeys(asked):
         if run_id not in readable:
@@ -47,7 +47,7 @@ def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     return [readable[run_id] for run_id in chosen]
 
 
-def _readable_runs() -> tuple[dict[str, RunFolder], dict[str, str]]:
+def readable_runs() -> tuple[dict[str, RunFolder], dict[str, str]]:
     """The runs, newest first, and what is wrong with each of the others."""
     runs, problems = [], {}
     for run_id in run_ids():

@@ -8,7 +8,7 @@ import streamlit as st
 from labcore.errors import UserError
 from labcore.store.run import RunFolder
 from labcore.store.studies import Study, stored_studies, stored_study
-from labcore.ui.run_picker import _readable_runs
+from labcore.ui.run_picker import readable_runs
 from labcore.ui.text import literal
 
 _CHOSEN_RUNS = "runs"
@@ -18,7 +18,7 @@ _TOGETHER_SECONDS = 5
 
 def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
     """Stops the page, with a hint, when there is nothing to show."""
-    readable, problems = _readable_runs()
+    readable, problems = readable_runs()
     studies = {study.id: study for study in stored_studies()}
     asked_runs, asked_study = st.query_params.get_all("run"), st.query_params.get("study")
     if asked_study and asked_study not in studies:

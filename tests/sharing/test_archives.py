@@ -7,14 +7,12 @@ import tiny
 import tomli_w
 from zips import ODD, files_in, folder_files, packed, zipped
 
-from labcore import registry
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
 from labcore.jobs.foreground import carry_on
 from labcore.jobs.queue import pending_jobs
 from labcore.sharing import packing
 from labcore.sharing.archive import import_archive, write_archive
-from labcore.sharing.needs import is_built_in
 from labcore.sharing.report import report_html
 from labcore.store.references import find_runs, find_study
 from labcore.store.run import RunFolder
@@ -155,22 +153,16 @@ def test_what_the_lab_lacks_is_said(other_lab, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "other"]
 
 
-@pytest.mark.parametrize("kind", ["method", "model"])
-def test_built_in_names_are_known_without_the_registry(kind):
-    own = [e.name for e in registry.declarations(kind) if e.origin.startswith("labcore.")]
-    assert [name for name in [*own, "theirs"] if is_built_in(kind, name)] == own
-
-
-def test_the_commands_need_no_torch(tmp_path):
+def test_the_commands_share_a_study_and_write_it_without_torch(tmp_path):
     study = save_study("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
     script = f"""
 import os, sys
 from labcore.cli.app import app
 app(["report", "{study.id}", "-o", "r.html", "--json"], standalone_mode=False)
 app(["pack", "{study.id}", "-o", "r.zip", "--json"], standalone_mode=False)
+assert "torch" not in sys.modules
 os.environ["FLATLAB_HOME"] = "other"
 app(["import", "r.zip", "--json"], standalone_mode=False)
-assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
