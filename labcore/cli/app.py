@@ -1,6 +1,7 @@
 """The commands, and their exit codes."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -26,16 +27,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(with_plugins(training.train))
-app.command()(with_plugins(training.resume))
-app.command()(with_plugins(listing.show))
-app.command("list")(with_plugins(listing.list_entries))
-app.command()(with_plugins(measuring.hessian))
-app.command()(with_plugins(measuring.surface))
-app.command()(with_plugins(measuring.export))
-for module in (forking, sweeping, comparing, sharing, claims):
-    for name, command in module.COMMANDS.items():
-        app.command(name)(with_plugins(command))
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "train": training.train,
+    "resume": training.resume,
+    "fork": forking.fork,
+    "sweep": sweeping.sweep,
+    "show": listing.show,
+    "list": listing.list_entries,
+    "hessian": measuring.hessian,
+    "surface": measuring.surface,
+    "compare": comparing.compare,
+    "export": measuring.export,
+    "report": sharing.report,
+    "pack": sharing.pack,
+    "import": sharing.import_runs,
+    "claims": claims.claims,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(with_plugins(_command))
 app.add_typer(data.app, name="data")
 
 

@@ -1,7 +1,6 @@
 """`claims`."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -96,6 +95,3 @@ def _fields(finding: "Finding") -> dict[str, Any]:
             for result in finding.results
         ],
     }
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"claims": claims}

@@ -1,6 +1,5 @@
 """`compare`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -80,6 +79,3 @@ def _write(table: Table, path: Path) -> None:
             f"Cannot write {path} ({error.strerror}). "
             "Choose a file in a folder that exists and that you can write to."
         ) from None
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"compare": compare}

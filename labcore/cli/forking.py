@@ -1,12 +1,11 @@
 """`fork`."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from labcore.cli.output import AsJson, RunArgument
-from labcore.cli.training import _train_all
+from labcore.cli.training import train_all
 from labcore.store.runs import find_run
 
 
@@ -33,7 +32,4 @@ def fork(
 
     from labcore.jobs.forking import fork_run
 
-    _train_all([fork_run(parent, task, changes, name)], as_json, several=False)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"fork": fork}
+    train_all([fork_run(parent, task, changes, name)], as_json, several=False)

@@ -1,6 +1,5 @@
 """`report`, `pack` and `import`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -89,6 +88,3 @@ def _wrote(output: Path, run_ids: list[str], as_json: bool) -> None:
         print_json({"path": str(output.resolve()), "bytes": size, "runs": run_ids})
     else:
         print(f"Wrote {output}: {count} run{'' if count == 1 else 's'}, {size / 1e6:,.1f} MB")
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"report": report, "pack": pack, "import": import_runs}

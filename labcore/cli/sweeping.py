@@ -3,7 +3,7 @@
 import itertools
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -181,6 +181,3 @@ def _conclude(study: Study, options: "StudyOptions", went_well: bool | None, as_
         raise typer.Exit(INTERRUPTED_EXIT_CODE)
     if deleted or not went_well or statuses != {"finished"}:
         raise typer.Exit(1)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"sweep": sweep}

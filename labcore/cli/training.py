@@ -46,15 +46,15 @@ def train(
     from labcore.study.expand import expand, is_study
 
     experiments = expand(*layers, overrides=overrides)
-    _train_all(new_runs(experiments), as_json, several=is_study(*layers))
+    train_all(new_runs(experiments), as_json, several=is_study(*layers))
 
 
 def resume(run: RunArgument, as_json: AsJson = False) -> None:
     """Carry on a paused, interrupted or failed run from its newest checkpoint."""
-    _train_all([find_run(run)], as_json, several=False)
+    train_all([find_run(run)], as_json, several=False)
 
 
-def _train_all(runs: Iterable[RunFolder], as_json: bool, several: bool) -> None:
+def train_all(runs: Iterable[RunFolder], as_json: bool, several: bool) -> None:
     summaries: list[dict[str, Any]] = []
     for run in runs:
         if summaries and summaries[-1]["status"] == "paused":

@@ -15,9 +15,10 @@ from labcore.store.studies import stored_study
 def matching_runs(
     experiments: Sequence[Experiment], study_id: str | None = None
 ) -> list[RunFolder | None]:
-    """For each, the stored run with the same resolved config on the same data; never a fork.
+    """For each, the stored run with the same resolved config on the same data.
 
-    Of several, the one already in the study, else one that has ended, else the newest.
+    Never a fork, nor an imported run, whose results are someone else's word. Of several, the one
+    already in the study, else one that has ended, else the newest.
     """
     own: set[str] = set()
     with suppress(UserError):
@@ -32,7 +33,7 @@ def matching_runs(
             run = stored_run(run_id)
             data = run.config["data"]["name"]
             if (
-                "fork" not in run.manifest
+                not {"fork", "imported"} & run.manifest.keys()
                 and (run.config["seed"], data, run.config["method"]["name"]) in outlines
                 and run.manifest.get("data_fingerprint") in (None, fingerprints[data])
                 # Parsed, so that a key added since the run was stored takes its default.

@@ -11,12 +11,12 @@ from labcore.claims.claim import Check
 from labcore.claims.figure import finding_figure
 from labcore.claims.findings import Finding, Result, prepare_claim
 from labcore.claims.verdicts import Verdict
+from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.jobs.sweeps import start_study
 from labcore.registry import Declaration
 from labcore.store.studies import stored_studies
 from labcore.ui.downloads import figure_card
-from labcore.ui.frame import duration
 from labcore.ui.text import literal
 
 _LOOKS: dict[Verdict, tuple[str, Literal["green", "red", "orange", "gray"]]] = {

@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from labcore.durations import duration as duration
 from labcore.errors import UserError
 from labcore.paths import ASSETS
 from labcore.ui.text import literal

@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
+from labcore.durations import duration
 from labcore.figures.palette import run_colour
 from labcore.jobs import control
 from labcore.store.run import ACTIVE, RESUMABLE, RunFolder
 from labcore.ui.fork_dialog import fork_button
-from labcore.ui.frame import duration
 from labcore.ui.text import literal
 
 

@@ -104,7 +104,7 @@ def test_a_wrong_study_table_is_refused(table):
         study_options({"study": table})
 
 
-def test_forks_and_other_data_do_not_match_but_older_configs_do():
+def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
     fork, other, older = (tiny.new_run({"seed": seed}) for seed in range(3))
     fork.update_manifest(fork={"parent": older.id})
     other.update_manifest(data_fingerprint="other")
@@ -112,8 +112,9 @@ def test_forks_and_other_data_do_not_match_but_older_configs_do():
     tiny.new_run({"seed": 2})
     del older.config["data"]["label_noise"]
     (older.path / "config.toml").write_text(tomli_w.dumps(older.config))
-    found = sweeps.matching_runs(seeds(0, 1, 2))
-    assert [run and run.id for run in found] == [None, None, older.id]
+    tiny.new_run({"seed": 3}).update_manifest(imported="elsewhere")
+    found = sweeps.matching_runs(seeds(0, 1, 2, 3))
+    assert [run and run.id for run in found] == [None, None, older.id, None]
 
 
 def test_simultaneous_starts_make_no_doubles():

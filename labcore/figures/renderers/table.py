@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from labcore.comparison.table_formats import without_formula
 from labcore.figures.description import (
     Band,
     Bars,
@@ -77,14 +78,8 @@ def _columns(panel: Panel, mark: Mark) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        # A spreadsheet would run such a cell as a formula.
-        is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(
-            ("\t", "\r")
-        )
-        return f"'{value}" if is_formula else value
     if isinstance(value, float):
         if not math.isfinite(value):
             return ""
         return int(value) if value.is_integer() and abs(value) < 1e15 else value
-    return value
+    return without_formula(value)
