@@ -63,17 +63,23 @@ class ForkPlan:
         return create_run(self.experiment.to_table(), self.name, fill)
 
 
-def plan_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> ForkPlan:
-    """Checks everything and writes nothing. `changes` apply to the parent's config."""
+def outline_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> ForkPlan:
+    """From the configs alone, so it reads no data and fetches no model."""
     before = parse_experiment(parent.config)
     after = changed(before, changes, point)
     earlier = parent.fork
     while earlier and point.events_offset <= earlier["events_offset"]:  # an inherited checkpoint
         before, earlier = undone(before, earlier["changes"]), earlier["earlier"]
-    differences = checked_changes(before, after, point)
+    return ForkPlan(parent, point, after, checked_changes(before, after, point), earlier)
+
+
+def plan_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> ForkPlan:
+    """Checks everything and writes nothing. `changes` apply to the parent's config."""
+    outline = outline_fork(parent, point, changes)
+    after = outline.experiment
     plan(after)
     check_data(parent, after, load_dataset(after.data.name))
-    return ForkPlan(parent, point, after, differences, earlier)
+    return outline
 
 
 def choose_point(run: RunFolder, task: int | None = None) -> Point:

@@ -8,7 +8,8 @@ from labcore import registry
 from labcore.config import Experiment, General, TrainConfig, parse_experiment
 from labcore.errors import UserError
 from labcore.jobs.control import queue_run
-from labcore.jobs.forking import ForkPlan, plan_fork
+from labcore.jobs.forking import ForkPlan, outline_fork, plan_fork
+from labcore.models.network import SourcedSettings
 from labcore.settings import Settings, parameters
 from labcore.store.forks import Point, fork_points, notable, value_words
 from labcore.store.run import ACTIVE, RunFolder
@@ -53,10 +54,16 @@ def fork_dialog(run: RunFolder) -> None:
     )
     try:
         point = _choose_point(run)
-        planned = plan_fork(run, point, _wanted(run, point))
-        st.markdown(_summary(planned))
+        wanted = _wanted(run, point)
+        outline = outline_fork(run, point, wanted)
+        # The full check reads the model's source, which an imported run's author has chosen.
+        fetches = isinstance(outline.experiment.model, SourcedSettings)
+        st.markdown(_summary(outline if fetches else plan_fork(run, point, wanted)))
+        if fetches:
+            source = run.config["model"].get("source", "its source")
+            st.caption(literal(f"Starting reads the model from {source}, and may download it."))
         if st.button("Start fork", type="primary"):
-            fork = planned.create()
+            fork = plan_fork(run, point, wanted).create()
             queue_run(fork)
             _close()
             st.session_state.pop("live-runs", None)  # or Live would keep the runs that it shows

@@ -2,6 +2,7 @@ import json
 import sys
 
 import tiny
+from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
 from labcore.jobs.foreground import carry_on
@@ -35,3 +36,25 @@ def test_an_imported_pretrained_run_fetches_and_imports_nothing(
     assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
     assert looked_for == []
     assert "theirs" not in sys.modules
+
+
+def dialog(run_id):
+    from labcore.store.runs import stored_run
+    from labcore.ui.fork_dialog import fork_dialog
+
+    fork_dialog(stored_run(run_id))
+
+
+def test_the_fork_dialog_reads_the_source_only_on_starting(save_pretrained, monkeypatch):
+    folder, _ = save_pretrained("ResNet")
+    run = tiny.new_run(
+        {"model.name": "pretrained", "model.source": str(folder), "model.image_size": 12}
+    )
+    tiny.train_until(run, 8, monkeypatch)
+    looked_for = []
+    monkeypatch.setattr(hub, "_find", lambda *file: looked_for.append(file))
+    page = AppTest.from_function(dialog, args=(run.id,), default_timeout=60).run()
+    assert (looked_for, list(page.error), list(page.exception)) == ([], [], [])
+    assert any("may download" in caption.value for caption in page.caption)
+    next(button for button in page.button if button.label == "Start fork").click().run()
+    assert looked_for == [(str(folder), hub.CONFIG)]
