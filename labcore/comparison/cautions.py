@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from labcore.comparison.groups import Group
+from labcore.comparison.groups import BROKEN, Group
 from labcore.comparison.labels import DATA_VERSION, key_text, some_of, value_text
 
-_BROKEN = ("diverged", "failed")
 # What is seldom meant to differ: its name, its keys or their table, and what follows from it.
 _CONDITIONS = (
     ("batch size", ("train.batch_size",), "That changes the steps taken and their noise."),
@@ -27,9 +26,9 @@ def cautions(groups: Sequence[Group]) -> list[str]:
 def left_out(groups: Sequence[Group]) -> list[str]:
     """The runs that are in no mean."""
 
-    def listed(wanted: Callable[[str], bool]) -> str:
+    def listed(among: Sequence[Group], wanted: Callable[[str], bool]) -> str:
         parts = []
-        for group in groups:
+        for group in among:
             counts = Counter(o.status for o in group.outcomes.values() if wanted(o.status))
             if counts:
                 statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
@@ -37,12 +36,14 @@ def left_out(groups: Sequence[Group]) -> list[str]:
         return some_of(parts)
 
     found = []
-    if broken := listed(lambda status: status in _BROKEN):
+    if lost := listed([g for g in groups if g.broken], lambda status: status in BROKEN):
+        found.append(f"No result, as no run survived: {lost}.")
+    if broken := listed([g for g in groups if not g.broken], lambda status: status in BROKEN):
         found.append(
             f"Left out of the means: {broken}. This biases them, since only the runs that "
             "survived are counted."
         )
-    if waiting := listed(lambda status: status not in (*_BROKEN, "finished")):
+    if waiting := listed(groups, lambda status: status not in (*BROKEN, "finished")):
         found.append(
             f"Not finished, so left out of the means: {waiting}. Until they finish, the means "
             "may be biased towards the runs that end first."
@@ -65,12 +66,22 @@ def curvature_cautions(groups: Sequence[Group]) -> list[str]:
 def _seeds(groups: Sequence[Group]) -> Iterator[str]:
     if repeated := [f"{g.label} ({len(g.repeats)} more)" for g in groups if g.repeats]:
         yield f"A seed that was run more than once counts once: {some_of(repeated)}."
+    if twins := [g.label for g in groups if _share_a_parent(g)]:
+        yield (
+            f"Seeds that are forks of one run share its past: {some_of(twins)}. Their interval "
+            "covers only what varies after the fork."
+        )
     seeds = {group: some_of([str(seed) for seed in group.outcomes], 8, ", ") for group in groups}
     if len({tuple(group.outcomes) for group in groups}) > 1:
         yield (
             f"The groups have different seeds: {_who_has(seeds)}. A paired difference uses only "
             "those that both have, so it need not equal the difference of the means."
         )
+
+
+def _share_a_parent(group: Group) -> bool:
+    parents = [fork["parent"] for run in group.runs if (fork := run.manifest.get("fork"))]
+    return len(set(parents)) < len(parents)
 
 
 def _conditions(groups: Sequence[Group]) -> Iterator[str]:

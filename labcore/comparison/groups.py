@@ -16,6 +16,7 @@ from labcore.store.run import RunFolder
 
 # These watch a run, and never change it.
 _OBSERVING = ("probe.", "train.snapshots", "train.evaluations")
+BROKEN = ("diverged", "failed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,11 @@ class Group:
     @property
     def finished(self) -> list[RunFolder]:
         return [run for run in self.runs if self.outcomes[seed_of(run)].finished]
+
+    @property
+    def broken(self) -> bool:
+        """Whether every run diverged or failed."""
+        return all(outcome.status in BROKEN for outcome in self.outcomes.values())
 
     def by_seed(self, key: str, split: str = "test") -> dict[int, float]:
         values = {seed: outcome.value(key, split) for seed, outcome in self.outcomes.items()}
@@ -143,12 +149,15 @@ def has_validation(groups: Iterable[Group]) -> bool:
 
 
 def baseline_of(groups: Sequence[Group], number: int = 0) -> Group:
-    """The group with this number, from 1. By default the first with a plain step, or the first."""
+    """The group with this number, from 1.
+
+    By default the first with a plain step, or the first, of those whose runs did not all break.
+    """
     if not 0 <= number <= len(groups):
         raise UserError(f"baseline must be a group's number, 1 to {len(groups)}, not {number}.")
     if number:
         return groups[number - 1]
-    return next((group for group in groups if group.config.get("step.name") == PLAIN), groups[0])
+    return min(groups, key=lambda group: (group.broken, group.config.get("step.name") != PLAIN))
 
 
 def one_seed_each(groups: Sequence[Group]) -> list[RunFolder]:

@@ -66,12 +66,12 @@ def errors(estimates: Sequence[Estimate | None]) -> Array | None:
     return numbers(halves) if any(halves) else None
 
 
-def seed_counts(estimates: Sequence[Estimate | None]) -> str:
+def seed_counts(estimates: Sequence[Estimate | None], intervals: bool = True) -> str:
     counts = sorted({each.count for each in estimates if each})
     if counts in ([], [1]):
         return "One seed, which has no interval."
     many = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
-    return f"Means of {many} seeds, with 95% t intervals."
+    return f"Means of {many} seeds{', with 95% t intervals' * intervals}."
 
 
 def spans_decades(values: Sequence[float]) -> bool:

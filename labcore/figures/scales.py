@@ -79,5 +79,7 @@ def tick_text(value: float) -> str:
 
 
 def value_text(value: float) -> str:
-    """Three significant digits, for a number written on a mark."""
+    """Three significant digits, for a number written on a mark. No digit is rounded to a 0."""
+    if 1000 <= abs(value) < 999_999.5:
+        return tick_text(round(value))
     return tick_text(float(f"{value:.3g}")) if math.isfinite(value) else ""

@@ -106,7 +106,7 @@ def test_forks_group_by_where_and_how_they_branched():
         ({"device": "cuda:0 (H100)"}, "devices: H100; cpu"),
         ({"versions": {"torch": "2.12"}}, "torch 2.11, 2.12"),
         ({"seed": 4}, "different seeds"),
-        ({"status": "diverged"}, "C-Flat (1 diverged of 1). This biases"),
+        ({"status": "diverged"}, "no run survived: C-Flat (1 diverged of 1)."),
         ({"status": "running"}, "C-Flat (1 interrupted of 1)"),
     ],
 )
@@ -163,3 +163,23 @@ def test_the_baseline_is_the_plain_step_and_surfaces_share_a_seed():
     assert [run.config["seed"] for run in one_seed_each(groups)] == [1, 1]
     with pytest.raises(UserError, match="1 to 2, not 3"):
         baseline_of(groups, 3)
+
+
+def test_a_group_without_a_surviving_run_is_no_default_baseline():
+    lost = seeds(0, 0, status="diverged", keys={"optimizer.lr": 9.0})
+    groups = group_runs([*lost, *seeds(70, 71, step="cflat"), *seeds(70, 72)])
+    assert (baseline_of(groups), baseline_of(groups, 1)) == (groups[2], groups[0])
+    assert baseline_of(groups[:2]) is groups[1]
+    assert "biases" not in " ".join(cautions(groups))
+
+
+def test_seeds_forked_from_one_run_get_a_caution():
+    def fork(parent, seed):
+        changes = {} if seed == parent.config["seed"] else {"seed": [0, seed]}
+        place = {"checkpoint": "task-0001", "task": 1, "step": 10, "events_offset": 0}
+        return scored_run(seed=seed, fork={"parent": parent.id, "changes": changes, **place})
+
+    first, second = seeds(70, 71)
+    assert cautions(group_runs([fork(first, 0), fork(second, 1)])) == []
+    (caution,) = cautions(group_runs([fork(first, 1), fork(first, 2)]))
+    assert "forks of one run" in caution

@@ -17,6 +17,7 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.description import Band, Points
 from labcore.figures.export import render
+from labcore.figures.scales import value_text
 from labcore.store.runs import create_run
 from labcore.store.studies import save_study
 from labcore.study.expand import expand
@@ -176,3 +177,13 @@ def test_one_click_widens_a_comparison_to_three_seeds(monkeypatch):
     page.button[0].click().run()
     assert set(first) < set(started[0].run_ids)
     assert page.dataframe[0].value["n"].tolist() == ["0 of 3", "0 of 3", "0"]
+
+
+def test_a_printed_figure_names_its_baseline_and_seeds(runs):
+    assert "The baseline is SGD." in build_figure("compare-differences", runs).notes[0]
+    assert "Means of 2 seeds." in build_figure("sweep", rho_by_lambda()).notes
+
+
+def test_a_bars_number_is_not_padded_with_false_zeros():
+    texts = [value_text(value) for value in (12_730, 269_322, 1160.4, 580, 1.314, 11_173_962)]
+    assert texts == ["12730", "269322", "1160", "580", "1.31", "1.12e7"]

@@ -65,7 +65,7 @@ def compare_differences(groups: list[Group], options: DifferenceOptions) -> Figu
         notes=group_notes(
             groups,
             options,
-            f"Scores are on {split} data. {seed_counts(every)}",
+            f"The baseline is {baseline.label}. Scores are on {split} data. {seed_counts(every)}",
             *multiplicity_notes(every),
         ),
     )

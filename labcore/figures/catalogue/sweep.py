@@ -94,7 +94,7 @@ def sweep(groups: list[Group], options: SweepOptions) -> Figure:
             options,
             _winner_note(summary, split),
             f"Outside the grid: {some_of(apart)}." * bool(apart),
-            "" if y else seed_counts(list(found.values())),
+            seed_counts(list(found.values()), intervals=not y),
             MEASUREMENT_TEXT * (metric.key in CURVATURE),
         ),
     )
