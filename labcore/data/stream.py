@@ -154,7 +154,8 @@ class Stream:
 
     def describe(self, task: int) -> dict[str, Any]:
         own = self.curriculum.tasks[task - 1]
-        return {"classes": self.class_names(task), "name": own.name, "test_size": len(own.test)}
+        sizes = {"test_size": len(own.test), "validation_size": len(own.validation)}
+        return {"classes": self.class_names(task), "name": own.name, **sizes}
 
     def loss(self, seen: int, task_aware: bool | None = None) -> ClassLoss:
         """Task-aware as the scenario is, unless told."""

@@ -47,6 +47,7 @@ class PlannedTask(Shape):
     classes: list[Text]
     name: Text | None = None
     test_size: Count
+    validation_size: Count = 0
     steps: Count
 
 

@@ -6,6 +6,7 @@ from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 from labcore import registry
 from labcore.analysis.curvature import HessianRequest
 from labcore.comparison.cautions import cautions, curvature_cautions
+from labcore.comparison.curves import accuracy_curve
 from labcore.comparison.groups import baseline_of, group_runs, one_seed_each
 from labcore.comparison.labels import value_text
 from labcore.comparison.metrics import MEASUREMENT, has_curvature, value_of
@@ -155,6 +156,16 @@ def test_a_group_with_a_diverged_seed_cannot_win():
     ]
     groups = group_runs([*lucky, *seeds(70, 70, validation=60.0)])
     assert pick_winner(groups, "last_accuracy").label == "SGD"
+    after_deleting_it = group_runs([lucky[0], *seeds(70, 70, validation=60.0)])
+    assert pick_winner(after_deleting_it, "last_accuracy").label == "SGD"
+
+
+def test_a_validation_curve_weights_tasks_by_their_validation_samples():
+    tasks = [{"steps": 10, "test_size": 5, "validation_size": size} for size in (3, 1)]
+    run = scored_run(validation=50.0, tasks=tasks)
+    with run.events_path.open("a") as log:
+        log.write('{"type":"evaluation","task":2,"step":20,"validation":{"accuracy":[100,0]}}\n')
+    assert accuracy_curve(group_runs([run])[0], "validation")[-1].accuracy.mean == 75
 
 
 def test_the_baseline_is_the_plain_step_and_surfaces_share_a_seed():

@@ -84,7 +84,6 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
             options,
             seed_counts([curve[-1].accuracy for curve in curves.values() if curve]),
             "Bands are left out for this many groups." * (not banded),
-            "Tasks are weighted by their test samples." * (options.split == "validation"),
             "Some runs did not log their gradient passes." * (options.passes and unlogged),
         ),
     )
