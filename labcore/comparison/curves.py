@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from labcore.comparison.groups import Group
 from labcore.comparison.statistics import Estimate, estimate
-from labcore.store.events import read_history
+from labcore.store.events import History
 from labcore.store.run import RunFolder
 
 
@@ -39,7 +39,7 @@ def accuracy_curve(group: Group, split: str = "test") -> list[CurvePoint]:
 
 
 def _curve_of(run: RunFolder, split: str) -> dict[float, _Score]:
-    sizes = tuple(task.get("test_size", 1) for task in run.manifest.get("tasks", []))
+    sizes = tuple(task.get(f"{split}_size", 1) for task in run.manifest.get("tasks", []))
     try:
         written = run.events_path.stat().st_mtime_ns
     except FileNotFoundError:
@@ -51,7 +51,8 @@ def _curve_of(run: RunFolder, split: str) -> dict[float, _Score]:
 def _read_curve(
     path: Path, written: int, sizes: tuple[int, ...], split: str
 ) -> dict[float, _Score]:
-    history = read_history(path)
+    history = History(path, with_series=False)
+    history.refresh()
     starts, ends = (
         {event["task"]: event["step"] for event in history.events(type)}
         for type in ("task_start", "task_end")

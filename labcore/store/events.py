@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from array import array
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import from_json
 
 from labcore.store.files import to_json
 
 Event = dict[str, Any]
 Series = tuple[NDArray[np.int64], NDArray[np.float64]]
+_STEPS_LINE = b'{"type":"steps",'
 
 
 class EventWriter:
@@ -38,11 +41,41 @@ class EventWriter:
         self._file.close()
 
 
+class _GrowingSeries:
+    """A slow step logs few values a line, and an array for each line would cost more than they."""
+
+    def __init__(self) -> None:
+        self._joined: Series = (np.empty(0, dtype=np.int64), np.empty(0))
+        self._firsts, self._counts, self._values = array("q"), array("q"), array("d")
+
+    def extend(self, first: int, values: list[Any]) -> None:
+        try:
+            self._values.fromlist(values)  # all of them or none
+        except TypeError:
+            self._values.fromlist([np.nan if value is None else value for value in values])
+        self._firsts.append(first)
+        self._counts.append(len(values))
+
+    def joined(self) -> Series:
+        if self._counts:
+            counts = np.array(self._counts)
+            shifts = np.array(self._firsts) - (counts.cumsum() - counts)
+            steps = np.arange(len(self._values)) + shifts.repeat(counts)
+            self._joined = (
+                np.concatenate([self._joined[0], steps]),
+                np.concatenate([self._joined[1], self._values]),
+            )
+            del self._firsts[:], self._counts[:], self._values[:]
+        return self._joined
+
+
 class History:
     """What a log holds so far. `refresh` reads only what is new."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, with_series: bool = True) -> None:
+        """Without the per-step series, most of a long log need not be parsed."""
+        self._path, self._with_series = path, with_series
+        self._inode = 0
         self._guard = threading.Lock()
         self._clear()
 
@@ -50,15 +83,17 @@ class History:
         self.offset = 0
         self._last_line = b""
         self._events: dict[str, list[Event]] = defaultdict(list)
-        self._blocks: dict[str, list[Series]] = defaultdict(list)
+        self._series: dict[str, _GrowingSeries] = defaultdict(_GrowingSeries)
 
     def refresh(self) -> None:
         with self._guard:
             try:
                 with self._path.open("rb") as file:
+                    inode = os.fstat(file.fileno()).st_ino
                     file.seek(self.offset - len(self._last_line))
-                    if file.read(len(self._last_line)) != self._last_line:
-                        self._clear()  # a resume cut the log back to its checkpoint
+                    if inode != self._inode or file.read(len(self._last_line)) != self._last_line:
+                        self._clear()  # it was replaced, or a resume cut it back to its checkpoint
+                        self._inode = inode
                         file.seek(0)
                     for line in file:
                         if not line.endswith(b"\n"):
@@ -70,15 +105,19 @@ class History:
     def _take(self, line: bytes) -> None:
         self.offset += len(line)
         self._last_line = line
+        of_steps = line.startswith(_STEPS_LINE)
+        if of_steps and not self._with_series:
+            return
         try:
-            event = json.loads(line)
+            # The first is quicker, but refuses the lone surrogates that a note's text may hold.
+            event = from_json(line) if of_steps else json.loads(line)
             if event["type"] != "steps":
                 self._events[event["type"]].append(event)
                 return
+            (first,) = array("q", [event["first"]])  # checked before any value is taken
             for name, values in event["values"].items():
-                steps = event["first"] + np.arange(len(values))
-                self._blocks[name].append((steps, np.array(values, dtype=np.float64)))
-        except (ValueError, KeyError, TypeError, AttributeError):
+                self._series[name].extend(first, values)
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
             self._events["damaged"].append({"type": "damaged", "offset": self.offset - len(line)})
 
     def events(self, type: str) -> list[Event]:
@@ -87,18 +126,12 @@ class History:
 
     def series_names(self) -> list[str]:
         with self._guard:
-            return list(self._blocks)
+            return list(self._series)
 
     def series(self, name: str) -> Series:
         """Step numbers (from 1) and values of a per-step series; both empty if there is none."""
         with self._guard:
-            blocks = self._blocks.get(name)
-            if not blocks:
-                return np.empty(0, dtype=np.int64), np.empty(0)
-            if len(blocks) > 1:
-                steps, values = zip(*blocks, strict=True)
-                blocks[:] = [(np.concatenate(steps), np.concatenate(values))]
-            return blocks[0]
+            return (self._series.get(name) or _GrowingSeries()).joined()
 
 
 @lru_cache(maxsize=64)

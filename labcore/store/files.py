@@ -27,7 +27,8 @@ def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    with path.open("rb", buffering=0) as file:
+        return json.loads(file.read())
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -1,7 +1,6 @@
 """One run's folder."""
 
 import time
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 from labcore.errors import UserError
 from labcore.store import locks
 from labcore.store.checkpoints import KEPT_WITHIN_TASK, Checkpoints
+from labcore.store.configs import parse_config
 from labcore.store.events import History, read_history
 from labcore.store.files import read_json, write_json
 from labcore.store.results import Results
@@ -40,9 +40,6 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
-        self.events_path = path / "events.jsonl"
-        self.checkpoints = Checkpoints(path / "checkpoints")
-        self.results = Results(path / "analysis")
         self.manifest: dict[str, Any] = self._read("manifest.json")
         if self.manifest.get("format") != FORMAT:
             raise UserError(
@@ -50,12 +47,25 @@ class RunFolder:
                 f"reads format {FORMAT}. Upgrade Flatlab to open it."
             )
 
+    # Made on demand, since a listing opens every run and needs none of these.
+    @cached_property
+    def events_path(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints")
+
+    @cached_property
+    def results(self) -> Results:
+        return Results(self.path / "analysis")
+
     def _read(self, name: str) -> dict[str, Any]:
         path = self.path / name
         try:
             content = (
-                tomllib.loads(path.read_text("utf-8-sig"))
-                if path.suffix == ".toml"
+                parse_config(path.read_text("utf-8-sig"))
+                if name.endswith(".toml")
                 else read_json(path)
             )
             if not isinstance(content, dict):

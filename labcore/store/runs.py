@@ -1,12 +1,13 @@
 """Creating, finding and deleting the runs of the store."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Callable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 from filelock import FileLock
@@ -15,6 +16,8 @@ from labcore.errors import UserError
 from labcore.paths import home
 from labcore.store.files import write_bytes, write_json
 from labcore.store.run import FORMAT, LONGEST_NAME, RunFolder
+
+T = TypeVar("T")
 
 
 def _folder() -> Path:
@@ -59,8 +62,21 @@ def _next_colour() -> int:
 def run_ids() -> list[str]:
     if not _folder().is_dir():
         return []
-    folders = (path for path in _folder().iterdir() if path.is_dir())
-    return sorted(path.name for path in folders if not path.name.startswith("."))
+    with os.scandir(_folder()) as entries:
+        return sorted(e.name for e in entries if e.is_dir() and not e.name.startswith("."))
+
+
+def read_each(read: Callable[[RunFolder], T]) -> tuple[dict[str, T], dict[str, str]]:
+    """By id: what `read` makes of each stored run, and what is wrong with each of the others."""
+    folder, found, problems = _folder(), {}, {}
+    for run_id in run_ids():
+        try:
+            found[run_id] = read(RunFolder(folder / run_id))
+        except UserError as error:
+            problems[run_id] = str(error)
+        except KeyError as error:
+            problems[run_id] = f"Run {run_id} is damaged: its files lack {error}."
+    return found, problems
 
 
 def stored_run(run_id: str) -> RunFolder:
@@ -88,14 +104,10 @@ def find_run(reference: str) -> RunFolder:
 
 def run_summaries() -> list[dict[str, Any]]:
     """Newest first. A folder that cannot be read is listed as failed, with the reason."""
-    summaries = []
-    for run_id in run_ids():
-        try:
-            summaries.append(stored_run(run_id).summary())
-        except (UserError, KeyError) as error:
-            reason = str(error) if isinstance(error, UserError) else f"Its files lack {error}."
-            summaries.append({"id": run_id, "name": run_id, "status": "failed", "message": reason})
-    return sorted(summaries, key=lambda summary: summary.get("created", ""), reverse=True)
+    found, problems = read_each(RunFolder.summary)
+    for run_id, reason in problems.items():
+        found[run_id] = {"id": run_id, "name": run_id, "status": "failed", "message": reason}
+    return sorted(found.values(), key=lambda summary: summary.get("created", ""), reverse=True)
 
 
 def delete_run(run_id: str) -> None:

@@ -2,9 +2,8 @@
 
 import streamlit as st
 
-from labcore.errors import UserError
 from labcore.store.run import RunFolder
-from labcore.store.runs import run_ids, stored_run
+from labcore.store.runs import read_each
 from labcore.ui.text import literal
 
 NEWEST_BY_DEFAULT = 3
@@ -13,7 +12,7 @@ MOST_SHOWN = 12
 
 def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     """Stops the page, with a hint, when there is nothing to show."""
-    readable, problems = readable_runs()
+    readable, labels, problems = readable_runs()
     asked = st.query_params.get_all("run")
     for run_id in dict.fromkeys(asked):
         if run_id not in readable:
@@ -32,7 +31,7 @@ def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     chosen = st.multiselect(
         "Runs",
         list(readable),
-        format_func=lambda run_id: f"{readable[run_id].name} · {run_id[-6:]}",
+        format_func=labels.__getitem__,
         key=key,
         max_selections=most,
         placeholder="Choose runs",
@@ -47,14 +46,9 @@ def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     return [readable[run_id] for run_id in chosen]
 
 
-def readable_runs() -> tuple[dict[str, RunFolder], dict[str, str]]:
-    """The runs, newest first, and what is wrong with each of the others."""
-    runs, problems = [], {}
-    for run_id in run_ids():
-        try:
-            run = stored_run(run_id)
-            runs.append((run.manifest["created"], run.name, run))
-        except UserError as error:
-            problems[run_id] = str(error)
-    runs.sort(key=lambda entry: entry[0], reverse=True)
-    return {run.id: run for *_, run in runs}, problems
+def readable_runs() -> tuple[dict[str, RunFolder], dict[str, str], dict[str, str]]:
+    """By id: the runs, newest first; their labels; and what is wrong with each of the others."""
+    found, problems = read_each(lambda run: (run.manifest["created"], run.name, run))
+    entries = sorted(found.values(), key=lambda entry: entry[0], reverse=True)
+    labels = {run.id: f"{name} · {run.id[-6:]}" for _, name, run in entries}
+    return {run.id: run for *_, run in entries}, labels, problems

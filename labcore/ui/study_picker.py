@@ -18,7 +18,7 @@ _TOGETHER_SECONDS = 5
 
 def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
     """Stops the page, with a hint, when there is nothing to show."""
-    readable, problems = readable_runs()
+    readable, labels, problems = readable_runs()
     studies = {study.id: study for study in stored_studies()}
     asked_runs, asked_study = st.query_params.get_all("run"), st.query_params.get("study")
     if asked_study and asked_study not in studies:
@@ -63,7 +63,7 @@ def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
         chosen = right.multiselect(
             "Runs",
             list(readable),
-            format_func=lambda run_id: f"{readable[run_id].name} · {run_id[-6:]}",
+            format_func=labels.__getitem__,
             key=runs_key,
             placeholder="Choose runs",
             label_visibility="collapsed",

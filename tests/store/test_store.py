@@ -1,10 +1,13 @@
 import json
+import os
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
 
 from labcore.errors import UserError
+from labcore.store.configs import parse_config
 from labcore.store.events import EventWriter, History
 from labcore.store.runs import create_run, delete_run, find_run, run_summaries, stored_run
 
@@ -69,3 +72,80 @@ def test_a_moved_folder_opens_by_its_path_but_never_by_a_url_id(tmp_path):
             stored_run(reference)
         delete_run(reference)
     assert (tmp_path / "moved").is_dir()
+
+
+def test_a_log_that_is_replaced_is_read_anew_though_it_ends_alike(tmp_path):
+    def write(path, loss):
+        writer = EventWriter(path, 0)
+        writer.write("steps", first=1, values={"loss": [loss]})
+        writer.write("note", text="the same")
+        writer.close()
+
+    path = tmp_path / "events.jsonl"
+    history = History(path)
+    write(path, 1.0)
+    history.refresh()
+    write(tmp_path / "other", 2.0)
+    (tmp_path / "other").replace(path)
+    history.refresh()
+    assert history.series("loss")[1].tolist() == [2.0]
+
+
+def test_series_keep_their_gaps_and_every_digit_past_damaged_lines(tmp_path):
+    path = tmp_path / "events.jsonl"
+    writer, history = EventWriter(path, 0), History(path)
+    values = (np.random.default_rng(0).normal(size=50) * 10.0 ** np.arange(-25, 25)).tolist()
+    writer.write("steps", first=1, values={"loss": values, "fired": [0, 1] * 25})
+    history.refresh()
+    earlier = history.series("loss")
+    writer.write("steps", first=51, values={"loss": [1.0, "two"]})
+    writer.write("steps", first="51", values={"loss": [1.0]})
+    writer.write("steps", first=60, values={"loss": [None, 4.0]})
+    writer.write("steps", first=70, values={"loss": [5.0], "fired": [1]})
+    writer.write("note", text="a file named \udcff")
+    writer.close()
+    history.refresh()
+    np.testing.assert_equal(earlier, (np.arange(1, 51), values))
+    steps = [*range(1, 51), 60, 61, 70]
+    np.testing.assert_equal(history.series("loss"), (steps, [*values, np.nan, 4.0, 5.0]))
+    assert history.series("fired")[0].tolist() == [*range(1, 51), 70]
+    assert len(history.events("damaged")) == 2
+
+    brief = History(path, with_series=False)
+    brief.refresh()
+    assert brief.series_names() == []
+    assert [note["text"] for note in brief.events("note")] == ["a file named \udcff"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seed = 1\n\n[data]\nname = 'a'\n\n[step]\nrho = 1e-7\nmost = inf\nwhole = 2.0\n",
+        'note = """a\n\n[step]\nb"""\n',
+        "rows = [\n\n[1],\n\n[2]]\n",
+        "[model]\nname = 'a'\n\n[model.inner]\nsize = 2\n",
+        "[[layer]]\nsize = 1\n\n[[layer]]\nsize = 2\n",
+        "day = 2020-01-01\n\n[data]\n",
+    ],
+)
+def test_a_config_parsed_table_by_table_is_the_config(text):
+    assert repr(parse_config(text)) == repr(tomllib.loads(text))
+
+
+def test_a_table_given_twice_is_damage():
+    with pytest.raises(tomllib.TOMLDecodeError):
+        parse_config("[data]\na = 1\n\n[data]\na = 1\n")
+
+
+def test_a_listing_shows_each_change_at_once():
+    run = create_run({"seed": 1, "data": {"name": "a"}}, "Old")
+    run_summaries()[0]["config"]["data"]["name"] = "changed by a reader"
+    config = run.path / "config.toml"
+    before = config.stat()
+    config.write_text(config.read_text().replace("seed = 1", "seed = 2"))
+    os.utime(config, ns=(before.st_atime_ns, before.st_mtime_ns))
+    run.rename("New")
+    run.set_state("paused")
+    (listed,) = run_summaries()
+    assert listed["config"] == {"seed": 2, "data": {"name": "a"}}
+    assert (listed["name"], listed["status"]) == ("New", "paused")
