@@ -26,10 +26,17 @@ def measuring(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    with ExitStack() as stack:
+        _switch_off_reduced_precision(stack, device)
+        yield
+
+
+@contextmanager
 def without_cudnn() -> Iterator[None]:
     """cuDNN's recurrent layers have no second derivative."""
     with ExitStack() as stack:
-        _override(stack, torch.backends.cudnn, "enabled", False)
+        override(stack, torch.backends.cudnn, "enabled", False)
         yield
 
 
@@ -84,6 +91,6 @@ def _switch_off_reduced_precision(stack: ExitStack, device: torch.device) -> Non
         kernel.fp32_precision = "ieee"
 
 
-def _override(stack: ExitStack, owner: object, name: str, value: object) -> None:
+def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
     stack.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)

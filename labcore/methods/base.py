@@ -74,6 +74,9 @@ class Method:
     fixed_in_task: ClassVar[tuple[str, ...]] = ()
     """Keys that shape a task's phases or state. A fork changes them only between tasks."""
 
+    differentiates_twice: ClassVar[bool] = False
+    """Whether the objective takes gradients itself. It then runs uncompiled and in float32."""
+
     classifier = "linear head"
     """What `predict` is, for the user."""
 

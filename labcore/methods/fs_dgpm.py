@@ -66,6 +66,7 @@ class LookAheadGPM(BasisMethod):
 
     settings: ImportanceSettings
     published_steps = ("plain", "cflat", "cflat++")
+    differentiates_twice = True
     sign = 1
     learns_importances = False
     descends_ahead = True
