@@ -1,5 +1,6 @@
 """One run's folder."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -191,4 +192,5 @@ class RunFolder:
 
     @property
     def pause_requested(self) -> bool:
-        return (self.path / "pause").exists()
+        # Asked after every step, where pathlib and a stat's exception would be felt.
+        return os.access(f"{self.path}/pause", os.F_OK)
