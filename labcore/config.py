@@ -109,6 +109,20 @@ class TrainConfig(Settings):
         ge=1,
         le=256,
     )
+    precision: Literal["float32", "bf16"] = setting(
+        "float32",
+        "bf16 runs the backbone's training passes under bfloat16 autocast, which blurs the small "
+        "perturbations of sharpness-aware steps. Weights, losses, evaluation and curvature stay "
+        "in float32.",
+        advanced=True,
+    )
+    compile: bool = setting(
+        False,
+        "Run the backbone's training passes through torch.compile, with CUDA graphs on a GPU. It "
+        "changes rounding, and each new batch size or network first waits for the compiler.",
+        advanced=True,
+        label="Compile",
+    )
 
     def epochs_of(self, task: int) -> int:
         return (task == 1 and self.first_epochs) or self.epochs

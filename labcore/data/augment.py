@@ -1,9 +1,10 @@
 """The CIFAR augmentation, applied to a whole batch at once."""
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from labcore.data.transfer import send
 
 BRIGHTNESS = 63 / 255
 
@@ -17,10 +18,8 @@ def augment(images: Tensor, random: np.random.Generator) -> Tensor:
     columns = np.where(random.random((count, 1)) < 0.5, columns[:, ::-1], columns)
     factors = random.uniform(1 - BRIGHTNESS, 1 + BRIGHTNESS, (count, 1, 1, 1)).astype(np.float32)
 
-    def on_device(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(images.device, non_blocking=True)
-
-    pixels = on_device(rows * (width + 2 * pad))[:, :, None] + on_device(columns)[:, None, :]
+    lines = send(np.hstack([rows * (width + 2 * pad), columns]), images.device)
+    pixels = lines[:, :height, None] + lines[:, None, height:]
     padded = F.pad(images, (pad, pad, pad, pad)).flatten(2)
     cropped = padded.gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1))
-    return (cropped.view(images.shape) * on_device(factors)).clamp_(max=255)
+    return (cropped.view(images.shape) * send(factors, images.device)).clamp_(max=255)

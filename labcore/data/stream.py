@@ -14,6 +14,7 @@ from labcore.data.augment import augment
 from labcore.data.dataset import Split, load_dataset
 from labcore.data.label_noise import mislabelled
 from labcore.data.scenarios import cut
+from labcore.data.transfer import send
 from labcore.data.views import View
 
 RESIDENT_BYTES = 2**30
@@ -30,9 +31,9 @@ class Samples:
 
     def __init__(self, stream: "Stream", split: Split, positions: list[np.ndarray]) -> None:
         self._stream, self._x = stream, split.x
-        self._position = np.concatenate(positions)
+        self._position = np.concatenate(positions, dtype=np.int64)
         self._starts = np.cumsum([0, *map(len, positions)])
-        row_of_class = np.full(len(stream.dataset.class_names), -1)
+        row_of_class = np.full(len(stream.dataset.class_names), -1, dtype=np.int64)
         row_of_class[stream.curriculum.class_order] = np.arange(stream.classes)
         self.labels: np.ndarray = row_of_class[split.y[self._position]]
 
@@ -48,13 +49,13 @@ class Samples:
 
     def batch(self, ids: np.ndarray, augmentation: np.random.Generator | None = None) -> Batch:
         stream, positions = self._stream, self._position[ids]
-        columns = torch.from_numpy(np.stack([positions, self.labels[ids], self.tasks_of(ids) - 1]))
-        rows, labels, tasks = columns.to(stream.device, non_blocking=True)
+        labels = send(self.labels[ids], stream.device)
         if self._x.nbytes <= stream.resident_bytes:
-            stored = stream.resident(self._x).index_select(0, rows)
+            stored = stream.resident(self._x).index_select(0, send(positions, stream.device))
         else:
-            stored = torch.from_numpy(self._x[positions]).to(stream.device, non_blocking=True)
+            stored = send(self._x[positions], stream.device)
         x = stored.float() if augmentation is None else augment(stored, augmentation)
+        tasks = send(self.tasks_of(ids) - 1, stream.device) if stream.view.by_task else None
         x = stream.view(x, tasks)
         return Batch(x.to(memory_format=torch.channels_last) if stream.channels_last else x, labels)
 

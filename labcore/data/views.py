@@ -26,9 +26,13 @@ class View:
         if curriculum.degrees is not None:
             turns = [_turn(degrees, *dataset.shape[1:]) for degrees in curriculum.degrees]
             self._turns = torch.tensor(turns, device=device)
+        self.by_task = self._permutations is not None or self._turns is not None
 
-    def __call__(self, x: Tensor, tasks: Tensor) -> Tensor:
-        """`x` is floats on the stored scale, and is overwritten. `tasks` count from 0."""
+    def __call__(self, x: Tensor, tasks: Tensor | None) -> Tensor:
+        """`x` is floats on the stored scale, and is overwritten.
+
+        `tasks` count from 0, and are needed only if `by_task`.
+        """
         if self._turns is not None:
             grid = F.affine_grid(self._turns[tasks], list(x.shape), align_corners=False)
             x = F.grid_sample(x, grid, align_corners=False)

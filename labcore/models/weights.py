@@ -10,17 +10,18 @@ class Weights:
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._sizes = [parameter.numel() for parameter in self.parameters]
+        self._shapes = [tuple(parameter.shape) for parameter in self.parameters]
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of `vector`, shaped like the parameters."""
-        pieces = zip(vector.split(self._sizes), self.parameters, strict=True)
-        return [piece.view(parameter.shape) for piece, parameter in pieces]
+        pieces = zip(vector.split_with_sizes(self._sizes), self._shapes, strict=True)
+        return [piece if len(shape) == 1 else piece.view(shape) for piece, shape in pieces]
 
     def join(self, pieces: Sequence[Tensor | None]) -> Tensor:
         """The inverse of `split`. None, as for an unused parameter's gradient, counts as zeros."""
         return torch.cat(
             [
-                parameter.new_zeros(parameter.numel()) if piece is None else piece.reshape(-1)
+                parameter.new_zeros(parameter.numel()) if piece is None else piece.flatten()
                 for piece, parameter in zip(pieces, self.parameters, strict=True)
             ]
         )

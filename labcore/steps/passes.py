@@ -42,7 +42,7 @@ class Passes:
         self._device = weights.parameters[0].device
         self._random_state = random_state(self._device)
         self._theta: Tensor | None = None
-        self._saved_buffers: list[Tensor] = []
+        self._saved_buffers: list[tuple[list[Tensor], list[Tensor]]] = []
 
         self.loss, gradients = self._run(evaluate)
         self._used = [gradient is not None for gradient in gradients]
@@ -97,7 +97,7 @@ class Passes:
         """Get ready to repeat the first pass at θ + offset."""
         if self._theta is None:
             self._theta = self._weights.read()
-            self._saved_buffers = [buffer.clone() for buffer in self._buffers]
+            self._saved_buffers = _copies(self._buffers)
         self._weights.write(self._theta if offset is None else self._theta + offset)
         set_random_state(self._device, self._random_state)
 
@@ -126,8 +126,21 @@ class Passes:
     def __exit__(self, *_: object) -> None:
         if self._theta is not None:
             self._weights.write(self._theta)
-            for buffer, saved in zip(self._buffers, self._saved_buffers, strict=True):
-                buffer.copy_(saved)
+            for buffers, saved in self._saved_buffers:
+                torch._foreach_copy_(buffers, saved)
+
+
+@torch.no_grad()
+def _copies(tensors: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:
+    """The tensors of each dtype, with copies of them. A GPU copies such a group in one launch."""
+    groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
+    for tensor in tensors:
+        originals, copies = groups.setdefault(tensor.dtype, ([], []))
+        originals.append(tensor)
+        copies.append(torch.empty_like(tensor))
+    for originals, copies in groups.values():
+        torch._foreach_copy_(copies, originals)
+    return list(groups.values())
 
 
 def squared_norm(vector: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
-"""Choosing a device, and holding the thread count."""
+"""Choosing a device, and holding its kernels and thread count."""
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 
 from labcore.errors import UserError, unknown
+from labcore.landscape.isolation import full_precision, override
 
 
 def resolve_device(name: str) -> torch.device:
@@ -32,6 +33,20 @@ def describe_device(device: torch.device) -> str:
     return (
         f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
     )
+
+
+@contextmanager
+def repeatable_kernels(device: torch.device) -> Iterator[None]:
+    """float32 means float32, not TF32, and cuDNN chooses the same kernels in every process."""
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            cudnn = torch.backends.cudnn
+            override(stack, cudnn, "benchmark", False)
+            override(stack, cudnn, "deterministic", True)
+            with suppress(RuntimeError):  # unreadable if the caller has set the newer switches
+                override(stack, cudnn, "allow_tf32", False)
+        stack.enter_context(full_precision(device))
+        yield
 
 
 @contextmanager

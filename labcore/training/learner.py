@@ -11,11 +11,12 @@ from torch.optim import Optimizer
 
 from labcore.config import Experiment
 from labcore.data.stream import Stream
-from labcore.methods.base import Context, Method, Phase
+from labcore.methods.base import Context, Method, Objective, Phase
 from labcore.models.network import new_network
 from labcore.models.weights import Weights
 from labcore.steps.passes import Gradients, Passes, random_state, set_random_state
 from labcore.steps.plain import Place, Step
+from labcore.training.acceleration import Acceleration, is_accelerated
 from labcore.training.checkpoints import Checkpoint
 from labcore.training.randomness import Purpose, generator, torch_seeded
 from labcore.training.telemetry import Values
@@ -80,8 +81,17 @@ class Learner:
             groups = optimizer.state_dict()["param_groups"]
             optimizer.load_state_dict({"state": self._saved_optimizer, "param_groups": groups})
         self._optimizer, self._saved_optimizer = optimizer, None
+        train = self._experiment.train
+        self._acceleration = (
+            Acceleration(train, model, self._device) if is_accelerated(train) else None
+        )
 
     def leave_phase(self) -> None:
+        if self._acceleration and not self._acceleration.used:
+            self.method.context.note(
+                "train.precision and train.compile had no effect on this phase, whose steps "
+                "take second derivatives or call the layers one by one."
+            )
         self._optimizer = None
         self.method.model.zero_grad()
         self.method.end_phase()
@@ -92,7 +102,10 @@ class Learner:
         """Train on the samples `ids`. Gives the values to log and the number of passes."""
         method, weights, optimizer = self.method, self._weights, self._optimizer
         assert optimizer is not None
-        objective = method.prepare(ids)
+        objective: Objective = method.prepare(ids)
+        second_order = self.rule.uses_hessian(place)
+        if self._acceleration and not (second_order or method.differentiates_twice):
+            objective = partial(self._acceleration.run, objective)
 
         def evaluate(graph: bool = False) -> tuple[Tensor, Gradients]:
             loss = objective()
@@ -100,7 +113,7 @@ class Learner:
                 loss, weights.parameters, create_graph=graph, allow_unused=True
             )
 
-        with_graph = partial(evaluate, graph=True) if self.rule.uses_hessian(place) else None
+        with_graph = partial(evaluate, graph=True) if second_order else None
         with Passes(weights, self._buffers, evaluate, method, with_graph) as passes:
             gradient = self.rule.gradient(passes, place)
         passes.assign(method.transform_gradient(gradient))

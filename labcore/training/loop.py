@@ -131,6 +131,7 @@ class Loop:
             telemetry.totals.step_seconds += time.perf_counter() - started
 
             if at.task_steps in record_at:
+                telemetry.flush()  # so that the wait for a GPU's queued steps counts as their time
                 self._path.record(at.task, at.step, self._learner.method.model)
             if at.task_steps in evaluate_at:
                 self._evaluate()

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from labcore.registry import register
 from labcore.settings import Choice, setting
+from labcore.training.sgd import LeanSGD
 
 _RATE_HELP = "The step size. Too large a one makes the run diverge."
 
@@ -87,9 +88,7 @@ class AdamSettings(OptimizerSettings):
     order=0,
 )
 def sgd(parameters: list[Tensor], settings: SGDSettings) -> Optimizer:
-    return torch.optim.SGD(
-        parameters, settings.lr, momentum=settings.momentum, weight_decay=settings.weight_decay
-    )
+    return LeanSGD(parameters, settings.lr, settings.momentum, settings.weight_decay)
 
 
 @register(

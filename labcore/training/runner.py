@@ -19,7 +19,12 @@ from labcore.store.checkpoints import DamagedCheckpoint
 from labcore.store.events import EventWriter
 from labcore.store.run import RunFolder
 from labcore.training.checkpoints import Checkpoint
-from labcore.training.devices import describe_device, resolve_device, using_threads
+from labcore.training.devices import (
+    describe_device,
+    repeatable_kernels,
+    resolve_device,
+    using_threads,
+)
 from labcore.training.loop import Loop, Paused
 from labcore.training.randomness import Purpose, torch_seeded
 from labcore.training.telemetry import FLUSH_SECONDS, Diverged
@@ -55,6 +60,7 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
     try:
         with (
             using_threads(experiment.train.threads),
+            repeatable_kernels(device),
             torch_seeded(experiment.seed, Purpose.DROPOUT, device),
             torch.enable_grad(),
         ):
@@ -68,6 +74,11 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
 def record_failure(run: RunFolder, error: Exception) -> None:
     if isinstance(error, UserError):
         message = str(error)
+    elif _is_out_of_memory(error):
+        message = (
+            "The device ran out of memory. Free some of it and resume the run, or lower "
+            "train.batch_size in a new run or in a fork from the start of a task."
+        )
     elif isinstance(error, OSError):
         message = f"A file could not be written or read ({error}). Mend that, then resume the run."
     else:
@@ -76,6 +87,14 @@ def record_failure(run: RunFolder, error: Exception) -> None:
         (run.path / "error.txt").write_text("".join(traceback.format_exception(error)), "utf-8")
     with suppress(OSError):
         run.set_state("failed", message)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """The CPU's and Apple's allocators raise a mere RuntimeError."""
+    signs = ("can't allocate memory", "not enough memory", "out of memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )
 
 
 def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watcher | None) -> None:

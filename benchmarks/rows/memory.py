@@ -1,0 +1,58 @@
+"""The peak resident memory of a worker that trains the default preset."""
+
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+from labcore.config import Experiment
+from labcore.jobs.foreground import new_runs
+from labcore.jobs.pool import spawn
+from labcore.jobs.queue import Job
+from labcore.study.expand import expand
+from labcore.study.presets import presets
+from rows.timing import Bench, Row
+
+FLAT = 1.05
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    """Memory does not depend on the machine's load, so each is measured once."""
+    if sys.platform != "linux":
+        yield Row("Peak memory of a worker", "needs Linux", "", None, " GB", "≤", 1)
+        return
+    default = next(iter(presets().values()))
+    keys = {"device": str(bench.device)}
+    experiments = expand(default, overrides=keys)
+    peak = peak_gigabytes(experiments)
+    work = f"Peak memory of a worker, the default preset's {len(experiments)} runs"
+    yield Row(work, f"{peak:.3f} GB", "", peak, " GB", "≤", 1)
+
+    usual = experiments[-1]
+    longer = expand(default, overrides=keys | {"train.epochs": 10 * usual.train.epochs})[-1]
+    short, long = peak_gigabytes([usual]), peak_gigabytes([longer])
+    work = f"The same, its {usual.step.name} run with ten times the epochs"
+    baseline = f"that run as it is, {short:.3f} GB"
+    yield Row(work, f"{long:.3f} GB", baseline, long / short, "×", "≤", FLAT)
+
+
+def peak_gigabytes(experiments: list[Experiment]) -> float:
+    """Of a new worker in a store of its own. With no server, it exits when the queue is empty."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, FLATLAB_HOME=folder):
+        store, runs = Path(folder), list(new_runs(experiments))
+        for run in runs:
+            Job(f"train-{run.id}").submit(kind="train", run=run.id)
+        worker = spawn("labcore.jobs.worker", (store / "slot.lock", store / "server.lock"), store)
+        peak, status = 0, Path(f"/proc/{worker.pid}/status")
+        # The peak that wait4 reports starts from the parent's, so the kernel's own mark is read.
+        while worker.poll() is None:
+            if mark := re.search(r"VmHWM:\s*(\d+) kB", status.read_text()):
+                peak = 1024 * int(mark[1])
+            time.sleep(0.05)
+        if unfinished := [run.status for run in runs if run.status != "finished"]:
+            raise RuntimeError(f"The worker left runs {', '.join(unfinished)}.")
+    return peak / 1e9

@@ -1,0 +1,98 @@
+"""Training speed on one device: against ordinary loops, Avalanche, and our own plain step."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch.utils.data import TensorDataset
+
+from labcore.config import Experiment
+from rows import ordinary
+from rows.real_runs import RESNET, noise, one_task, per_second, speed, trained
+from rows.timing import Bench, Row
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    yield from mlp_rows(bench)
+    yield augmented_row(bench, "Small CNN", {"model.name": "cnn", "data.augment": True}, 1.6)
+    yield augmented_row(bench, "ResNet-32", {**RESNET, "data.name": noise(384)}, 1.25)
+    yield from step_rows(bench)
+
+
+def mlp_rows(bench: Bench) -> Iterator[Row]:
+    experiment = one_task(bench, {"train.epochs": 3})
+    x, y = ordinary.in_memory(experiment, bench.device)
+    epoch = partial(ordinary.shuffled, x, y, experiment.train.batch_size)
+    trials = {
+        "ours": partial(speed, bench, experiment),
+        "bare": partial(ordinary.speed, bench, experiment, epoch),
+    }
+    if find_spec("avalanche"):
+        trials["peer"] = partial(avalanche_speed, bench, one_task(bench, {}), x.cpu(), y.cpu())
+    speeds = bench.medians_of(trials)
+    work, ours, bare = "MLP training with per-step telemetry", speeds["ours"], speeds["bare"]
+    yield Row(work, per_second(ours), f"bare loop, {per_second(bare)}", ours / bare, "×", "≥", 0.9)
+    peer = speeds.get("peer")
+    baseline = f"Avalanche, {per_second(peer) if peer else 'not installed'}"
+    yield Row(work, per_second(ours), baseline, ours / peer if peer else None, "×", "≥", 8)
+
+
+def avalanche_speed(
+    bench: Bench, experiment: Experiment, x: torch.Tensor, y: torch.Tensor
+) -> float:
+    """Its Naive strategy on the bare loop's tensors, with no loggers and no metrics."""
+    os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}  # it imports wandb
+    with warnings.catch_warnings(action="ignore"):
+        from avalanche.benchmarks import nc_benchmark
+        from avalanche.training import Naive
+        from avalanche.training.plugins import EvaluationPlugin
+
+        data = TensorDataset(x, y)
+        (experience,) = nc_benchmark(data, data, 1, task_labels=False, seed=0).train_stream
+        model = ordinary.network(experiment, bench.device)
+        strategy = Naive(
+            model=model,
+            optimizer=torch.optim.SGD(model.parameters(), experiment.optimizer.lr),
+            criterion=torch.nn.CrossEntropyLoss(),
+            train_mb_size=experiment.train.batch_size,
+            train_epochs=experiment.train.epochs,
+            device=bench.device,
+            evaluator=EvaluationPlugin(loggers=[]),
+        )
+        return ordinary.images(experiment) / bench.seconds(lambda: strategy.train(experience))
+
+
+def augmented_row(bench: Bench, name: str, keys: dict[str, Any], target: float) -> Row:
+    experiment = one_task(bench, keys)
+    loader = ordinary.loader(experiment, bench.device)
+    ours, usual = bench.medians_of(
+        {
+            "ours": partial(speed, bench, experiment),
+            "usual": partial(ordinary.speed, bench, experiment, lambda: loader),
+        }
+    ).values()
+    baseline = f"DataLoader loop, {per_second(usual)}"
+    work = f"{name}, with augmentation"
+    return Row(work, per_second(ours), baseline, ours / usual, "×", "≥", target)
+
+
+def step_rows(bench: Bench) -> Iterator[Row]:
+    """On the usual five tasks, since the gate restarts with each."""
+    fired: dict[str, float] = {}
+
+    def milliseconds(step: str) -> float:
+        keys = {"step.name": step, "data.tasks": 5, "train.epochs": 3}
+        summary = trained(bench, one_task(bench, keys))
+        fired[step] = summary["gate_rate"]
+        return 1000 * summary["step_seconds"] / summary["steps"]
+
+    trials = {step: partial(milliseconds, step) for step in ("plain", "cflat", "cflat++")}
+    plain, cflat, gated = bench.medians_of(trials).values()
+    baseline, p = f"our plain step, {plain:.2f} ms", fired["cflat++"]
+    yield Row("C-Flat step, MLP", f"{cflat:.2f} ms", baseline, cflat / plain, "×", "≤", 4)
+    work, target = f"C-Flat++ step, MLP, firing at p = {p:.2f}", 1.05 * (1 + 3 * p)
+    yield Row(work, f"{gated:.2f} ms", baseline, gated / plain, "×", "≤", target)
