@@ -1,4 +1,4 @@
-"""From the host's arrays to a device's tensors, without waiting for the device."""
+"""From the host's arrays to a device's tensors, without waiting for a CUDA device."""
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(array)
     if device.type == "cpu":
         return tensor
-    if device.type == "cuda":
-        tensor = tensor.pin_memory()  # a copy from pageable memory may wait for all queued work
-    return tensor.to(device, non_blocking=True)
+    if device.type != "cuda":
+        return tensor.to(device)  # unless it blocks, mps may read the array after it is freed
+    # A copy from pageable memory may wait for all queued work.
+    return tensor.pin_memory().to(device, non_blocking=True)
