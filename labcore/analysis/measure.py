@@ -1,14 +1,19 @@
 """Runs an analysis, or finds that it has been run."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+import torch
 
 from labcore import registry
 from labcore.analysis.subject import Request, Subject
+from labcore.landscape.memory import caller_halves
 from labcore.settings import validate
 from labcore.store.results import Record, result_key
 from labcore.store.run import RunFolder
 from labcore.training.devices import using_threads
+from labcore.training.sampling import BatchSize
 
 
 def make_request(run: RunFolder, kind: str, options: Mapping[str, Any]) -> Request:
@@ -32,16 +37,33 @@ def measure(run: RunFolder, kind: str, request: Request) -> Iterator[Record]:
         run.results.write(stored)
         yield stored
         return
-    subject = Subject(run, request)
-    with using_threads(subject.experiment.train.threads):
-        for result, complete in registry.get("analysis", kind).target(subject, request):
-            record = {
-                "kind": kind,
-                "key": key,
-                "request": request.model_dump(),
-                "measured_on": subject.measured_on,
-                "result": result,
-                "complete": complete,
-            }
-            run.results.write(record)
-            yield record
+    for result, measured_on, complete in _stages(run, kind, request):
+        record = {
+            "kind": kind,
+            "key": key,
+            "request": request.model_dump(),
+            "measured_on": measured_on,
+            "result": result,
+            "complete": complete,
+        }
+        run.results.write(record)
+        yield record
+
+
+def _stages(
+    run: RunFolder, kind: str, request: Request
+) -> Iterator[tuple[dict[str, Any], dict[str, Any], bool]]:
+    """If memory runs out, they start again with smaller batches."""
+    batch = BatchSize(request.samples)
+    while True:
+        subject = Subject(run, request, batch.size)
+        with using_threads(subject.experiment.train.threads), suppress(torch.OutOfMemoryError):
+            results = iter(registry.get("analysis", kind).target(subject, request))
+            while True:
+                with caller_halves():
+                    stage = next(results, None)
+                if stage is None:
+                    return
+                yield stage[0], batch.noted(subject.measured_on), stage[1]
+        batch.halve(subject.model)
+        del subject

@@ -18,7 +18,7 @@ from labcore.store.run import RunFolder
 from labcore.training.checkpoints import Checkpoint
 from labcore.training.devices import resolve_device
 from labcore.training.runner import open_stream
-from labcore.training.sampling import Sample, SplitName, draw_sample
+from labcore.training.sampling import BATCH_SIZE, Sample, SplitName, draw_sample
 
 Results = Iterator[tuple[dict[str, Any], bool]]
 """What an analysis yields: ever finer results, each with whether it is the last."""
@@ -57,8 +57,8 @@ class PointRequest(Request):
 
 
 class Subject:
-    def __init__(self, run: RunFolder, request: Request) -> None:
-        self.run, self.request = run, request
+    def __init__(self, run: RunFolder, request: Request, batch_size: int = BATCH_SIZE) -> None:
+        self.run, self.request, self._batch_size = run, request, batch_size
         self.experiment = parse_experiment(run.config)
         # A run trained on a GPU can still be looked at on a machine without one.
         self.device = resolve_device("cpu" if self.experiment.device == "cpu" else "auto")
@@ -95,6 +95,7 @@ class Subject:
             tasks=tasks,
             split=request.split,
             memory=memory,
+            batch_size=self._batch_size,
         )
 
     @cached_property

@@ -1,7 +1,7 @@
 """Reads a caller's batches, once, into private tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -44,6 +44,27 @@ def read_batches(batches: Iterable[Any], device: torch.device, dtype: torch.dtyp
         raise UserError(f"batches holds no samples (a generator can be read only once). {_CURE}")
     total = sum(size for _, _, size in read)
     return [Batch(index, x, y, size, size / total) for index, (x, y, size) in enumerate(read)]
+
+
+def part_of(batch: Batch, start: int, stop: int) -> Batch:
+    x, y = rows_of((batch.x, batch.y), batch, start, stop)
+    return replace(batch, x=x, y=y, size=stop - start)
+
+
+def rows_of(value: Any, batch: Batch, start: int, stop: int) -> Any:
+    """Tensors without a row for each of the batch's samples stay whole."""
+    return map_tensors(lambda t: t[start:stop] if t.shape[:1] == (batch.size,) else t, value)
+
+
+def cut_to(batches: list[Batch], size: int) -> list[Batch]:
+    """The same samples in batches of at most `size`, weighted by their sizes."""
+    total = sum(batch.size for batch in batches)
+    parts = [
+        part_of(batch, start, min(start + size, batch.size))
+        for batch in batches
+        for start in range(0, batch.size, size)
+    ]
+    return [replace(part, index=i, weight=part.size / total) for i, part in enumerate(parts)]
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:

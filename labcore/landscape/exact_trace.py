@@ -16,6 +16,9 @@ import torch
 from torch import Tensor
 
 from labcore.landscape.batches import Batch
+from labcore.landscape.chain import chain_of
+from labcore.landscape.chain_trace import chain_traces, suits
+from labcore.landscape.chain_walk import Walk
 from labcore.landscape.layer_calls import LayerCall, LayerRecorder
 from labcore.landscape.output_curvature import agree, output_curvature
 from labcore.landscape.piecewise_linear import NoClosedForm, layers_behind
@@ -33,13 +36,21 @@ def exact_traces(snapshot: Snapshot, max_outputs: float) -> list[float]:
     random = RandomVectors("exact trace")
     totals = torch.zeros(len(snapshot.parameters), dtype=torch.float64, device="cpu")
     for batch in snapshot.batches:
-        totals += batch.weight * _batch_traces(snapshot, batch, random, max_outputs).cpu().double()
+        traces = _batch_traces(snapshot, batch, random, max_outputs)
+        require_finite(traces, "loss's second derivative")
+        totals += batch.weight * traces.cpu().double()
     return totals.tolist()
 
 
 def _batch_traces(
     snapshot: Snapshot, batch: Batch, random: RandomVectors, max_outputs: float
 ) -> Tensor:
+    if (chain := chain_of(snapshot, batch)) and suits(chain):
+        walk = Walk(chain)
+        shares = chain_traces(
+            walk, *output_curvature(snapshot, walk.outputs, batch, random, max_outputs)
+        )
+        return torch.stack([shares[id(parameter)] for parameter in snapshot.parameters])
     with LayerRecorder() as recorder:
         outputs = snapshot.outputs(batch)
     if not isinstance(outputs, Tensor) or outputs.dim() == 0:
@@ -53,9 +64,7 @@ def _batch_traces(
         for calls, delta in zip(parts, pull_back(outputs, direction, layers), strict=True):
             for parameter, call in calls.items():
                 totals[parameter] += value @ call.squared_gradient_norms(delta)
-    traces = torch.stack(list(totals.values()))
-    require_finite(traces, "loss's second derivative")
-    return traces
+    return torch.stack(list(totals.values()))
 
 
 def _by_parameter(call: LayerCall) -> dict[int, LayerCall]:

@@ -53,7 +53,7 @@ def _first_layer(
     snapshot: Snapshot, batch: Batch, u: Sequence[Tensor], v: Sequence[Tensor]
 ) -> FirstLayer | None:
     position = {id(parameter): index for index, parameter in enumerate(snapshot.parameters)}
-    with _FirstUse(set(position)) as watcher:
+    with FirstUse(set(position)) as watcher:
         snapshot.outputs(batch)
     if watcher.linear_call is None:
         return None
@@ -66,18 +66,18 @@ def _first_layer(
     return FirstLayer(weight, F.linear(x, weight, bias), slope(u), slope(v))
 
 
-class _FirstUse(TorchFunctionMode):
+class FirstUse(TorchFunctionMode):
     """Notes the first call that touches a parameter, if it is a linear layer with that weight."""
 
     def __init__(self, parameter_ids: set[int]) -> None:
         super().__init__()
         self.linear_call: tuple[Tensor, Tensor, Tensor | None] | None = None
         self._ids = parameter_ids
-        self._touched = False
+        self.touched = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self._touched and any(id(t) in self._ids for t in tensors_in((args, kwargs))):
-            self._touched = True
+        if not self.touched and any(id(t) in self._ids for t in tensors_in((args, kwargs))):
+            self.touched = True
             if func is F.linear and not kwargs:
                 x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
                 if id(weight) in self._ids and id(x) not in self._ids:

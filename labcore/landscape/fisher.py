@@ -8,7 +8,6 @@ backward pass through the whole batch for each.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from math import fsum, isclose, sqrt
 from typing import Any
@@ -17,7 +16,7 @@ import torch
 from torch import Tensor
 
 from labcore.errors import UserError
-from labcore.landscape.batches import Batch, map_tensors
+from labcore.landscape.batches import Batch, map_tensors, part_of, rows_of
 from labcore.landscape.exact_trace import pull_back, require_independent_samples
 from labcore.landscape.layer_calls import LayerRecorder
 from labcore.landscape.output_curvature import agree
@@ -52,9 +51,13 @@ def _batch_mean(snapshot: Snapshot, batch: Batch) -> float:
     require_finite(gradient, "loss's gradient")
     for losses in (_losses_alone(snapshot, batch), _losses_in_batch(snapshot, batch, outputs)):
         # A model or a loss may refuse a single sample, as one that uses batch statistics does.
-        with suppress(RuntimeError, ValueError, IndexError):
+        try:
             if (mean := _mean_square(snapshot, losses, gradient)) is not None:
                 return mean
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, ValueError, IndexError):
+            continue
     raise UserError(_NO_MEAN)
 
 
@@ -81,7 +84,7 @@ def _slopes(snapshot: Snapshot, batch: Batch, outputs: Tensor, start: int, stop:
     """∂ℓᵢ/∂outputs for these samples, taken as a batch of their own."""
     leaf = outputs[start:stop].detach().requires_grad_()
     try:
-        loss = snapshot.loss(leaf.clone(), _part(batch, start, stop))
+        loss = snapshot.loss(leaf.clone(), part_of(batch, start, stop))
     except (RuntimeError, ValueError, IndexError) as error:
         raise NoClosedForm("the loss refuses a part of the batch") from error
     if not loss.requires_grad or not loss.isfinite():
@@ -94,15 +97,15 @@ def _slopes(snapshot: Snapshot, batch: Batch, outputs: Tensor, start: int, stop:
 
 def _losses_alone(snapshot: Snapshot, batch: Batch) -> Iterator[Tensor]:
     for row in range(batch.size):
-        sample = _part(batch, row, row + 1)
+        sample = part_of(batch, row, row + 1)
         yield snapshot.loss(snapshot.outputs(sample), sample)
 
 
 def _losses_in_batch(snapshot: Snapshot, batch: Batch, outputs: Any) -> Iterator[Tensor]:
     for row in range(batch.size):
         pulse()
-        own = map_tensors(Tensor.clone, _rows(outputs, batch, row, row + 1))
-        yield snapshot.loss(own, _part(batch, row, row + 1))
+        own = map_tensors(Tensor.clone, rows_of(outputs, batch, row, row + 1))
+        yield snapshot.loss(own, part_of(batch, row, row + 1))
 
 
 def _mean_square(snapshot: Snapshot, losses: Iterable[Tensor], expected: Tensor) -> float | None:
@@ -123,12 +126,3 @@ def _gradient(snapshot: Snapshot, loss: Tensor) -> Tensor:
         loss, snapshot.parameters, retain_graph=True, materialize_grads=True
     )
     return torch.cat([part.detach().reshape(-1) for part in parts])
-
-
-def _part(batch: Batch, start: int, stop: int) -> Batch:
-    x, y = _rows((batch.x, batch.y), batch, start, stop)
-    return replace(batch, x=x, y=y, size=stop - start)
-
-
-def _rows(value: Any, batch: Batch, start: int, stop: int) -> Any:
-    return map_tensors(lambda t: t[start:stop] if t.shape[:1] == (batch.size,) else t, value)

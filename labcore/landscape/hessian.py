@@ -1,9 +1,9 @@
 """The curvature of any model's loss."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import fsum, inf
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -16,10 +16,12 @@ from labcore.landscape.fisher import fisher_trace
 from labcore.landscape.hessian_operator import HessianOperator
 from labcore.landscape.hutchinson import MAX_SAMPLES, RELATIVE_ERROR, hutchinson_traces
 from labcore.landscape.lanczos import NegatedHessian, largest_eigenpairs
+from labcore.landscape.memory import halving
 from labcore.landscape.piecewise_linear import NoClosedForm
 from labcore.landscape.results import Density, Eigenpairs, Trace
 from labcore.landscape.snapshot import LossFunction, Snapshot
 
+T = TypeVar("T")
 _TRACE_METHODS = ("auto", "exact", "stochastic")
 # Beyond this, a backward pass for each output costs more than the stochastic estimate.
 _MAX_EXACT_OUTPUTS = 256
@@ -32,7 +34,8 @@ class Hessian:
     and batches count by their size, or by what a cross-entropy with class weights or ignored
     targets divides by. The model is copied now and measured in evaluation mode, in
     at least float32; the original and the global random state are left as they were. Vectors
-    follow `parameters_to_vector`. The same `seed` gives the same answers.
+    follow `parameters_to_vector`. The same `seed` gives the same answers. If the device runs out
+    of memory, the batches are halved, with a warning.
     """
 
     def __init__(
@@ -61,7 +64,9 @@ class Hessian:
             layer: a key of `layer_traces()`, for that layer's diagonal block alone. Vectors then
                 have an entry for each of the layer's own parameters.
         """
-        return self._eigenpairs(HessianOperator, k, tolerance, max_products, start, layer)
+        return self._fitted(
+            self._eigenpairs, HessianOperator, k, tolerance, max_products, start, layer
+        )
 
     def lowest(
         self,
@@ -77,7 +82,9 @@ class Hessian:
         This end is crowded and needs many more products, so look at `converged`. Converged or
         not, each value is an upper bound of the eigenvalue of its rank.
         """
-        pairs = self._eigenpairs(NegatedHessian, k, tolerance, max_products, start, layer)
+        pairs = self._fitted(
+            self._eigenpairs, NegatedHessian, k, tolerance, max_products, start, layer
+        )
         return replace(pairs, values=0 - pairs.values)  # a plain minus would give −0
 
     def trace(
@@ -100,7 +107,7 @@ class Hessian:
             max_samples: the most Hessian-vector products for an estimate.
             relative_error: an estimate stops early once `stderr` is this share of `value`.
         """
-        return self._traces(method, max_samples, relative_error)[0]
+        return self._fitted(self._traces, method, max_samples, relative_error)[0]
 
     def layer_traces(
         self,
@@ -114,7 +121,7 @@ class Hessian:
         A layer is a module that holds trainable parameters, named as in `named_modules`.
         `relative_error` is that of the total, so a small layer's may be much larger.
         """
-        return self._traces(method, max_samples, relative_error)[1]
+        return self._fitted(self._traces, method, max_samples, relative_error)[1]
 
     def fisher_trace(self) -> float:
         """The empirical Fisher trace: the mean squared norm of one sample's gradient.
@@ -122,7 +129,7 @@ class Hessian:
         The loss must be a plain mean over samples. The result is exact.
         """
         with self._snapshot.measuring():
-            return fisher_trace(self._snapshot)
+            return self._fitted(fisher_trace, self._snapshot)
 
     def density(self, *, probes: int = 8, iterations: int = 64) -> Density:
         """The distribution of all eigenvalues, by stochastic Lanczos quadrature.
@@ -133,7 +140,11 @@ class Hessian:
         """
         probes = whole_number("probes", probes, 1)
         iterations = whole_number("iterations", iterations, 2)
-        return mean_density(list(quadratures(self._snapshot, probes, iterations, self._seed)))
+        problem = self._snapshot, probes, iterations, self._seed
+        return self._fitted(lambda: mean_density(list(quadratures(*problem))))
+
+    def _fitted(self, work: Callable[..., T], *arguments: Any) -> T:
+        return halving(lambda: work(*arguments), self._snapshot.halve)
 
     def _eigenpairs(
         self,

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from labcore.errors import UserError
 from labcore.landscape.batches import Batch
+from labcore.landscape.chain_product import ChainProduct
 from labcore.landscape.pulse import pulse
 from labcore.landscape.second_derivatives import require_differentiable
 from labcore.landscape.snapshot import Snapshot, require_finite
@@ -13,7 +14,7 @@ GRAPH_BYTES = 512 * 2**20
 
 
 class HessianOperator:
-    """v ↦ Hv, by differentiating the gradient. Use it inside `snapshot.measuring()`.
+    """v ↦ Hv, in closed form for a chain, else by autograd. Use it inside `snapshot.measuring()`.
 
     Batches keep their gradient's graph between products while they fit into `graph_bytes`
     (by default 512 MiB, or a third of a CUDA device's free memory); the rest are recomputed.
@@ -25,6 +26,7 @@ class HessianOperator:
         self._snapshot = snapshot
         self._room = _default_room(snapshot.device) if graph_bytes is None else graph_bytes
         self._kept: dict[int, list[Tensor | None]] = {}
+        self._chains: dict[int, ChainProduct] = {}
 
     def zeros(self) -> Tensor:
         """A vector of the size, dtype and device that the operator works on."""
@@ -43,6 +45,10 @@ class HessianOperator:
 
     def _add_batch(self, batch: Batch, pieces: list[Tensor], totals: list[Tensor]) -> bool:
         """Adds the batch's share of Hv to `totals`; tells whether its loss has a gradient."""
+        if chain := self._chain(batch):
+            ids = [id(parameter) for parameter in self._snapshot.parameters]
+            chain.add_to(dict(zip(ids, totals, strict=True)), dict(zip(ids, pieces, strict=True)))
+            return True
         gradients = self._kept.get(batch.index) or self._gradients_kept_if_room(batch)
         # Differentiating the scalar gᵀv, because passing grad_outputs makes torch import SymPy.
         slopes = [
@@ -61,6 +67,14 @@ class HessianOperator:
                 if share is not None:
                     total.add_(share, alpha=batch.weight)
         return any(gradient is not None for gradient in gradients)
+
+    def _chain(self, batch: Batch) -> ChainProduct | None:
+        # After one batch that is no chain, the others are not tried.
+        untried = self.products == 0 and self._room > 0 and len(self._chains) == batch.index
+        if untried and (chain := ChainProduct.of(self._snapshot, batch, self._room)):
+            self._chains[batch.index] = chain
+            self._room -= chain.nbytes
+        return self._chains.get(batch.index)
 
     def _gradients_kept_if_room(self, batch: Batch) -> list[Tensor | None]:
         if self.products > 0 or self._room <= 0:

@@ -38,11 +38,17 @@ def largest_eigenpairs(
     fingerprint = None if direction is None else float(direction.abs().sum())
     random = RandomVectors("lanczos", seed, fingerprint)
     subspace = Subspace(operator, _capacity(k, blank))
+    unbroken = True
     while True:
         if subspace.size == subspace.capacity:
             subspace.shrink((subspace.capacity + k) // 2)
         while direction is None or not subspace.add(direction):
             direction = random.normal(blank)
+        # In one unbroken sequence the residuals are known without forming the Ritz vectors.
+        if unbroken := unbroken and operator.products < max_products:
+            direction, estimates = subspace.continuation(k)
+            if unbroken := subspace.size < operator.size and bool(estimates.max() > tolerance):
+                continue
         pairs = subspace.top(k)
         accurate = bool((pairs.residuals <= tolerance).all())
         if subspace.size == operator.size:

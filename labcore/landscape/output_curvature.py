@@ -1,7 +1,6 @@
 """Each sample's Hessian of the loss in the model's outputs, found and checked numerically."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -63,9 +62,12 @@ def _loss_hessian(
     """The outputs as samples × numbers, and the loss's Hessian-vector product in that shape."""
     # A confident softmax cancels badly in float32. But a loss may hold float32 tensors of its own.
     if outputs.dtype != torch.float64 and outputs.device.type != "mps":
-        with suppress(RuntimeError):
+        try:
             y = map_tensors(lambda t: t.double() if t.is_floating_point() else t, batch.y)
             return _differentiate(snapshot, outputs.double(), replace(batch, y=y))
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
     return _differentiate(snapshot, outputs, batch)
 
 

@@ -1,8 +1,9 @@
 """The function that is measured: a private copy of a model, with its loss and its data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import reduce
+from math import isclose
 from typing import Any
 
 import torch
@@ -10,13 +11,15 @@ from torch import Tensor, nn
 
 from labcore.errors import UserError
 from labcore.landscape.batch_shares import weigh_batches
-from labcore.landscape.batches import Batch, map_tensors, read_batches, tensors_in
+from labcore.landscape.batches import Batch, cut_to, map_tensors, part_of, read_batches, tensors_in
 from labcore.landscape.copying import copy_with_loss
 from labcore.landscape.isolation import OffLimits, borrowed_rng, measuring, without_cudnn
+from labcore.landscape.memory import halved, halving
 from labcore.landscape.pulse import pulse
 from labcore.landscape.second_derivatives import Equivalents, naming_missing_derivatives
 
 LossFunction = Callable[[Any, Any], Tensor]
+_TRIAL_SAMPLES = 4
 
 
 class Snapshot:
@@ -48,11 +51,15 @@ class Snapshot:
         self._loss_checked = False
         self._off_limits = OffLimits([*model.parameters(), *model.buffers()])
         self._equivalents = Equivalents()
-        if len(self.batches) > 1:
-            with self.measuring(), borrowed_rng(self.device, 0), torch.no_grad():
-                self.batches = weigh_batches(self.batches, self._watched_loss)
-            if len(self.batches) < len(self._input_survives):  # their indices have changed
-                self._input_survives.clear()
+        halving(self._weigh, self._cut)
+
+    def halve(self) -> int:
+        """Halves the batches, which leaves the loss as it is. Gives their new size."""
+        while True:
+            size = self._cut()
+            with suppress(torch.OutOfMemoryError):
+                self._weigh()
+                return size
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
@@ -60,8 +67,11 @@ class Snapshot:
         with measuring(self.device), kernels, naming_missing_derivatives():
             yield
 
-    def outputs(self, batch: Batch) -> Any:
-        """The model's outputs: the same every time, even if it draws noise or edits its input."""
+    def outputs(self, batch: Batch, call: Callable[[nn.Module, Any], Any] | None = None) -> Any:
+        """The model's outputs: the same every time, even if it draws noise or edits its input.
+
+        `call(model, x)` takes the place of `model(x)`.
+        """
         pulse()
         survives = self._input_survives.get(batch.index)
         x = batch.x if survives else map_tensors(Tensor.clone, batch.x)
@@ -72,7 +82,7 @@ class Snapshot:
             self._equivalents if first or self._equivalents.used else nullcontext(),
             self._off_limits if first else nullcontext(),
         ):
-            outputs = self.model(x)
+            outputs = call(self.model, x) if call else self.model(x)
         if first:
             same = map(torch.equal, tensors_in(x), tensors_in(batch.x))
             self._input_survives[batch.index] = all(same)
@@ -106,6 +116,39 @@ class Snapshot:
         if not matrix.isfinite().all():
             raise UserError(f"{name} must be finite, but holds NaN or infinity.")
         return matrix
+
+    def _weigh(self) -> None:
+        if len(self.batches) > 1:
+            with self.measuring(), borrowed_rng(self.device, 0), torch.no_grad():
+                self.batches = weigh_batches(self.batches, self._watched_loss)
+            if len(self.batches) < len(self._input_survives):  # their indices have changed
+                self._input_survives.clear()
+
+    def _cut(self) -> int:
+        largest = max(self.batches, key=lambda batch: batch.size)
+        size = halved(largest.size, largest.size == 1 or self._may_cut(largest))
+        self.batches = cut_to(self.batches, size)
+        self._input_survives.clear()
+        return size
+
+    def _may_cut(self, batch: Batch) -> bool:
+        """Whether a few of its samples have the same loss together as in two halves."""
+        few = [part_of(batch, 0, min(_TRIAL_SAMPLES, batch.size))]
+        losses = []
+        with self.measuring(), borrowed_rng(self.device, 0), torch.no_grad():
+            for size in (few[0].size, few[0].size // 2):
+                try:
+                    parts = weigh_batches(cut_to(few, size), self._watched_loss)
+                    losses.append(
+                        sum(p.weight * float(self.loss(self.outputs(p), p)) for p in parts)
+                    )
+                except torch.OutOfMemoryError:
+                    return True  # too early to tell: the next halving tries fewer samples
+                except (RuntimeError, ValueError, IndexError):
+                    return False
+                finally:
+                    self._input_survives.clear()
+        return isclose(*losses, rel_tol=1e-4, abs_tol=1e-6)
 
     def _watched_loss(self, batch: Batch, watcher: Any) -> Tensor:
         outputs = self.outputs(batch)

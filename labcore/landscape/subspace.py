@@ -1,6 +1,7 @@
 """An orthonormal basis with its images under H, and the best eigenpairs within it."""
 
 from dataclasses import dataclass
+from math import inf
 
 import torch
 from torch import Tensor
@@ -59,14 +60,11 @@ class Subspace:
 
     def add(self, direction: Tensor) -> bool:
         """Extends the basis, for one product; False if the direction holds nothing new."""
-        length = norm(direction)
-        if not length > 0:
-            return False
-        direction = direction / length
+        direction = direction / norm(direction)  # a zero gives NaN, and so fails below
         for _ in range(2):  # a second pass removes what cancellation left after the first
             direction = self.outside(direction)
-            length = norm(direction)
-            if not length > 0:
+            length = float(norm(direction))
+            if not 0 < length < inf:
                 return False
             direction = direction / length
             if length > 0.7:
@@ -87,14 +85,29 @@ class Subspace:
 
     def top(self, k: int) -> RitzPairs:
         values, mixtures = self.spectrum()
-        self._largest_magnitude = max(self._largest_magnitude, float(values.abs().max()))
+        scales = self._scales(values)[:k]
         values, mixtures = values[:k], mixtures[:k].to(self.basis)
         vectors = mixtures @ self.basis
         remainders = (mixtures @ self.images).addcmul_(values.to(vectors)[:, None], -vectors)
-        precision = torch.finfo(vectors.dtype)
-        floor = max(precision.eps ** (1 / 3) * self._largest_magnitude, precision.tiny**0.5)
-        scales = values.abs().clamp(min=floor)
         return RitzPairs(values, scales, norm(remainders).cpu() / scales, vectors, remainders)
+
+    def continuation(self, k: int) -> tuple[Tensor, Tensor]:
+        """Right after `add`: the next Lanczos direction, and the top `k` relative residuals.
+
+        Those hold if the basis grew from one vector, for each residual is then a multiple of it.
+        """
+        overlaps = self._projection[self.size - 1, : self.size].to(self.basis)
+        direction = torch.addmv(self.images[-1], self.basis.T, overlaps, alpha=-1)
+        values, mixtures = self.spectrum()
+        return direction, (float(norm(direction)) * mixtures[:, -1].abs() / self._scales(values))[
+            :k
+        ]
+
+    def _scales(self, values: Tensor) -> Tensor:
+        self._largest_magnitude = max(self._largest_magnitude, float(values.abs().max()))
+        precision = torch.finfo(self._basis.dtype)
+        floor = max(precision.eps ** (1 / 3) * self._largest_magnitude, precision.tiny**0.5)
+        return values.abs().clamp(min=floor)
 
     def shrink(self, size: int) -> None:
         """A thick restart: keeps only the span of the `size` largest Ritz vectors."""

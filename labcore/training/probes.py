@@ -1,11 +1,13 @@
 """Curvature measured during training, on a copy of the network."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from labcore.config import Experiment
+from labcore.landscape.memory import caller_halves
 from labcore.landscape.narrowing import Narrowed
 from labcore.landscape.quick_curvature import quick_curvature
 from labcore.landscape.results import Eigenpairs, Trace
@@ -14,7 +16,7 @@ from labcore.methods.base import Method
 from labcore.training.checkpoints import Checkpoint
 from labcore.training.model_cost import spec_cost
 from labcore.training.probe_budget import probe_budget
-from labcore.training.sampling import draw_sample
+from labcore.training.sampling import BatchSize, draw_sample
 
 _LARGEST_SAVED_BYTES = 16 * 2**20
 
@@ -47,9 +49,16 @@ class Prober:
             self._guess = checkpoint.state("probe", device)
 
     def measure(self, method: Method) -> dict[str, Any]:
-        model = method.model
-        sample = draw_sample(method.stream, self._seed, method.task, self.budget.samples)
-        measured_on = sample.measured_on(model, checkpoint=None)
+        batch = BatchSize(self.budget.samples)
+        while True:
+            with suppress(torch.OutOfMemoryError), caller_halves():
+                return self._measure(method, batch)
+            batch.halve(method.model)
+
+    def _measure(self, method: Method, batch: BatchSize) -> dict[str, Any]:
+        model, count = method.model, self.budget.samples
+        sample = draw_sample(method.stream, self._seed, method.task, count, batch_size=batch.size)
+        measured_on = batch.noted(sample.measured_on(model, checkpoint=None))
         problem = Narrowed(model, model.backbone, sample.batches)
         start = None
         if self._guess is not None and len(self._guess) == measured_on["parameters"]:

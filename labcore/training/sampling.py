@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from labcore.data.stream import ClassLoss, Stream
 from labcore.errors import UserError
+from labcore.landscape.memory import halved, halving_note
+from labcore.models.network import normalises_by_batch
 from labcore.training.randomness import Purpose
 
+BATCH_SIZE = 256
 SplitName = Literal["train", "test", "memory"]
 _NOUNS = {"train": "training samples", "test": "test samples", "memory": "samples in the memory"}
 
@@ -47,6 +51,22 @@ class Sample:
         }
 
 
+class BatchSize:
+    """Of a measurement on `samples` samples, which starts again whenever memory runs out."""
+
+    def __init__(self, samples: int) -> None:
+        self.size = self._first = min(samples, BATCH_SIZE)
+
+    def halve(self, model: nn.Module) -> None:
+        self.size = halved(self.size, independent=not normalises_by_batch(model))
+
+    def noted(self, measured_on: dict[str, Any]) -> dict[str, Any]:
+        if self.size == self._first:
+            return measured_on
+        text = f"{measured_on['text']} {halving_note(self.size)}"
+        return measured_on | {"halved_batch": self.size, "text": text}
+
+
 def draw_sample(
     stream: Stream,
     seed: int,
@@ -56,6 +76,7 @@ def draw_sample(
     tasks: Sequence[int] | None = None,
     split: SplitName = "train",
     memory: np.ndarray | None = None,
+    batch_size: int = BATCH_SIZE,
 ) -> Sample:
     """Fixed samples, balanced over `tasks` (default: up to `task`). Equal seeds give equal ones.
 
@@ -70,7 +91,11 @@ def draw_sample(
             f"At this checkpoint the method remembers no sample of {name_tasks(tasks)}. Measure "
             "on the train or test split."
         )
-    batches = [(batch.x, batch.y) for batch in samples.batches(ids)]
+    # Autograd's Hessian products are slower on the channels-last batches that training may use.
+    batches = [
+        (batch.x.clone(memory_format=torch.contiguous_format), batch.y)
+        for batch in samples.batches(ids, batch_size)
+    ]
     task_of = samples.tasks_of(ids)
     present = np.unique(task_of).tolist()
     return Sample(stream.loss(stream.seen(task)), batches, present, task_of, split)

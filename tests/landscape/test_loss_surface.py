@@ -46,7 +46,7 @@ def frozen_bias():
     return model
 
 
-# The last entry: whether the first layer's shortcut applies.
+# The last entry: whether a shortcut applies.
 MODELS = {
     "mlp": (mlp, (5,), True),
     "in-place": (lambda: mlp(lambda: nn.ReLU(inplace=True)), (5,), True),
@@ -58,7 +58,7 @@ MODELS = {
     "secretly scaled": (square_layer(lambda m, x: m.a(x * m.gain.data)), (4,), False),
     "untidy": (untidy_net, (5,), False),
     "attention": (attention_net, (3, 4), False),
-    "channels last": (lambda: cnn().to(memory_format=torch.channels_last), IMAGE, False),
+    "channels last": (lambda: cnn().to(memory_format=torch.channels_last), IMAGE, True),
 }
 
 
@@ -73,7 +73,12 @@ def test_both_paths_equal_moving_the_weights(name):
     general = Plane(model, F.cross_entropy, batches, [u, v], shortcut=False)
     assert surface.losses.flatten().tolist() == pytest.approx(expected, rel=1e-5)
     assert general.losses(grid).tolist() == pytest.approx(expected, rel=1e-5)
-    assert bool(Plane(model, F.cross_entropy, batches, directions)._first_layers) == has_shortcut
+    plane = Plane(model, F.cross_entropy, batches, directions)
+    plane.losses(grid[:1])
+    assert bool(plane._first_layers or plane._chains) == has_shortcut
+    grouped = Plane(model, F.cross_entropy, batches, directions, at_once=4)
+    assert grouped.losses(grid).tolist() == pytest.approx(expected, rel=1e-5)
+    assert grouped._at_once == (1 if name == "secretly scaled" else 4)
 
 
 def test_centre_is_the_loss_and_second_differences_are_the_eigenvalues():
