@@ -183,7 +183,8 @@ class CoSO(Method):
             new, shares = M[:, :0], M.new_zeros(0)
             if name in self.sketches:
                 new, shares = principal(self.sketches[name], self.settings.threshold)
-                new = torch.linalg.qr(_outside(M, new[:, : len(M) - M.shape[1]])).Q
+                new = _outside(M, new[:, : len(M) - M.shape[1]])
+                new = torch.linalg.qr(new.cpu()).Q.to(M.device)  # older torch has no QR on mps
             self.history[name] = torch.cat([M, new], dim=1).contiguous()
             report[name] = {
                 "rank": self.history[name].shape[1],

@@ -1,11 +1,11 @@
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.config import Experiment
+from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import Memory, draw
 from labcore.models.network import Network
@@ -72,7 +72,7 @@ class DarkReplay(Method):
         batch, loss = self.batch(np.concatenate(parts)), self.loss()
         sizes = [len(part) for part in parts]
         labels, _, old_labels = batch.y.split(sizes)
-        targets = self.stored[self._on_device(slots)]
+        targets = self.stored[send(slots, self.stored.device)]
 
         def objective() -> Tensor:
             new, matched, labelled = self.model(batch.x).split(sizes)
@@ -93,8 +93,5 @@ class DarkReplay(Method):
         if changed := self.memory.offer(ids):
             if added := len(self.memory) - len(self.stored):
                 self.stored = F.pad(self.stored, (0, 0, 0, added))
-            slots, positions = self._on_device(np.array(list(changed.items()))).T
+            slots, positions = send(np.array(list(changed.items())), self.stored.device).T
             self.stored[slots] = fresh[positions]
-
-    def _on_device(self, indices: np.ndarray) -> Tensor:
-        return torch.from_numpy(indices).to(self.stored.device, non_blocking=True)

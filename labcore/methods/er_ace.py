@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from labcore.config import Experiment
+from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
@@ -70,7 +71,7 @@ class ERACE(Method):
         labels, old_labels = batch.y.split(sizes)
         absent = self.met.copy()
         absent[self.stream.train.labels[ids]] = False
-        mask = torch.from_numpy(absent).to(self.stream.device, non_blocking=True)
+        mask = send(absent, self.stream.device)
 
         def objective() -> Tensor:
             new, old = self.model(batch.x).split(sizes)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from labcore.config import Experiment
 from labcore.data.scenarios import Curriculum
+from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings
 from labcore.methods.memory import draw
 from labcore.methods.task_gradients import group_gradients, mean_gradient
@@ -112,7 +113,8 @@ class GEM(EpisodicMethod):
         if not (products < 0).any():
             return gradient, 0.0
         gram = _on_host([block @ block.T for block in blocks])
-        v = gradient.new_tensor(solve_dual(gram, products, self.settings.gamma))
+        dual = torch.from_numpy(solve_dual(gram, products, self.settings.gamma))
+        v = send(dual.to(gradient.dtype).numpy(), gradient.device)
         return torch.cat([piece.addmv(block.T, v) for block, piece in pairs]), 1.0
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from labcore.config import Experiment
 from labcore.data.scenarios import Curriculum
+from labcore.data.transfer import send
 from labcore.methods.base import Context, Method
 from labcore.methods.decision_tally import BINS, DECISIONS, Tally
 from labcore.methods.memory import draw
@@ -126,7 +127,7 @@ class SFAO(Method):
             decision = g.new_full((), ACCEPT, dtype=torch.long)
             if len(G):
                 chosen = draw(np.arange(len(G)), settings.sampled, self.context.memory_random)
-                sample = G.index_select(0, torch.from_numpy(chosen).to(G.device, non_blocking=True))
+                sample = G.index_select(0, send(chosen, G.device))
                 s = (sample @ g).max() / g.norm().clamp_min(torch.finfo(g.dtype).tiny)
                 decision = (s > settings.project_above).long() + (s > settings.accept_above)
                 cosines.append(s)

@@ -8,6 +8,7 @@ from torch import Tensor
 from labcore.config import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch
+from labcore.data.transfer import send
 from labcore.methods.base import MethodSettings
 from labcore.methods.outline import outline
 from labcore.models.network import Network, evaluating
@@ -66,7 +67,8 @@ def whitening(rows: Tensor) -> Tensor:
         gram += precise @ precise.T
     squares, vectors = torch.linalg.eigh(gram.nan_to_num(0, 0, 0))
     kept = squares > SMALLEST_SINGULAR_VALUE**2
-    return (vectors[:, kept] / squares[kept].sqrt()).T.to(rows).contiguous()
+    whitened = (vectors[:, kept] / squares[kept].sqrt()).T.to(rows.dtype).contiguous()
+    return send(whitened.numpy(), rows.device)
 
 
 def is_memoryless(experiment: Experiment) -> bool:
