@@ -3,6 +3,7 @@
 
 python3 run.py           open the lab
 python3 run.py test      run the tests; further arguments go to pytest
+python3 run.py gpu       run the GPU tests, then the GPU benchmark
 python3 run.py setup     only install
 
 Anything else goes to the flatlab command, as in: python3 run.py train --preset flatness
@@ -61,6 +62,8 @@ def main(arguments: "list[str]") -> None:
     if arguments[:1] == ["test"]:
         os.chdir(ROOT)
         hand_over("-m", "pytest", *arguments[1:])
+    elif arguments[:1] == ["gpu"]:
+        hand_over(str(ROOT / "benchmarks" / "gpu.py"), *arguments[1:])
     elif arguments != ["setup"]:
         hand_over("-m", "labcore.cli", *arguments)
 
