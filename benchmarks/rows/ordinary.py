@@ -19,34 +19,33 @@ Batches = Iterable[tuple[Tensor, Tensor]]
 Gradient = Callable[[nn.Module, Tensor, Tensor], None]
 
 
-class AugmentedImages(Dataset):
-    """As torchvision's own CIFAR class serves them, with the augmentation that Flatlab applies."""
+class Images(Dataset):
+    """As torchvision's own data sets serve them, augmented if the experiment's are."""
 
     def __init__(self, experiment: Experiment) -> None:
         data = load_dataset(experiment.data.name)
         channels_last = data.train.x.transpose(0, 2, 3, 1).copy()
         self.images = channels_last[..., 0] if data.shape[0] == 1 else channels_last
-        self.labels = data.train.y.tolist()
-        self.transform = transforms.Compose(
-            [
+        self.targets = data.train.y.tolist()
+        steps = [transforms.ToTensor(), transforms.Normalize(data.mean, data.std)]
+        if experiment.data.augment:
+            steps[:0] = [
                 transforms.RandomCrop(data.shape[1], padding=4),
                 transforms.RandomHorizontalFlip(),
                 transforms.ColorJitter(brightness=BRIGHTNESS),
-                transforms.ToTensor(),
-                transforms.Normalize(data.mean, data.std),
             ]
-        )
+        self.transform = transforms.Compose(steps)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.targets)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.transform(Image.fromarray(self.images[index])), self.labels[index]
+        return self.transform(Image.fromarray(self.images[index])), self.targets[index]
 
 
 def loader(experiment: Experiment, device: torch.device, workers: int = 0) -> DataLoader:
     return DataLoader(
-        AugmentedImages(experiment),
+        Images(experiment),
         experiment.train.batch_size,
         shuffle=True,
         num_workers=workers,

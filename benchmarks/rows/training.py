@@ -8,9 +8,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import Dataset, TensorDataset
 
-from labcore.config import Experiment
 from rows import ordinary
 from rows.real_runs import RESNET, noise, one_task, per_second, speed, trained
 from rows.timing import Bench, Row
@@ -31,27 +30,31 @@ def mlp_rows(bench: Bench) -> Iterator[Row]:
         "ours": partial(speed, bench, experiment),
         "bare": partial(ordinary.speed, bench, experiment, epoch),
     }
+    served = {
+        "per-image transforms": ordinary.Images(one_task(bench, {})),
+        "ready tensors": TensorDataset(x.cpu(), y.cpu()),
+    }
     if find_spec("avalanche"):
-        trials["peer"] = partial(avalanche_speed, bench, one_task(bench, {}), x.cpu(), y.cpu())
+        trials |= {how: partial(avalanche_speed, bench, data) for how, data in served.items()}
     speeds = bench.medians_of(trials)
     work, ours, bare = "MLP training with per-step telemetry", speeds["ours"], speeds["bare"]
     yield Row(work, per_second(ours), f"bare loop, {per_second(bare)}", ours / bare, "×", "≥", 0.9)
-    peer = speeds.get("peer")
-    baseline = f"Avalanche, {per_second(peer) if peer else 'not installed'}"
-    yield Row(work, per_second(ours), baseline, ours / peer if peer else None, "×", "≥", 8)
+    for how in served:
+        peer = speeds.get(how)
+        baseline = f"Avalanche on {how}, {per_second(peer) if peer else 'not installed'}"
+        yield Row(work, per_second(ours), baseline, ours / peer if peer else None, "×", "≥", 8)
 
 
-def avalanche_speed(
-    bench: Bench, experiment: Experiment, x: torch.Tensor, y: torch.Tensor
-) -> float:
-    """Its Naive strategy on the bare loop's tensors, with no loggers and no metrics."""
+def avalanche_speed(bench: Bench, data: Dataset) -> float:
+    """Its Naive strategy for an epoch, with no loggers. It records each step's loss, as we do."""
+    experiment = one_task(bench, {})
     os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}  # it imports wandb
     with warnings.catch_warnings(action="ignore"):
         from avalanche.benchmarks import nc_benchmark
+        from avalanche.evaluation.metrics import loss_metrics
         from avalanche.training import Naive
         from avalanche.training.plugins import EvaluationPlugin
 
-        data = TensorDataset(x, y)
         (experience,) = nc_benchmark(data, data, 1, task_labels=False, seed=0).train_stream
         model = ordinary.network(experiment, bench.device)
         strategy = Naive(
@@ -61,7 +64,7 @@ def avalanche_speed(
             train_mb_size=experiment.train.batch_size,
             train_epochs=experiment.train.epochs,
             device=bench.device,
-            evaluator=EvaluationPlugin(loggers=[]),
+            evaluator=EvaluationPlugin(loss_metrics(minibatch=True), loggers=[]),
         )
         return ordinary.images(experiment) / bench.seconds(lambda: strategy.train(experience))
 

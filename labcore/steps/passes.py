@@ -122,10 +122,11 @@ class Passes:
     def __enter__(self) -> "Passes":
         return self
 
-    @torch.no_grad()
     def __exit__(self, *_: object) -> None:
-        if self._theta is not None:
-            self._weights.write(self._theta)
+        if self._theta is None:
+            return
+        self._weights.write(self._theta)
+        with torch.no_grad():
             for buffers, saved in self._saved_buffers:
                 torch._foreach_copy_(buffers, saved)
 
