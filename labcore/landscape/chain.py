@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from labcore.landscape import chain_steps as steps
+from labcore.landscape import chain_steps
 from labcore.landscape.batches import Batch, tensors_in
 from labcore.landscape.snapshot import Snapshot
 
@@ -37,13 +37,13 @@ _ARGUMENTS: dict[Any, str] = {
 class Chain:
     """`steps` begins with a layer, which reads `chunks`. `nbytes` is that of all activations."""
 
-    steps: list[steps.Layer | steps.Map]
+    steps: list[chain_steps.Layer | chain_steps.Map]
     chunks: tuple[Tensor, ...]
     nbytes: int
 
     @property
-    def layers(self) -> list[steps.Layer]:
-        return [step for step in self.steps if isinstance(step, steps.Layer)]
+    def layers(self) -> list[chain_steps.Layer]:
+        return [step for step in self.steps if isinstance(step, chain_steps.Layer)]
 
 
 def chain_of(snapshot: Snapshot, batch: Batch, room: float = inf) -> Chain | None:
@@ -56,15 +56,17 @@ def chain_of(snapshot: Snapshot, batch: Batch, room: float = inf) -> Chain | Non
     except _NoChain:
         return None
     found, x = recorder.steps, batch.x
-    while found and isinstance(found[0], steps.Flattening):
+    while found and isinstance(found[0], chain_steps.Flattening):
         found, x = found[1:], x.flatten(1)
-    used = [id(p) for step in found if isinstance(step, steps.Layer) for p in step.parameters()]
+    used = [
+        id(p) for step in found if isinstance(step, chain_steps.Layer) for p in step.parameters()
+    ]
     if sorted(used) != sorted(map(id, snapshot.parameters)):
         return None
-    if not isinstance(found[0], steps.Layer):
+    if not isinstance(found[0], chain_steps.Layer):
         return None
     size = max(1, CHUNK_BYTES * len(x) // recorder.widest) if x.device.type == "cpu" else len(x)
-    return Chain(found, steps.channels_last(x).split(size), recorder.nbytes)
+    return Chain(found, chain_steps.channels_last(x).split(size), recorder.nbytes)
 
 
 class _NoChain(BaseException):
@@ -74,7 +76,7 @@ class _NoChain(BaseException):
 class _Recorder(TorchFunctionMode):
     def __init__(self, room: float) -> None:
         super().__init__()
-        self.steps: list[steps.Layer | steps.Map] = []
+        self.steps: list[chain_steps.Layer | chain_steps.Map] = []
         self.nbytes, self.widest, self._room = 0, 1, room
 
     def watch(self, model: nn.Module, x: Tensor) -> Tensor:
@@ -112,30 +114,32 @@ class _Recorder(TorchFunctionMode):
             self.steps.append(_step(func, x, given, output))
             return
         layer = self.steps[-1] if self.steps else None
-        if not isinstance(layer, steps.Layer) or layer.norm or given.get("training"):
+        if not isinstance(layer, chain_steps.Layer) or layer.norm or given.get("training"):
             raise _NoChain
         gain, shift = given.get("weight"), given.get("bias")
         if gain is None or shift is None:
             raise _NoChain
         spread = (given["running_var"] + given.get("eps", 1e-5)).sqrt()
-        layer.norm = steps.Norm(gain, shift, given["running_mean"], spread)
+        layer.norm = chain_steps.Norm(gain, shift, given["running_mean"], spread)
 
 
-def _step(func: Any, x: Tensor, given: dict[str, Any], output: Tensor) -> steps.Layer | steps.Map:
+def _step(
+    func: Any, x: Tensor, given: dict[str, Any], output: Tensor
+) -> chain_steps.Layer | chain_steps.Map:
     def pair(name: str, default: Any) -> list[int]:
         value = given.get(name) or default
         return [value] * 2 if isinstance(value, int) else [value[0], value[-1]]
 
     if func in _RECTIFIERS:
-        return steps.Rectifier()
+        return chain_steps.Rectifier()
     if func in _RESHAPES and output.dim() == 2 and len(output) == len(x):
-        return steps.Flattening()
+        return chain_steps.Flattening()
     weight, bias = given.get("weight"), given.get("bias")
     if weight is not None and (bias is None or bias.shape == weight.shape[:1]):
         if func is F.linear and x.dim() == weight.dim() == 2:
-            return steps.Layer(weight, bias)
+            return chain_steps.Layer(weight, bias)
         if func is F.conv2d and x.dim() == 4 and not isinstance(given.get("padding"), str):
-            return steps.Convolution(
+            return chain_steps.Convolution(
                 weight,
                 bias,
                 stride=pair("stride", 1),
@@ -146,7 +150,7 @@ def _step(func: Any, x: Tensor, given: dict[str, Any], output: Tensor) -> steps.
     if func is F.max_pool2d and x.dim() == 4:
         size = pair("kernel_size", None)
         window = size, pair("stride", size), pair("padding", 0), pair("dilation", 1)
-        return steps.MaxPooling((*window, given.get("ceil_mode", False)))
+        return chain_steps.MaxPooling((*window, given.get("ceil_mode", False)))
     if func is F.adaptive_avg_pool2d and x.dim() == 4:
-        return steps.AveragePooling((output.shape[2], output.shape[3]))
+        return chain_steps.AveragePooling((output.shape[2], output.shape[3]))
     raise _NoChain

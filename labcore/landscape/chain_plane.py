@@ -17,7 +17,10 @@ class ChainPlane:
         needed = 3 * sum(map(len, chain.chunks)) * first.weight[:, 0].nbytes
         if type(first) is Layer and first.norm is None and needed <= room:
             weights = [first.folded(values) for values in (centre, u, v)]
-            self._known = [torch.stack([first.apply(x, *w) for w in weights]) for x in chain.chunks]
+            self._known = [
+                torch.stack([first.apply(x, *w) for w in weights]).contiguous()
+                for x in chain.chunks
+            ]
         self.nbytes = needed if self._known else 0
         self._steps = chain.steps[1:] if self._known else chain.steps
         self.parameters = [p for s in self._steps if isinstance(s, Layer) for p in s.parameters()]
@@ -28,11 +31,10 @@ class ChainPlane:
         pulse()
         values = {id(parameter): parameter for parameter in self.parameters}
         weights = {step: step.folded(values) for step in self._steps if isinstance(step, Layer)}
-        parts = []
+        parts, mixture = [], torch.stack([torch.ones_like(alpha), alpha, beta])
         for place, x in enumerate(self._chain.chunks):
             if self._known:
-                centre, along_u, along_v = self._known[place]
-                x = torch.addcmul(centre, along_u, alpha).addcmul_(along_v, beta)
+                x = (mixture @ self._known[place].flatten(1)).view(len(x), -1)
             for step in self._steps:
                 x = step.apply(x, *weights[step]) if isinstance(step, Layer) else step(x)
             parts.append(x)

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 aten = torch.ops.aten
+# A product with fewer columns, as a head's, is twice as fast on a CPU when it is transposed.
+_FEW_OUTPUTS = 16
 Values = Mapping[int, Tensor]
 """By the id of a parameter, a tensor of its shape."""
 LinearMap = Callable[[Tensor], Tensor]
@@ -57,6 +59,8 @@ class Layer:
         return channels_last(weight), bias
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if len(weight) < _FEW_OUTPUTS:
+            return torch.addmm(bias[:, None], weight, x.T).T
         return F.linear(x, weight, bias)
 
     def add_applied(self, total: Tensor, x: Tensor, weight: Tensor) -> None:
