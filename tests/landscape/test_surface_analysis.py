@@ -142,7 +142,7 @@ def test_equal_weights_under_another_activation_share_no_result():
     )
     assert torch.equal(*weights)
     first = stages(relu, points=3, radius=1)[-1]
-    folder = relu.results.tensor_path("any").parent
+    folder = relu.results.tensor_path(subject_of(relu).key("any")).parent
     shutil.copytree(folder, gelu.path / folder.name, dirs_exist_ok=True)
     second = stages(gelu, points=3, radius=1)[-1]
     assert first["centre_loss"] != second["centre_loss"]
