@@ -12,6 +12,7 @@ from labcore.figures.build import build_figure, figures_of
 from labcore.jobs.control import Measurement
 from labcore.settings import parameters
 from labcore.store.run import RunFolder
+from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
 from labcore.ui.fields import Fields
 from labcore.ui.measurements import curvature_table, while_measuring
@@ -102,6 +103,7 @@ def draw(kinds: tuple[str, ...], measurements: list[Measurement]) -> None:
                 figure_card(figure, build, runs, records)
 
 
+prepare_for_charts()
 chosen = with_checkpoints(pick_runs("landscape-runs"))
 shown = choose_kinds()
 left, right = st.columns([1, 4], gap="medium")

@@ -8,7 +8,9 @@ from labcore import registry
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs.pool import ensure_workers
 from labcore.store.run import ACTIVE, RunFolder
+from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
+from labcore.ui.patience import Patience
 from labcore.ui.run_picker import pick_runs
 from labcore.ui.run_status import run_status
 
@@ -21,7 +23,7 @@ def any_active(runs: list[RunFolder]) -> bool:
     return any(run.status in ACTIVE for run in runs)
 
 
-def board(runs: list[RunFolder], refreshing: bool) -> None:
+def board(runs: list[RunFolder], refreshing: bool, patience: Patience) -> None:
     # Read before the logs, so that the last refresh draws everything.
     if any_active(runs) != refreshing:
         st.rerun()
@@ -37,6 +39,7 @@ def board(runs: list[RunFolder], refreshing: bool) -> None:
     # Every figure has its place from the start: a chart that moved would lose its zoom.
     places = dict(zip(SIDE_BY_SIDE, st.columns(len(SIDE_BY_SIDE)), strict=True))
     places |= {name: st.empty() for name in registry.names("figure") if name not in places}
+    patience.wait_for(lambda: any(run.history().series_names() for run in runs) or not refreshing)
     names = live_figure_names(runs)
     for name in names:
         with places[name]:
@@ -45,12 +48,13 @@ def board(runs: list[RunFolder], refreshing: bool) -> None:
         st.info("The charts appear with the first steps.")
 
 
+prepare_for_charts()
 picker, links = st.columns([3, 1], vertical_alignment="center")
 with picker:
     chosen = pick_runs("live-runs")
 ids = {"run": [run.id for run in chosen]}
-with links.container(horizontal=True, horizontal_alignment="right"):
-    st.page_link("pages/compare.py", label="Compare →", query_params=ids)
-    st.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)
+links = links.container(horizontal=True, horizontal_alignment="right")
+links.page_link("pages/compare.py", label="Compare →", query_params=ids)
+links.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)
 active = any_active(chosen)
-st.fragment(board, run_every=REFRESH_SECONDS if active else None)(chosen, active)
+st.fragment(board, run_every=REFRESH_SECONDS if active else None)(chosen, active, Patience())

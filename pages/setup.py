@@ -19,6 +19,7 @@ from labcore.study.expand import expand
 from labcore.study.options import StudyOptions, study_options
 from labcore.study.presets import presets
 from labcore.study.sources import parse_toml
+from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import file_link
 from labcore.ui.experiment_form import ExperimentForm
 from labcore.ui.fields import Fields
@@ -150,3 +151,4 @@ except UserError as error:
     description_place.error(literal(str(error)))
 if start_place.button("Start", type="primary", disabled=not experiments, width=140) and experiments:
     start_and_follow(experiments, options, as_sweep)
+prepare_for_charts()

@@ -1,6 +1,9 @@
 // Streamlit calls the default export on every change of data; one Chart lives through them all.
 
 const WATCH_MILLISECONDS = 400;
+// Charts out of view give way: they are drawn after those in view, and less often.
+const UNSEEN_FIRST_MILLISECONDS = 600;
+const UNSEEN_AGAIN_MILLISECONDS = 5000;
 
 function loadPlotly(url) {
   window.flatlabPlotly ??= new Promise((resolve, reject) => {
@@ -16,9 +19,22 @@ function loadPlotly(url) {
   return window.flatlabPlotly;
 }
 
+function painted() {
+  return new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+}
+
 function themeOf(element) {
   const [red, green, blue] = getComputedStyle(element).color.match(/[\d.]+/g).map(Number);
   return red + green + blue > 384 ? "dark" : "light"; // light text means a dark page
+}
+
+function inView(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return bottom > 0 && top < window.innerHeight;
+}
+
+function scenesOf(layout) {
+  return Object.keys(layout).filter((key) => key.startsWith("scene"));
 }
 
 class Chart {
@@ -54,6 +70,7 @@ class Chart {
     loadPlotly(script).then(
       (plotly) => {
         this.plotly = plotly;
+        this.restUntil ??= performance.now() + UNSEEN_FIRST_MILLISECONDS;
         this.draw();
       },
       (error) => (this.plot.textContent = error.message),
@@ -65,6 +82,8 @@ class Chart {
     if (!plotly || this.held || this.busy || !plot.clientWidth) return;
     const wanted = { content, theme: themeOf(plot), width: plot.clientWidth };
     if (Object.keys(wanted).every((name) => wanted[name] === this.drawn[name])) return;
+    if (performance.now() < this.restUntil && !inView(plot)) return;
+    this.restUntil = performance.now() + UNSEEN_AGAIN_MILLISECONDS;
     this.drawn = wanted;
 
     const { figure, templates } = JSON.parse(content);
@@ -72,14 +91,25 @@ class Chart {
     figure.layout.width = wanted.width;
     this.keepHidden(figure);
     this.keepCameras(figure.layout);
-    if (!this.draws++) plot.replaceChildren();
+    const first = !this.draws++;
+    if (first) plot.replaceChildren();
     plot.style.height = `${figure.layout.height}px`;
     this.busy = true;
     try {
-      await plotly.react(plot, figure);
+      if (first) await this.drawFlatPanels(figure);
+      if (plot.isConnected) await plotly.react(plot, figure);
     } finally {
       this.busy = false;
     }
+  }
+
+  // Without a GPU a first 3-D scene takes seconds, which the other panels need not wait for.
+  async drawFlatPanels(figure) {
+    if (!figure.data.some((trace) => trace.scene)) return;
+    const flat = structuredClone({ ...figure, data: figure.data.filter((trace) => !trace.scene) });
+    for (const name of scenesOf(flat.layout)) delete flat.layout[name];
+    await this.plotly.react(this.plot, flat);
+    await painted();
   }
 
   // By legend entry, since Plotly goes by position, and traces come and go as runs advance.
@@ -94,7 +124,7 @@ class Chart {
 
   // Plotly records a camera only when a drag ends inside its scene.
   keepCameras(layout) {
-    for (const name of Object.keys(layout).filter((key) => key.startsWith("scene"))) {
+    for (const name of scenesOf(layout)) {
       const camera = this.plot._fullLayout?.[name]?._scene?.getCamera();
       if (camera) layout[name].camera = camera;
     }
@@ -111,6 +141,10 @@ class Chart {
 }
 
 export default function ({ parentElement, data }) {
+  if (!data.content) {
+    loadPlotly(data.script).catch(() => {}); // the first chart tries again, and says what failed
+    return;
+  }
   if (parentElement.flatlabChart?.plot.parentNode !== parentElement) {
     parentElement.flatlabChart = new Chart(parentElement);
   }

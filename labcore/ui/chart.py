@@ -31,6 +31,12 @@ def chart(figure: Figure, key: str) -> None:
     _component()(key=f"chart-{key}".replace("__", "_-_"), data=data)
 
 
+def prepare_for_charts() -> None:
+    """Has the browser load Plotly now, so that a first chart need not wait for it."""
+    st.html("<style>.st-key-chart-loader { display: none; }</style>")
+    _component()(key="chart-loader", data={"script": _script_url()})
+
+
 def plotly_route() -> Mount:
     """Serves what charts need from the server: the installed plotly.js, and their downloads."""
     script = Route(_script_url().removeprefix(_PREFIX), _serve_script)

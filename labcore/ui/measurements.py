@@ -9,6 +9,7 @@ from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
+from labcore.ui.patience import Patience
 from labcore.ui.text import literal
 
 REFRESH_SECONDS = 0.7
@@ -24,6 +25,11 @@ def while_measuring(wanted: list[Measurement], draw: Callable[[list[Measurement]
         if measurement.job.name not in asked:
             measurement.submit()
     st.session_state["asked_jobs"] = jobs
+
+    patience = Patience()
+
+    def has_news() -> bool:
+        return not all(job.pending for job in jobs.values()) or any(m.record for m in wanted)
 
     def board(refreshing: bool) -> None:
         pending = [job for job in jobs.values() if job.pending]
@@ -41,6 +47,7 @@ def while_measuring(wanted: list[Measurement], draw: Callable[[list[Measurement]
                     st.button("Stop", on_click=_stop, args=(pending,))
             else:
                 _offer_retry([measurement for measurement in wanted if not measurement.complete])
+        patience.wait_for(has_news)
         draw(wanted)
 
     busy = any(job.pending for job in jobs.values())

@@ -32,7 +32,7 @@ def test_from_the_preset_to_a_pdf_of_the_surface(page, lab):
     page.get_by_label("Epochs per task", exact=True).fill("6")
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("train.epochs=6"))
-    page.get_by_role("button", name="Start").click()
+    page.get_by_role("button", name="Start", exact=True).click()
 
     page.wait_for_function(f"{DRAWN} > 0")
     wait_for_growth(page)

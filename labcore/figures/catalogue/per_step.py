@@ -74,6 +74,7 @@ def running_mean(values: Array, tasks: Array, window: int) -> Array:
     means = []
     for part in np.split(values, np.flatnonzero(np.diff(tasks)) + 1):
         finite = np.isfinite(part)
-        counts = np.maximum(window_sums(finite.astype(np.float64)), 1)
+        so_far = np.pad(finite, (window // 2 + 1, window // 2)).cumsum()
+        counts = np.maximum(so_far[window:] - so_far[:-window], 1)
         means.append(np.where(finite, window_sums(np.where(finite, part, 0)) / counts, np.nan))
     return np.concatenate(means)
