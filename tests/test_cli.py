@@ -127,18 +127,22 @@ def test_measurements_describe_the_checkpoint(flatlab, tmp_path):
 
 def test_light_commands_import_no_torch(tmp_path):
     run = tiny.train()
-    commands = [
-        ["--help"],
-        ["show", run.id],
-        ["export", "loss", run.id, "-o", str(tmp_path / "a.csv")],
-    ]
-    program = (
-        "import sys\nfrom labcore.cli.app import app\n"
-        f"for command in {commands!r}: app(command, standalone_mode=False)\n"
-        "sys.exit('torch' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-    assert (tmp_path / "a.csv").exists()
+    files = [tmp_path / f"a.{suffix}" for suffix in ("csv", "html", "pdf")]
+    exports = [["export", "loss", run.id, "-o", str(file)] for file in files]
+    program = f"""
+import sys
+from labcore.cli.app import app
+for command in (["--help"], ["show", {run.id!r}]):
+    app(command, standalone_mode=False)
+slow = {{"torch", "streamlit", "scipy", "pandas", "matplotlib"}} & set(sys.modules)
+assert not slow, slow
+for command in {exports!r}:
+    app(command, standalone_mode=False)
+assert "torch" not in sys.modules and "streamlit" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert all(file.exists() for file in files)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")

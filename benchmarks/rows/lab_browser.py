@@ -1,0 +1,106 @@
+"""A lab started as a user would start it, and headless Chromium to watch it."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from labcore.paths import home
+from labcore.store import locks
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Page
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--enable-unsafe-swiftshader",  # 3-D without a GPU
+]
+PATIENCE_SECONDS = 180
+
+# The page notes the time itself, since what it draws next may keep it from answering.
+_WATCH = """() => {
+  window.paintedAt = 0;
+  const look = () => CONDITION
+    ? setTimeout(() => (window.paintedAt = Date.now()))  // runs once this frame is painted
+    : requestAnimationFrame(look);
+  requestAnimationFrame(look);
+}"""
+
+
+def chromium() -> str | None:
+    """None without it, or without Playwright to drive it."""
+    return (
+        next(filter(None, map(shutil.which, BROWSERS)), None) if find_spec("playwright") else None
+    )
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The lab kept the benchmark waiting for {PATIENCE_SECONDS} s.")
+        time.sleep(0.1)
+
+
+def seconds_until(page: "Page", condition: str, act: Callable[[], object]) -> float:
+    """From the start of `act` to the first painted frame in which the JavaScript holds."""
+    started = time.time()
+    act()
+    page.evaluate(_WATCH.replace("CONDITION", f"({condition})"))
+    painted = page.wait_for_function("window.paintedAt", polling=200).json_value()
+    return painted / 1000 - started
+
+
+def seconds_from_click(page: "Page", selector: str, condition: str) -> float:
+    page.locator(selector).first.hover()
+
+    def click() -> None:
+        page.mouse.down()
+        page.mouse.up()
+
+    return seconds_until(page, condition, click)
+
+
+@contextmanager
+def server() -> Iterator[str]:
+    """Its address."""
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+
+    def listening() -> bool:
+        if process.poll() is not None:
+            raise RuntimeError("The lab did not start. Run 'flatlab' to see why.")
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [sys.executable, "-m", "labcore.cli", "--port", str(port), "--no-browser"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        wait_until(listening)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+    # Idle workers leave with their server, and must not slow the next rows.
+    wait_until(lambda: not any(map(locks.is_held, home().glob("workers/slot-*.lock"))))
+
+
+@contextmanager
+def browser_tab(executable: str) -> Iterator["Page"]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.set_default_timeout(1000 * PATIENCE_SECONDS)
+        yield page
+        browser.close()
