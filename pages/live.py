@@ -38,7 +38,7 @@ def board(runs: list[RunFolder], refreshing: bool, patience: Patience) -> None:
 
     # Every figure has its place from the start: a chart that moved would lose its zoom.
     places = dict(zip(SIDE_BY_SIDE, st.columns(len(SIDE_BY_SIDE)), strict=True))
-    places |= {name: st.empty() for name in registry.names("figure") if name not in places}
+    places |= {name: st.container() for name in registry.names("figure") if name not in places}
     patience.wait_for(lambda: any(run.history().series_names() for run in runs) or not refreshing)
     names = live_figure_names(runs)
     for name in names:

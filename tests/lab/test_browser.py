@@ -37,7 +37,9 @@ def test_from_the_preset_to_a_pdf_of_the_surface(page, lab):
     page.wait_for_function(f"{DRAWN} > 0")
     wait_for_growth(page)
 
-    page.evaluate(f"{PLOT}.dataset.mounted = 'once'")
+    charts = [page.locator(f"[data-chart={name}]") for name in ("loss", "accuracy")]
+    for chart in charts:
+        chart.evaluate("(plot) => { plot.dataset.mounted = 'once' }")
     area = page.locator("[data-chart=loss] .nsewdrag").first.bounding_box()
     page.mouse.move(area["x"] + 0.1 * area["width"], area["y"] + 0.2 * area["height"])
     page.mouse.down()
@@ -53,7 +55,7 @@ def test_from_the_preset_to_a_pdf_of_the_surface(page, lab):
     slowest.get_by_role("button", name="Resume").click()
     expect(page.get_by_text("Finished on")).to_have_count(3, timeout=240_000)
     assert page.evaluate(f"{PLOT}._fullLayout.xaxis.range") == zoom
-    assert page.evaluate(f"{PLOT}.dataset.mounted") == "once"
+    assert [chart.get_attribute("data-mounted") for chart in charts] == ["once", "once"]
 
     page.reload()
     expect(page.get_by_text("Finished on")).to_have_count(3)
