@@ -18,6 +18,7 @@ class TaskPreview:
     name: str
     classes: list[str]
     train_size: int
+    validation_size: int
     test_size: int
     strip: np.ndarray | None
     """Some of its images side by side, as the network gets them: height × width × RGBA."""
