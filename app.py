@@ -4,6 +4,7 @@ import streamlit as st
 
 from labcore.ui.chart import plotly_route
 from labcore.ui.frame import frame, show_error
+from labcore.ui.hosts import host_guard
 from labcore.ui.server import lifespan
 
 
@@ -25,4 +26,10 @@ def main() -> None:
 
 
 # With a plain script, a deep link after a restart would run its page without this navigation.
-app = st.App(main, routes=[plotly_route()], lifespan=lifespan, on_script_error=show_error)
+app = st.App(
+    main,
+    routes=[plotly_route()],
+    middleware=[host_guard()],
+    lifespan=lifespan,
+    on_script_error=show_error,
+)

@@ -51,6 +51,9 @@ app.add_typer(data.app, name="data")
 @app.callback(invoke_without_command=True)
 def lab(
     context: typer.Context,
+    address: Annotated[
+        str, typer.Option(help="Where to listen. There is no login, so prefer an SSH tunnel.")
+    ] = "127.0.0.1",
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 8501.")
     ] = None,
@@ -66,7 +69,7 @@ def lab(
     if context.invoked_subcommand is None:
         from labcore.ui.server import serve
 
-        serve(port, browser)
+        serve(address, port, browser)
 
 
 def main() -> None:

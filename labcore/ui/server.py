@@ -1,5 +1,7 @@
 """Starting the lab's server."""
 
+import re
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -8,17 +10,38 @@ from labcore.jobs.pool import ensure_workers
 from labcore.paths import BUNDLE, home
 
 
-def serve(port: int | None, open_browser: bool) -> None:
+def serve(address: str, port: int | None, open_browser: bool) -> None:
     """Blocks until the server is stopped. The other settings are in `.streamlit/config.toml`."""
-    from streamlit.web.cli import main
-
+    address = address.lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", address):
+        raise UserError(
+            f"--address takes an IP address or host name of this machine, not '{address}'. "
+            "The port goes in --port."
+        )
     try:
         ensure_workers()  # they load torch while the server and the browser start
     except OSError as error:
         raise UserError(
             f"Cannot write to {home()} ({error.strerror}). Set FLATLAB_HOME to another folder."
         ) from None
-    options = ["--server.address=127.0.0.1"]
+
+    from streamlit.web.cli import main
+
+    from labcore.ui.hosts import allowed_hosts, is_loopback
+
+    hosts = allowed_hosts(address)
+    if not is_loopback(address):
+        print(
+            f"Warning: Flatlab has no login. Anyone who can reach {address} can start and delete "
+            "runs, and read your files as data sets. An SSH tunnel to 127.0.0.1 is safer.\n"
+            f"It answers to {', '.join(hosts)}. For another name, give that as --address.",
+            file=sys.stderr,
+        )
+    # As flags, because Streamlit's environment variables would win over the file.
+    options = [f"--server.address={address}", "--browser.gatherUsageStats=false"]
+    options += [f"--server.allowedHosts={host}" for host in hosts]
+    # Without this, Streamlit asks the internet for the machine's address, in order to print it.
+    options += [] if address in hosts else [f"--browser.serverAddress={hosts[0]}"]
     options += [] if port is None else [f"--server.port={port}"]
     options += [] if open_browser else ["--server.headless=true"]
     main(["run", str(BUNDLE / "app.py"), *options], prog_name="streamlit")

@@ -1,0 +1,188 @@
+"""Install Flatlab outside the checkout, train the first preset and open every page.
+
+    .venv/bin/python .ci/check_install.py [--git] [--clean]
+
+By default a wheel is built, and the new environment borrows its dependencies from this one.
+"""
+
+import argparse
+import csv
+import http.client
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+from playwright.sync_api import Page, expect, sync_playwright
+
+ROOT = Path(__file__).resolve().parents[1]
+BUNDLED = ["app.py", ".streamlit", "pages", "assets"]
+NEVER_READ = {"assets/screenshot.png", "assets/fashion-mini/make.py"}
+BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--enable-unsafe-swiftshader",
+]
+PATIENCE_SECONDS = 180
+
+
+def output(*command: object, cwd: Path | None = None) -> str:
+    words = [str(word) for word in command]
+    return subprocess.check_output(words, cwd=cwd, encoding="utf-8").strip()
+
+
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        sys.exit(f"The install check failed: {problem}")
+
+
+def install(scratch: Path, from_git: bool, clean: bool) -> tuple[Path, Path]:
+    """Gives the new environment's `flatlab` command and its `labcore` folder."""
+    environment, pip = scratch / "environment", [sys.executable, "-m", "pip", "-q"]
+    venv.create(environment, symlinks=os.name != "nt")
+    scripts = environment / ("Scripts" if os.name == "nt" else "bin")
+    source = f"git+{ROOT.as_uri()}"
+    if not from_git:
+        output(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
+        source = str(next(scratch.glob("flatlab-*.whl")))
+    output(*pip, "--python", environment, "install", source, *([] if clean else ["--no-deps"]))
+    package = Path(output(scripts / "python", "-c", "import labcore; print(*labcore.__path__)"))
+    if not clean:  # a folder named this way has its own .pth files, the checkout's, left unread
+        (package.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"), "utf-8")
+    bundle = output(scripts / "python", "-c", "from labcore.paths import BUNDLE; print(BUNDLE)")
+    require(Path(bundle).is_relative_to(environment), f"labcore comes from {bundle}")
+    return scripts / "flatlab", package
+
+
+def source_files(from_git: bool) -> set[str]:
+    listing = ["ls-tree", "-r", "--name-only", "HEAD"]
+    if not from_git:
+        listing = ["ls-files", "--cached", "--others", "--exclude-standard"]
+    names = output("git", *listing, "--", "labcore", *BUNDLED, cwd=ROOT).splitlines()
+    return {name for name in names if from_git or (ROOT / name).exists()} - NEVER_READ
+
+
+def check_files(package: Path, wanted: set[str]) -> None:
+    record = next(package.parent.glob("flatlab-*.dist-info")) / "RECORD"
+    found = {
+        name.removeprefix("labcore/_bundled/")
+        for name, digest, _ in csv.reader(record.read_text("utf-8").splitlines())
+        # What pip compiles while it installs has no digest.
+        if digest and not name.startswith(("../", "flatlab-"))
+    }
+    require(found == wanted, f"it lacks {sorted(wanted - found)} and adds {sorted(found - wanted)}")
+
+
+@contextmanager
+def lab(flatlab: Path, log: Path) -> Iterator[int]:
+    """Gives the port, once the server is seen to listen on loopback alone."""
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+    with log.open("wb") as file:
+        command = [str(flatlab), "--port", str(port), "--no-browser"]
+        server = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT)
+    process = psutil.Process(server.pid)
+    try:
+        deadline, listening = time.monotonic() + PATIENCE_SECONDS, set()
+        while not listening and server.poll() is None and time.monotonic() < deadline:
+            sockets = process.net_connections()
+            listening = {tuple(each.laddr) for each in sockets if each.status == "LISTEN"}
+            time.sleep(0.1)
+        require(listening == {("127.0.0.1", port)}, f"it listens on {listening or 'nothing'}")
+        yield port
+    finally:
+        workers = process.children() if server.poll() is None else []
+        server.terminate()
+        server.wait(PATIENCE_SECONDS)
+        psutil.wait_procs(workers, 30)  # they leave by themselves, and write to the store till then
+        print(said := log.read_text("utf-8"))
+    require("Traceback" not in said, "the server logged an error")
+
+
+def check_hosts(port: int) -> None:
+    for host, path, wanted in [
+        ("localhost", "/", 200),
+        ("localhost", "/flatlab/download/none", 404),
+        ("other.invalid", "/", 400),
+        ("other.invalid", "/flatlab/download/none", 400),
+    ]:
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+        connection.request("GET", path, headers={"Host": host})
+        status = connection.getresponse().status
+        connection.close()
+        require(status == wanted, f"{path} under the name {host} gives {status}, not {wanted}")
+
+
+def open_page(page: Page, url: str, drawn: str) -> None:
+    page.goto(url)
+    main = page.get_by_test_id("stMain")
+    expect(main.locator(drawn).first).to_be_visible()
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    expect(page.get_by_test_id("stTopNavLink").first).to_be_attached()
+    failures = "[data-testid=stException], [data-testid=stAlertContentError], [role=dialog]"
+    shown = page.locator(failures).all_inner_texts()
+    require(not shown, f"{url} shows {shown}")
+    print(f"Opened {url}")
+
+
+def check_pages(port: int, names: list[str], run_id: str) -> None:
+    """Each by its own address, and the first before the server has shown any other."""
+    chart, anything = "[data-chart] .main-svg", "[data-testid=stElementContainer]:visible"
+    paths = {f"{name}?run={run_id}": chart for name in ("live", "landscape")}
+    paths |= {"" if name == "setup" else name: anything for name in names}
+    del paths["live"], paths["landscape"]
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+    with sync_playwright() as playwright:
+        executable = next(filter(None, map(shutil.which, BROWSERS)), None)
+        browser = playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.set_default_timeout(1000 * PATIENCE_SECONDS)
+        hosts, errors = set(), list[Exception]()
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+        page.on("pageerror", lambda error: errors.append(error))
+        for path, drawn in paths.items():
+            open_page(page, f"http://127.0.0.1:{port}/{path}", drawn)
+        browser.close()
+    require(hosts - {None} == {"127.0.0.1"}, f"the pages made requests to {hosts}")
+    require(not errors, f"the pages' scripts raised {errors}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--git", action="store_true", help="install the last commit by git+file://")
+    parser.add_argument("--clean", action="store_true", help="install the dependencies too")
+    options = parser.parse_args()
+    wanted = source_files(options.git)
+    with tempfile.TemporaryDirectory(prefix="flatlab-install-") as folder:
+        scratch = Path(folder).resolve()
+        os.chdir(scratch)
+        os.environ["FLATLAB_HOME"] = str(scratch / "store")
+        os.environ.pop("PYTHONPATH", None)
+        flatlab, package = install(scratch, options.git, options.clean)
+        check_files(package, wanted)
+        runs = json.loads(output(flatlab, "train", "--preset", "flatness", "--json"))
+        require([run["status"] for run in runs] == ["finished"] * 3, "the preset did not finish")
+        pages = sorted(path.stem for path in package.glob("_bundled/pages/*.py"))
+        with lab(flatlab, scratch / "server.log") as port:
+            check_hosts(port)
+            check_pages(port, pages, runs[0]["id"])
+        os.chdir(ROOT)  # Windows cannot delete the current folder
+    print("The installed Flatlab trains, and opens every page.")
+
+
+if __name__ == "__main__":
+    main()
