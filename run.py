@@ -2,7 +2,7 @@
 """Set Flatlab up in .venv, and open it.
 
 python3 run.py           open the lab
-python3 run.py test      run the tests; further arguments go to pytest
+python3 run.py test      run the tests, two at a time; or pytest with any further arguments
 python3 run.py gpu       run the GPU tests, then the GPU benchmark
 python3 run.py setup     only install
 
@@ -61,7 +61,7 @@ def main(arguments: "list[str]") -> None:
     install()
     if arguments[:1] == ["test"]:
         os.chdir(ROOT)
-        hand_over("-m", "pytest", *arguments[1:])
+        hand_over("-m", "pytest", *(arguments[1:] or ["-n", "2", "--dist", "worksteal"]))
     elif arguments[:1] == ["gpu"]:
         hand_over(str(ROOT / "benchmarks" / "gpu.py"), *arguments[1:])
     elif arguments != ["setup"]:
