@@ -12,6 +12,7 @@ from labcore.settings import Settings, setting, validate
 # Tables whose `name` picks a registry entry, which then defines the other keys.
 DEFAULT_CHOICES = {"model": "mlp", "method": "er", "step": "plain", "optimizer": "sgd"}
 PAPERS_SPLIT = r"^[Bb](\d{1,5})[-_ ]?[Ii][Nn][Cc]([1-9]\d{0,4})$"
+ClassNumbers = Annotated[list[Annotated[int, Field(ge=0, le=9999)]], Field(max_length=10_000)]
 
 
 class DataConfig(Settings):
@@ -26,7 +27,7 @@ class DataConfig(Settings):
         "How many tasks the stream has; all is one for each class or domain. B50_Inc10 starts "
         "with 50 classes and adds 10 at a time, and B0_Inc10 has 10 in every task.",
     )
-    class_order: Literal["shuffled", "natural"] | list[Annotated[int, Field(ge=0)]] = setting(
+    class_order: Literal["shuffled", "natural"] | ClassNumbers = setting(
         "shuffled",
         "The order in which classes arrive: shuffled (NumPy's legacy generator with seed 1993, as "
         "in the papers), natural, or a list of class numbers, which may leave classes out.",
@@ -62,6 +63,7 @@ class DataConfig(Settings):
         [],
         "The domain scenario's domains by name, in order. Empty: all, as the data set lists them.",
         advanced=True,
+        max_length=10_000,
     )
     rotation: float = setting(
         180.0,

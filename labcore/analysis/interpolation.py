@@ -24,7 +24,7 @@ _TRAINING_ONLY = ("augment",)
 
 
 class InterpolationRequest(Request):
-    from_task: Literal["auto"] | Annotated[int, Field(ge=0)] = setting(
+    from_task: Literal["auto"] | Annotated[int, Field(ge=0, le=10_000)] = setting(
         "auto",
         "The line starts at the weights after this task; 0 is the initialisation. auto is the "
         "task before, or the same task if the line starts in another run.",

@@ -36,11 +36,12 @@ class TrajectoryRequest(Request):
 
 
 class TasksRequest(Request):
-    through: list[Annotated[int, Field(ge=0)]] = setting(
+    through: list[Annotated[int, Field(ge=0, le=10_000)]] = setting(
         [],
         "The three tasks whose checkpoints the plane passes through; 0 is the initialisation. "
         "Empty: the chosen task and the two before it.",
         label="Through tasks",
+        max_length=3,
         advanced=True,
     )
     points: int = setting(33, _POINTS_HELP, ge=2, le=201, label="Grid points")

@@ -25,7 +25,7 @@ Results = Iterator[tuple[dict[str, Any], bool]]
 
 
 class Request(Settings):
-    task: int = setting(1, "Measure the weights as they were after this task.", ge=1)
+    task: int = setting(1, "Measure the weights as they were after this task.", ge=1, le=10_000)
     split: SplitName = setting(
         "train",
         "Which samples to measure on: training samples, test samples, or those in the method's "
@@ -49,7 +49,7 @@ class Request(Settings):
 class PointRequest(Request):
     """For an analysis of one loss, which may be that of a single task."""
 
-    on_task: Literal["seen"] | Annotated[int, Field(ge=1)] = setting(
+    on_task: Literal["seen"] | Annotated[int, Field(ge=1, le=10_000)] = setting(
         "seen",
         "Whose samples to measure on: all the tasks seen by the checkpoint, or one task's number.",
         advanced=True,

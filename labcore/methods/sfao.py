@@ -50,7 +50,11 @@ class SFAOSettings(StoringSettings):
         label="Threshold λ_accept",
     )
     sampled: int = setting(
-        10, "Stored gradients that each layer compares with at each step.", ge=1, label="Sample k"
+        10,
+        "Stored gradients that each layer compares with at each step.",
+        ge=1,
+        le=10_000,
+        label="Sample k",
     )
     gradients: int = setting(
         25, "Gradients offered to the buffer by a task.", ge=1, le=10_000, label="Gradients a task"

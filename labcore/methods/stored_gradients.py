@@ -27,6 +27,7 @@ class StoringSettings(MethodSettings):
         "checkpoint briefly takes several times their size.",
         advanced=True,
         ge=1,
+        le=10_000_000,
         label="Memory limit (MB)",
     )
 

@@ -27,7 +27,11 @@ class SharpSettings(Choice):
         label="Final radius ρ₋",
     )
     from_task: int = setting(
-        1, "The first task to use this step. Earlier ones take plain steps.", advanced=True, ge=1
+        1,
+        "The first task to use this step. Earlier ones take plain steps.",
+        advanced=True,
+        ge=1,
+        le=10_000,
     )
 
     @model_validator(mode="after")

@@ -26,7 +26,7 @@ class OptimizerSettings(Choice):
     weight_decay: float = setting(
         0.0, "How strongly weights are pulled towards zero.", advanced=True, ge=0, le=100
     )
-    milestones: list[Annotated[float, Field(gt=0)]] = setting(
+    milestones: list[Annotated[float, Field(gt=0, le=10_000)]] = setting(
         [0.5, 0.75],
         "When the milestones schedule lowers the rate: after so many epochs, or, for a number "
         "below 1, after that share of the task.",
@@ -42,7 +42,7 @@ class OptimizerSettings(Choice):
         label="Milestone factor",
     )
     first_milestones: (
-        Annotated[list[Annotated[float, Field(gt=0)]], Field(max_length=100)] | None
+        Annotated[list[Annotated[float, Field(gt=0, le=10_000)]], Field(max_length=100)] | None
     ) = setting(None, "Milestones of the first task, if other than the rest's.", advanced=True)
     first_weight_decay: Annotated[float, Field(ge=0, le=100)] | None = setting(
         None, "Weight decay of the first task, if other than the rest's.", advanced=True

@@ -27,7 +27,10 @@ _SHOWN = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)
 
 class DifferenceOptions(SplitOptions):
     baseline: int = setting(
-        0, "The baseline's number among the groups. 0: the first with a plain step, or the first."
+        0,
+        "The baseline's number among the groups. 0: the first with a plain step, or the first.",
+        ge=0,
+        le=10_000,
     )
 
 
