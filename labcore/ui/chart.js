@@ -60,7 +60,8 @@ class Chart {
     );
   }
 
-  update({ key, script, content }) {
+  update({ key, script, content }, onClick) {
+    this.onClick = onClick;
     this.plot.dataset.chart = key;
     this.content = content;
     if (!this.draws) {
@@ -98,9 +99,20 @@ class Chart {
     try {
       if (first) await this.drawFlatPanels(figure);
       if (plot.isConnected) await plotly.react(plot, figure);
+      if (first) plot.on?.("plotly_click", (click) => this.report(click));
     } finally {
       this.busy = false;
     }
+  }
+
+  // Plotly names the nearest point of a trace, which is not where the pointer is.
+  report({ event, points: [{ xaxis, yaxis }] }) {
+    if (!this.onClick || !xaxis) return;
+    const { left, top } = this.plot.getBoundingClientRect();
+    this.onClick([
+      xaxis.p2d(event.clientX - left - xaxis._offset),
+      yaxis.p2d(event.clientY - top - yaxis._offset),
+    ]);
   }
 
   // Without a GPU a first 3-D scene takes seconds, which the other panels need not wait for.
@@ -140,7 +152,7 @@ class Chart {
   }
 }
 
-export default function ({ parentElement, data }) {
+export default function ({ parentElement, data, setTriggerValue }) {
   if (!data.content) {
     loadPlotly(data.script).catch(() => {}); // the first chart tries again, and says what failed
     return;
@@ -148,5 +160,6 @@ export default function ({ parentElement, data }) {
   if (parentElement.flatlabChart?.plot.parentNode !== parentElement) {
     parentElement.flatlabChart = new Chart(parentElement);
   }
-  parentElement.flatlabChart.update(data);
+  const onClick = (place) => setTriggerValue("clicked", place);
+  parentElement.flatlabChart.update(data, data.clickable ? onClick : undefined);
 }

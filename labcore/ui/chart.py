@@ -4,6 +4,7 @@
 legend's state and the camera. This component calls `Plotly.react` instead.
 """
 
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from mimetypes import guess_type
@@ -22,13 +23,26 @@ from labcore.figures.offers import Offer, find_offer
 from labcore.figures.renderers.page import plotly_script, themed_json
 
 _PREFIX = "/flatlab"
+OnClick = Callable[[float, float], None]
 
 
-def chart(figure: Figure, key: str) -> None:
-    """Needs `plotly_route()` among the app's routes. The plot's div has `data-chart=key`."""
+def chart(figure: Figure, key: str, on_click: OnClick | None = None) -> None:
+    """Needs `plotly_route()` among the app's routes. The plot's div has `data-chart=key`.
+
+    `on_click` gets a click's x and y on the axes, before the page runs again.
+    """
     data = {"key": key, "script": _script_url(), "content": themed_json(figure)}
     # Streamlit reserves the double underscore in components' keys.
-    _component()(key=f"chart-{key}".replace("__", "_-_"), data=data)
+    name = f"chart-{key}".replace("__", "_-_")
+    if on_click is None:
+        _component()(key=name, data=data)
+        return
+
+    def report() -> None:
+        if place := st.session_state[name].get("clicked"):
+            on_click(*place)
+
+    _component()(key=name, data={**data, "clickable": True}, on_clicked_change=report)
 
 
 def prepare_for_charts() -> None:

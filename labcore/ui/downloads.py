@@ -20,7 +20,7 @@ from labcore.settings import parameters
 from labcore.sharing.bundle import bundle
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
-from labcore.ui.chart import chart, download_url
+from labcore.ui.chart import OnClick, chart, download_url
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
 
@@ -64,6 +64,7 @@ def figure_card(
     runs: Sequence[RunFolder] = (),
     records: Sequence[Record] = (),
     fixed: Mapping[str, Any] | None = None,
+    on_click: OnClick | None = None,
 ) -> None:
     """Title, options and downloads, the chart, and how to read it. `build` takes the `options`.
 
@@ -87,7 +88,7 @@ def figure_card(
             file_links(files, name)
             if runs:
                 _for_print(PrintOrder(name, runs, records, options))
-        chart(figure, name)
+        chart(figure, name, on_click)
         st.caption("  \n".join(map(literal, (figure.caption, *figure.notes))))
 
 
