@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from labcore.data.stream import Batch
-from labcore.models.network import evaluating, normalises_by_batch
+from labcore.models.network import evaluating, normalises_by_batch, same_draws_after
 from labcore.models.weights import Weights
 
 Losses = Callable[[Tensor, Tensor], Tensor]
@@ -81,9 +81,7 @@ def _shares(losses: Tensor, by_likelihood: bool) -> Tensor:
 def _measuring(model: nn.Module) -> Iterator[None]:
     """Leaves BatchNorm's statistics alone, and torch's generators too if a layer draws anyway."""
     device = next(model.parameters()).device
-    devices = [] if device.type == "cpu" else [device]
-    forked = torch.random.fork_rng(devices, device_type=device.type)
-    with evaluating(model), torch.enable_grad(), forked:
+    with evaluating(model), torch.enable_grad(), same_draws_after(device):
         yield
 
 

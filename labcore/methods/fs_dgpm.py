@@ -15,7 +15,7 @@ from labcore.methods.bases import along
 from labcore.methods.gpm import BasisMethod, GPMSettings
 from labcore.methods.layer_inputs import Matrices
 from labcore.methods.memory import Memory
-from labcore.models.network import Network
+from labcore.models.network import Network, same_draws_after
 from labcore.models.weights import Weights
 from labcore.registry import register
 from labcore.settings import setting
@@ -122,11 +122,10 @@ class LookAheadGPM(BasisMethod):
         weights, second_order = Weights(model.parameters()), settings.look_ahead == "second-order"
         point: dict[str, Tensor] = {n: p for n, p in model.named_parameters() if p.requires_grad}
         device, halves = batch.x.device, min(2, new)
-        devices = [] if device.type == "cpu" else [device]
 
         def losses(replaced: dict[str, Tensor], last: bool = False) -> Tensor:
             """Until the last pass the generators are put back, so that all draw the same masks."""
-            masks = torch.random.fork_rng(devices, enabled=not last, device_type=device.type)
+            masks = same_draws_after(device, enabled=not last)
             with masks, sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
                 logits = torch.func.functional_call(model, replaced, (batch.x,))
             return loss(logits, batch.y, reduction="none")

@@ -1,10 +1,11 @@
 """A backbone with a linear head, and how to rebuild one from its spec."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
 from typing import Any, ClassVar, Self, overload
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -149,6 +150,12 @@ def new_network(model: Choice, input_shape: tuple[int, ...], classes: int) -> Ne
 def normalises_by_batch(model: nn.Module) -> bool:
     """Even in evaluation mode."""
     return any(isinstance(m, _BatchNorm) and m.running_mean is None for m in model.modules())
+
+
+def same_draws_after(device: torch.device, enabled: bool = True) -> AbstractContextManager[None]:
+    """Puts back, after the block, torch's generators that a pass on `device` may draw from."""
+    devices = [] if device.type == "cpu" else [device]
+    return torch.random.fork_rng(devices, enabled=enabled, device_type=device.type)
 
 
 @contextmanager
