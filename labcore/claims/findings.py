@@ -42,14 +42,17 @@ class Slot:
 class Result:
     measure: Measure
     estimate: Estimate | None
-    """None until every seed of its arms is done."""
+    """None while `arms` is empty, and for a ratio of values that are not all positive."""
     seeds: BySeed
     arms: dict[str, BySeed]
+    """Empty until every seed of every arm is done."""
 
     @property
     def verdict(self) -> Verdict | None:
         """None for a control."""
-        return judge(self.measure, self.estimate) if isinstance(self.measure, Check) else None
+        if not isinstance(self.measure, Check):
+            return None
+        return judge(self.measure, self.estimate) if self.arms else Verdict.UNMEASURED
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 
 from labcore.claims.findings import AWAITING_CURVATURE, DONE, Finding, Slot
+from labcore.data.dataset import load_dataset
 from labcore.jobs.attendance import ENDED, attended_runs
 from labcore.jobs.planning import estimate_seconds, plan_all
+from labcore.models.network import SourcedSettings
 
 
 def data_needed(finding: Finding) -> list[str]:
     return sorted({slot.experiment.data.name for slot in finding.slots})
 
 
-def seconds_left(finding: Finding) -> float:
-    """Of training, on this machine. Raises a UserError if a run cannot start."""
+def seconds_left(finding: Finding) -> float | None:
+    """Of training, on this machine. Raises a UserError if a run cannot start.
+
+    None for a pretrained model: planning one may fetch its config, which looking must not do.
+    """
     trained = (DONE, AWAITING_CURVATURE, *ENDED)
     left = [slot.experiment for slot in finding.slots if slot.state not in trained]
+    if any(isinstance(each.model, SourcedSettings) for each in left):
+        for name in data_needed(finding):
+            load_dataset(name)
+        return None
     return estimate_seconds(left, plan_all(left)) if left else 0.0
 
 

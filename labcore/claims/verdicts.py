@@ -47,10 +47,8 @@ def interval(measure: Measure, arms: Mapping[str, BySeed]) -> Estimate | None:
 
 
 def judge(check: Check, measured: Estimate | None) -> Verdict:
-    """An interval that touches a bound lies on neither side of it."""
-    if measured is None:
-        return Verdict.UNMEASURED
-    if measured.low is None or measured.high is None:
+    """Of runs that are done. An interval that touches a bound lies on neither side of it."""
+    if measured is None or measured.low is None or measured.high is None:
         return Verdict.UNRESOLVED
     if check.above < measured.low and measured.high < check.below:
         return Verdict.HOLDS

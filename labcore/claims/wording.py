@@ -36,7 +36,7 @@ def measured(result: Result) -> str:
     """The mean and its 95% interval."""
     found = result.estimate
     if found is None:
-        return _NOTHING
+        return "no ratio: a value is 0 or less" if result.arms else _NOTHING
     form = {"difference": "+.2f", "ratio": ".3f", "level": ".2f"}[result.measure.kind]
     ends = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
     return _signed(f"{found.mean:{form}}{ends}")

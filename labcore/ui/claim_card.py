@@ -104,7 +104,7 @@ def _result(result: Result) -> None:
     _pair(what, measure.name, wording.quantity(measure))
     if isinstance(measure, Check):
         _pair(claimed, f"Claimed: {wording.claimed(measure)}", measure.why)
-    if result.estimate:
+    if result.arms:
         _pair(measured, wording.measured(result), wording.arm_means(result))
     with verdict:
         if result.verdict:

@@ -3,6 +3,7 @@
 import json
 from statistics import fmean
 
+import numpy as np
 import pytest
 import tomli_w
 from app_pages import open_page
@@ -10,14 +11,19 @@ from tiny import BASE
 from typer.testing import CliRunner
 
 from labcore.claims import claim as catalogue
+from labcore.claims import findings, outlook, wording
 from labcore.claims.claim import claim_numbered, read_claim
 from labcore.claims.figure import finding_figure
 from labcore.claims.findings import assess, prepare_claim
 from labcore.claims.verdicts import Verdict
 from labcore.cli.app import app
+from labcore.data.source import Part, Source
+from labcore.data.storing import store_dataset
+from labcore.errors import UserError
 from labcore.figures.export import render
 from labcore.jobs import sweeps
 from labcore.jobs.foreground import carry_on
+from labcore.models import hub
 from labcore.store.runs import delete_run, run_ids
 
 PASSES = {"kind": "ratio", "metric": "gradient_passes", "arm": "C-Flat", "against": "SAM"}
@@ -112,3 +118,22 @@ def test_an_empty_store_shows_nothing_as_measured(query):
 def test_the_command_refuses_before_it_creates_a_run(arguments, cause):
     assert cause in str(CliRunner().invoke(app, ["claims", *arguments]).exception)
     assert run_ids() == []
+
+
+def test_a_ratio_of_zero_is_unresolved_once_its_runs_are_done(tiny_claim, monkeypatch):
+    train_here(prepare_claim(tiny_claim, "quick"))
+    monkeypatch.setattr(findings, "value_of", lambda run, metric: 0.0)
+    (finding,) = assess([tiny_claim], "quick")
+    assert finding.verdict is Verdict.UNRESOLVED
+    assert wording.measured(finding.results[0]) == "no ratio: a value is 0 or less"
+    assert "no ratio" in texts(open_page("claims"))
+
+
+def test_looking_at_a_claim_fetches_no_pretrained_model(monkeypatch):
+    monkeypatch.setattr(hub, "require_extra", lambda: None)
+    monkeypatch.setattr(hub, "_find", lambda *_: pytest.fail("asked for a file of the model"))
+    with pytest.raises(UserError, match="imagenet-r"):
+        outlook.seconds_left(*assess([claim_numbered(9)], "paper"))
+    images = Part(np.zeros((200, 3, 8, 8), np.uint8), np.arange(200) % 40)
+    store_dataset("imagenet-r", Source(list(map(str, range(40))), {"train": images}), "made up")
+    assert outlook.seconds_left(*assess([claim_numbered(9)], "paper")) is None

@@ -44,7 +44,7 @@ def arms(kind, values):
         ("ratio", {"below": 1}, [0.4, 0.5, 0.6], HOLDS),
         ("ratio", {"below": 1}, [0.7, 0.9, 1.0], OPEN),
         ("ratio", {"below": 0.1}, [0.4, 0.5, 0.6], FAILS),
-        ("ratio", {"below": 1}, [0.0, 0.5, 0.6], UNMEASURED),
+        ("ratio", {"below": 1}, [0.0, 0.5, 0.6], OPEN),
     ],
 )
 def test_a_check_is_judged_by_where_its_interval_lies(kind, bounds, values, expected):
