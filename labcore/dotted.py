@@ -15,3 +15,16 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Flat:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def value_words(value: Any) -> str:
+    """Much as one would type it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def setting_words(key: str, value: Any) -> str:
+    """For a run's name: `rho 0.1`, or a choice's name alone."""
+    short = key.rpartition(".")[2]
+    return value_words(value) if short == "name" else f"{short} {value_words(value)}"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from labcore.dotted import Flat
+from labcore.dotted import Flat, value_words
 
 PLAIN = "plain"
 FORK, DATA_VERSION = "fork", "data.fingerprint"
@@ -33,15 +33,14 @@ def key_text(key: str) -> str:
 
 
 def value_text(key: str, value: Any) -> str:
-    if value is None:
-        return "unset"
+    """For a reader of a table, with digits enough to tell close values apart."""
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, float):
         return f"{value:.10g}"
-    if key.endswith(".name") and key != "data.name":
+    if isinstance(value, str) and key.endswith(".name") and key != "data.name":
         return _SPELLED.get(_letters(value), value)
-    return " ".join(str(value).split())
+    return " ".join(value_words(value).split())
 
 
 def step_text(config: Flat) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from labcore.config import Experiment, parse_experiment
 from labcore.data.dataset import load_dataset
+from labcore.dotted import setting_words
 from labcore.errors import UserError
 from labcore.store.checkpoints import task_name
 from labcore.store.forks import (
@@ -16,7 +17,6 @@ from labcore.store.forks import (
     fork_points,
     notable,
     point_at,
-    value_words,
 )
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import create_run
@@ -39,13 +39,13 @@ class ForkPlan:
     @property
     def name(self) -> str:
         values = [
-            f"{key.rpartition('.')[2]} {value_words(new)}"
+            setting_words(key, new)
             for key, (_, new) in notable(self.changes).items()
             if key != "step.name"
             and not (key == "optimizer.name" and self.experiment.step.name == "plain")
         ]
         place = f", forked {self.point.words.partition(', ')[0]}"
-        start = ", ".join([run_names([self.experiment])[0], *values]).replace(", name ", ", ")
+        start = ", ".join([run_names([self.experiment])[0], *values])
         return start[: LONGEST_NAME - len(place)] + place
 
     def create(self, name: str | None = None) -> RunFolder:

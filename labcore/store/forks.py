@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from labcore.dotted import value_words
 from labcore.errors import UserError
 from labcore.store.checkpoints import DamagedCheckpoint, task_name
 from labcore.store.files import write_bytes
@@ -12,6 +13,10 @@ from labcore.store.run import RunFolder
 
 Changes = dict[str, list[Any]]
 """Each dotted key's old and new value. None stands for a key that is not set."""
+
+
+class ThinnedCheckpoint(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,24 +44,35 @@ class Point:
 
 
 def fork_points(run: RunFolder) -> list[Point]:
-    """The checkpoints that have training left after them, oldest first."""
+    """The whole checkpoints that have training left after them, oldest first."""
     run.reread_manifest()
     last = task_name(len(run.manifest.get("tasks", [])) or -1)
     points = []
     for name in reversed(run.checkpoints.newest_first()):
-        with suppress(DamagedCheckpoint):
+        with suppress(DamagedCheckpoint, ThinnedCheckpoint):
             points += [] if name == last else [point_at(run, name)]
     return points
 
 
 def point_at(run: RunFolder, checkpoint: str) -> Point:
     header = run.checkpoints.header(checkpoint)
+    _refuse_thinned(run, header)
     return Point(checkpoint, header["task"], header["step"], header["events_offset"])
+
+
+def _refuse_thinned(run: RunFolder, header: dict[str, Any]) -> None:
+    if "thinned_from" in header:
+        raise ThinnedCheckpoint(
+            f"Run {run.id} cannot be forked after task {header['task']}: to save disk space, that "
+            "checkpoint keeps only its weights. Fork from one of the last tasks, or from task 0 "
+            "with a larger train.checkpoint_mib to keep them all."
+        )
 
 
 def copy_past(parent: RunFolder, point: Point, fork: RunFolder) -> None:
     """Only reads the parent, and only what no later training changes."""
     header, tensors = parent.checkpoints.read(point.checkpoint)
+    _refuse_thinned(parent, header)
     fork.checkpoints.write(point.checkpoint, header, tensors)
     for task in range(point.task):
         parent.checkpoints.copy(task_name(task), fork.checkpoints)
@@ -81,12 +97,6 @@ def notable(changes: Changes) -> Changes:
         for key, values in changes.items()
         if None not in values or f"{key.partition('.')[0]}.name" not in changes
     }
-
-
-def value_words(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def describe_fork(fork: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from labcore.config import (
     parse_experiment,
     unknown_top_key,
 )
-from labcore.dotted import Flat, flatten
+from labcore.dotted import Flat, flatten, setting_words
 from labcore.errors import UserError
 
 MOST_RUNS = 1000
@@ -119,7 +119,7 @@ def run_names(experiments: Sequence[Experiment]) -> list[str]:
         if experiment.step.name == DEFAULT_CHOICES["step"]:
             own = getattr(experiment.declaration("method").target, "own_optimizer", "")
             step = own or experiment.declaration("optimizer").label
-        details = [_detail(key, flat[key]) for key in flat if len(values[_meaning(key, flat)]) > 1]
+        details = [setting_words(k, flat[k]) for k in flat if len(values[_meaning(k, flat)]) > 1]
         names.append(", ".join([f"{experiment.declaration('method').label} + {step}", *details]))
     return names
 
@@ -128,10 +128,3 @@ def _meaning(key: str, flat: Flat) -> tuple[str, str]:
     """Keys of two methods, or two steps, may share a name and mean different things."""
     table = key.partition(".")[0]
     return key, flat[f"{table}.name"] if table in ("method", "step") else ""
-
-
-def _detail(key: str, value: Any) -> str:
-    short = key.rpartition(".")[2]
-    if short == "name":
-        return str(value)
-    return f"{short} {value:g}" if isinstance(value, float) else f"{short} {value}"

@@ -6,12 +6,13 @@ import streamlit as st
 
 from labcore import registry
 from labcore.config import Experiment, General, TrainConfig, parse_experiment
+from labcore.dotted import value_words
 from labcore.errors import UserError
 from labcore.jobs.control import queue_run
 from labcore.jobs.forking import ForkPlan, outline_fork, plan_fork
 from labcore.models.network import SourcedSettings
 from labcore.settings import Settings, parameters
-from labcore.store.forks import Point, fork_points, notable, value_words
+from labcore.store.forks import Point, fork_points, notable
 from labcore.store.run import ACTIVE, RunFolder
 from labcore.study.expand import Flat, flatten
 from labcore.training.fork_rules import switched, why_fixed
@@ -52,24 +53,30 @@ def fork_dialog(run: RunFolder) -> None:
     st.caption(
         literal(f"Continues a checkpoint of {run.name} as a new run. The parent stays as it is.")
     )
+    # Above the settings, which are taller than a laptop's window.
+    with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
+        point_place, start_place = st.container(), st.container(width="content")
+    summary_place = st.container(gap="xsmall")
     try:
-        point = _choose_point(run)
+        with point_place:
+            point = _choose_point(run)
         wanted = _wanted(run, point)
         outline = outline_fork(run, point, wanted)
         # The full check reads the model's source, which an imported run's author has chosen.
         fetches = isinstance(outline.experiment.model, SourcedSettings)
-        st.markdown(_summary(outline if fetches else plan_fork(run, point, wanted)))
+        summary_place.markdown(_summary(outline if fetches else plan_fork(run, point, wanted)))
         if fetches:
             source = run.config["model"].get("source", "its source")
-            st.caption(literal(f"Starting reads the model from {source}, and may download it."))
-        if st.button("Start fork", type="primary"):
+            warning = f"Starting reads the model from {source}, and may download it."
+            summary_place.caption(literal(warning))
+        if start_place.button("Start fork", type="primary"):
             fork = plan_fork(run, point, wanted).create()
             queue_run(fork)
             _close()
             st.session_state.pop("live-runs", None)  # or Live would keep the runs that it shows
             st.switch_page("pages/live.py", query_params={"run": [run.id, fork.id]})
     except UserError as error:
-        st.error(literal(str(error)))
+        summary_place.error(literal(str(error)))
 
 
 def _choose_point(run: RunFolder) -> Point:
