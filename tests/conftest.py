@@ -1,7 +1,10 @@
 import json
+import sys
 
 import pytest
 import torch
+
+from labcore.cli.app import main
 
 torch.set_num_threads(1)
 
@@ -24,6 +27,24 @@ def pytest_collection_modifyitems(items):
 def private_store(tmp_path, monkeypatch):
     monkeypatch.setenv("FLATLAB_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def flatlab(monkeypatch, capsys):
+    """Runs a command in this process. Gives its output, or the error for exit code 2."""
+
+    def call(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["flatlab", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == code, err
+        if code == 2:
+            assert out == ""
+            return err
+        return json.loads(out) if "--json" in arguments else out
+
+    return call
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 import labcore
 from labcore import registry
-from labcore.cli.app import main
 from labcore.cli.listing import LISTS
 from labcore.cli.measuring import PLANES
 from labcore.store.run import RunFolder
@@ -21,22 +20,6 @@ SUMMARY_KEYS = {
     *("id", "status", "accuracy_matrix", "last_accuracy", "average_accuracy", "forgetting"),
     *("steps", "gradient_passes", "gate_rate", "images_per_second", "weights_sha256"),
 }
-
-
-@pytest.fixture
-def flatlab(monkeypatch, capsys):
-    def call(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["flatlab", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == code, err
-        if code == 2:
-            assert out == ""
-            return err
-        return json.loads(out) if "--json" in arguments else out
-
-    return call
 
 
 def test_a_sweep_gives_an_array_even_of_one_run(flatlab, tmp_path):

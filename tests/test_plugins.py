@@ -1,15 +1,14 @@
-import json
 import subprocess
 import sys
 import time
 
 import pytest
 import tiny
+from loaded_plugins import unload
 from streamlit.testing.v1 import AppTest
 
 import labcore
-from labcore import plugins, registry
-from labcore.cli.app import main
+from labcore import registry
 from labcore.jobs import control, pool
 from labcore.jobs.foreground import carry_on
 from labcore.jobs.queue import pending_jobs
@@ -25,14 +24,6 @@ register("model", "{}", label="Own", description="Own.")(print)
 """
 
 
-def unload():
-    for kind in ("method", "model"):
-        for entry in registry.declarations(kind):
-            if not entry.origin.startswith("labcore."):
-                registry.forget(entry.origin)
-    plugins._digests.clear()
-
-
 @pytest.fixture(autouse=True)
 def leave_no_plugin(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -41,15 +32,13 @@ def leave_no_plugin(monkeypatch):
 
 
 @pytest.fixture
-def flatlab(monkeypatch, capsys):
+def flatlab(flatlab):
+    """Each command starts without the plugins of the last, as a new process would."""
+
     def call(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["flatlab", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == code, err
+        answer = flatlab(*arguments, code=code)
         unload()
-        return err if code else out
+        return answer
 
     return call
 
@@ -68,7 +57,7 @@ def test_on_the_command_line_only_show_and_export_do_without_it(flatlab, tmp_pat
     keys = [f"--set={key}={value}" for key, value in {**OWN, "data.name": "tiny"}.items()]
     keys += ["--set=data.tasks=2", "--set=probe.enabled=false", "--json"]
     assert "--plugin FILE.py" in flatlab("train", *keys, code=2)
-    run = json.loads(flatlab("train", "--plugin", EXAMPLE, *keys))["id"]
+    run = flatlab("train", "--plugin", EXAMPLE, *keys)["id"]
     assert "finished" in flatlab("show", run)
     assert "Wrote" in flatlab("export", "accuracy", run, "-o", tmp_path / "accuracy.csv")
     assert "--plugin FILE.py" in flatlab("hessian", run, code=2)
