@@ -4,8 +4,6 @@ import sys
 import pytest
 import torch
 
-from labcore.cli.app import main
-
 torch.set_num_threads(1)
 
 TRANSFORMER = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -32,6 +30,7 @@ def private_store(tmp_path, monkeypatch):
 @pytest.fixture
 def flatlab(monkeypatch, capsys):
     """Runs a command in this process. Gives its output, or the error for exit code 2."""
+    from labcore.cli.app import main  # the GPU tests run where Typer is not installed
 
     def call(*arguments, code=0):
         monkeypatch.setattr(sys, "argv", ["flatlab", *map(str, arguments)])
