@@ -117,7 +117,7 @@ class History:
             (first,) = array("q", [event["first"]])  # checked before any value is taken
             for name, values in event["values"].items():
                 self._series[name].extend(first, values)
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             self._events["damaged"].append({"type": "damaged", "offset": self.offset - len(line)})
 
     def events(self, type: str) -> list[Event]:
