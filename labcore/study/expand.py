@@ -57,7 +57,8 @@ def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Ex
 
     count = len(arms) * math.prod(len(values) for values in grid.values())
     if count > MOST_RUNS:
-        raise UserError(f"This study has {count:,} runs; the limit is {MOST_RUNS:,}. Split it up.")
+        many = f"{count:,}" if count <= 10**12 else "over a trillion"
+        raise UserError(f"This study has {many} runs; the limit is {MOST_RUNS:,}. Split it up.")
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     written = [base | arm | point for arm in arms for point in points]
     final = [flat | overrides for flat in written]
