@@ -104,6 +104,16 @@ class TrainConfig(Settings):
         le=200,
         label="Path snapshots per task",
     )
+    checkpoint_mib: int = setting(
+        256,
+        "MiB for the trainer state (bases, teachers, momentum) in old tasks' checkpoints, which a "
+        "fork from them needs. Beyond it they keep only their weights. The newest two stay whole. "
+        "It never changes the run.",
+        advanced=True,
+        ge=0,
+        le=2**20,
+        label="Old checkpoints' state (MiB)",
+    )
     threads: int = setting(
         1,
         "CPU threads for this run. The count changes rounding, so it is part of the experiment.",

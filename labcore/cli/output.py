@@ -64,6 +64,7 @@ def print_run(summary: dict[str, Any]) -> None:
         f"{summary['gate_rate']:.0%} sharpness-aware, "
         f"{number(summary['images_per_second'], ',.0f')} images/s on {summary['device'] or '–'}"
     )
+    print(f"{summary['disk_bytes'] / 1e6:,.1f} MB on disk")
     matrix = summary["accuracy_matrix"]
     if not matrix:
         return

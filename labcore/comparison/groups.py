@@ -15,7 +15,7 @@ from labcore.store.forks import Point
 from labcore.store.run import RunFolder
 
 # These watch a run, and never change it.
-_OBSERVING = ("probe.", "train.snapshots", "train.evaluations")
+_OBSERVING = ("probe.", "train.snapshots", "train.evaluations", "train.checkpoint_mib")
 BROKEN = ("diverged", "failed")
 
 

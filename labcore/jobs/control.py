@@ -12,9 +12,10 @@ from labcore.errors import UserError
 from labcore.jobs.planning import plan_all
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
+from labcore.store.files import DiskFull
 from labcore.store.results import Record
-from labcore.store.run import RESUMABLE, RunFolder
-from labcore.store.runs import create_run
+from labcore.store.run import RESUMABLE, Claimed, RunFolder
+from labcore.store.runs import create_run, delete_run
 from labcore.study.expand import run_names
 
 
@@ -22,34 +23,44 @@ def start(experiments: Sequence[Experiment]) -> list[RunFolder]:
     """Queue all the experiments, or none if one cannot run."""
     plan_all(experiments)
     named = zip(experiments, run_names(experiments), strict=True)
-    runs = [create_run(experiment.to_table(), name) for experiment, name in named]
-    for run in runs:
-        queue_run(run)
+    runs: list[RunFolder] = []
+    try:
+        for experiment, name in named:
+            runs.append(create_run(experiment.to_table(), name))
+    except UserError:
+        for run in runs:
+            delete_run(run.id)
+        raise
+    _submit(runs)
     return runs
 
 
 def queue_run(run: RunFolder) -> None:
     """Hand a run whose status is `queued` to the lab's workers."""
-    _training_job(run).submit(kind="train", run=run.id)
-    ensure_workers()
+    _submit([run])
 
 
 def queue_sweep(runs: Sequence[RunFolder], curvature: bool) -> None:
     """Likewise, but they give way to whatever else is asked for."""
-    for run in runs:
-        _training_job(run).submit(kind="train", run=run.id, sweep=True, curvature=curvature)
-        if run is runs[0] or run is runs[-1]:
+    _submit(runs, sweep=True, curvature=curvature)
+
+
+def _submit(runs: Sequence[RunFolder], **fields: bool) -> None:
+    for index, run in enumerate(runs):
+        try:
+            Job(f"train-{run.id}-{secrets.token_hex(3)}").submit(kind="train", run=run.id, **fields)
+        except DiskFull:
+            for jobless in runs[index:]:  # or they would show as queued for ever
+                jobless.mark_out_of_space()
+            raise
+        if index in (0, len(runs) - 1):
             ensure_workers()
-
-
-def _training_job(run: RunFolder) -> Job:
-    return Job(f"train-{run.id}-{secrets.token_hex(3)}")
 
 
 def pause(run: RunFolder) -> None:
     """A running run saves a checkpoint after its current step; a queued one leaves the queue."""
     if run.status == "queued":
-        with suppress(UserError), run.claim():  # a worker may have taken it this instant
+        with suppress(Claimed), run.claim():  # a worker may have taken it this instant
             if run.stored_status == "queued":
                 run.set_state("paused")
             return
@@ -66,7 +77,7 @@ def resume(run: RunFolder) -> None:
 def requeue(run: RunFolder) -> bool:
     """Mark a paused, interrupted or failed run as queued; False for any other."""
     if run.status in RESUMABLE:
-        with suppress(UserError), run.claim():  # someone else may have taken it up this instant
+        with suppress(Claimed), run.claim():  # someone else may have taken it up this instant
             if run.stored_status in (*RESUMABLE, "running"):
                 run.clear_pause()
                 run.set_state("queued")

@@ -21,6 +21,7 @@ def new_runs(experiments: Sequence[Experiment]) -> Iterator[RunFolder]:
 def carry_on(run: RunFolder, watcher: Watcher | None = None) -> None:
     """Train a new, paused, interrupted or failed run. A finished one stays as it is."""
     with run.claim():
+        run.reread_manifest()  # another process may have trained it since it was opened
         if run.stored_status == "diverged":
             raise UserError(f"Run {run.id} diverged and would again. {run.state()['message']}")
         if run.stored_status != "finished":

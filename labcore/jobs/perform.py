@@ -1,6 +1,7 @@
 """What a worker does with a job."""
 
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -44,7 +45,8 @@ def perform(job: Job, fields: dict[str, Any]) -> None:
     except _Cancelled:
         pass
     except Exception as error:
-        traceback.print_exc()
+        with suppress(OSError):  # the worker's log is on the same disk
+            traceback.print_exc()
         if fields["kind"] != "train":
             job.fail(
                 str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from labcore.paths import home
 from labcore.store import locks
-from labcore.store.files import read_json, write_json
+from labcore.store.damage import require
+from labcore.store.files import DiskFull, read_json, write_json
 
 
 class Job:
@@ -21,16 +22,18 @@ class Job:
 
     def submit(self, **fields: Any) -> None:
         """Does nothing if the job is already waiting or being worked on."""
-        if not self.pending:
+        if self.fields() is None:  # a damaged file is replaced
             _folder().mkdir(parents=True, exist_ok=True)
             self._failure_path.unlink(missing_ok=True)
             write_json(self._path, {**fields, "submitted": time.time()}, durable=False)
 
     def fields(self) -> dict[str, Any] | None:
         try:
-            return read_json(self._path)
+            fields = read_json(self._path)
+            require(fields, {"kind": str, "run": str, "submitted": float}, {"sweep": bool})
         except (OSError, ValueError):
             return None
+        return fields
 
     @property
     def pending(self) -> bool:
@@ -47,12 +50,13 @@ class Job:
     @property
     def failure(self) -> str | None:
         try:
-            return self._failure_path.read_text("utf-8")
+            return self._failure_path.read_text("utf-8") or str(DiskFull())
         except FileNotFoundError:
             return None
 
     def fail(self, message: str) -> None:
-        self._failure_path.write_text(message, "utf-8")
+        with suppress(OSError):  # a full disk leaves the file empty
+            self._failure_path.write_text(message, "utf-8")
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
@@ -67,7 +71,8 @@ class Job:
             return False
         try:
             if fields := self.fields():
-                write_json(self._path, {**fields, "started": time.time()}, durable=False)
+                with suppress(DiskFull):  # the job itself will meet it, and say so
+                    write_json(self._path, {**fields, "started": time.time()}, durable=False)
                 perform(self, fields)
                 self.remove()
             return True

@@ -19,7 +19,7 @@ _OPTIONAL = re.compile(
 )
 # What a run keeps for its own machine, and what file managers add.
 _CLUTTER = re.compile(
-    r"trainer\.lock|pause|error\.txt|\..*\.tmp|\.DS_Store|\._.*|Thumbs\.db|desktop\.ini"
+    r"trainer\.lock|pause|disk-full|error\.txt|\..*\.tmp|\.DS_Store|\._.*|Thumbs\.db|desktop\.ini"
 )
 
 

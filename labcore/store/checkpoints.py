@@ -1,15 +1,18 @@
 """Checkpoint files: `NAME.safetensors`, then the `NAME.json` that vouches for it."""
 
 import hashlib
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from labcore.errors import UserError
+from labcore.store.damage import check_header
 from labcore.store.files import read_json, write_bytes, write_json
 
 # The newest, and one to fall back on if that is damaged.
-KEPT_WITHIN_TASK = 2
+KEPT_WHOLE = 2
+_NAME = re.compile(r"(task|step)-[0-9]+")
 
 
 class DamagedCheckpoint(UserError):
@@ -29,25 +32,39 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def tensor_path(self, name: str) -> Path:
+        return self._folder / f"{name}.safetensors"
+
     def write(self, name: str, header: dict[str, Any], tensors: bytes) -> None:
         self._folder.mkdir(exist_ok=True)
-        write_bytes(self._folder / f"{name}.safetensors", tensors)
+        write_bytes(self.tensor_path(name), tensors)
         digest = hashlib.sha256(tensors).hexdigest()
         write_json(self._folder / f"{name}.json", {**header, "file_sha256": digest})
 
+    def thin(self, name: str, header: dict[str, Any], tensors: bytes) -> None:
+        """The new header goes first and vouches for both files, so a crash leaves a sound pair."""
+        digests = {
+            "thinned_from": header.get("thinned_from", header["file_sha256"]),
+            "file_sha256": hashlib.sha256(tensors).hexdigest(),
+        }
+        write_json(self._folder / f"{name}.json", header | digests)
+        write_bytes(self.tensor_path(name), tensors)
+
     def header(self, name: str) -> dict[str, Any]:
         try:
-            return read_json(self._folder / f"{name}.json")
+            check_header(header := read_json(self._folder / f"{name}.json"))
         except (OSError, ValueError) as error:
             raise self._damaged(name, str(error)) from None
+        return header
 
     def read(self, name: str) -> tuple[dict[str, Any], bytes]:
-        header = self.header(name)
         try:
-            tensors = (self._folder / f"{name}.safetensors").read_bytes()
+            tensors = self.tensor_path(name).read_bytes()
         except OSError as error:
             raise self._damaged(name, str(error)) from None
-        if hashlib.sha256(tensors).hexdigest() != header.get("file_sha256"):
+        header = self.header(name)  # second, in case the trainer is thinning it now
+        digests = (header["file_sha256"], header.get("thinned_from"))
+        if hashlib.sha256(tensors).hexdigest() not in digests:
             raise self._damaged(name, "its checksum does not match")
         return header, tensors
 
@@ -58,7 +75,8 @@ class Checkpoints:
         )
 
     def names(self, prefix: str) -> list[str]:
-        return sorted(path.stem for path in self._folder.glob(f"{prefix}-*.json"))
+        stems = (path.stem for path in self._folder.glob(f"{prefix}-*.json"))
+        return sorted(filter(_NAME.fullmatch, stems))
 
     def tasks(self) -> list[int]:
         """The finished tasks, which are those with a checkpoint."""
@@ -66,11 +84,11 @@ class Checkpoints:
         return [number for number in numbers if number > 0]
 
     def newest_first(self) -> list[str]:
-        """Checkpoints that training can resume from."""
+        """Those whose header cannot be read come last."""
 
         def log_length(name: str) -> int:
             try:
-                return self.header(name).get("events_offset", -1)
+                return self.header(name)["events_offset"]
             except DamagedCheckpoint:
                 return -1
 
@@ -87,10 +105,12 @@ class Checkpoints:
         for suffix in (".json", ".safetensors"):
             (self._folder / f"{name}{suffix}").unlink(missing_ok=True)
 
-    def prune(self, keep: int = KEPT_WITHIN_TASK, spare: str | None = None) -> None:
+    def prune(self, keep: int = KEPT_WHOLE, spare: str | None = None) -> None:
         """Drop half-written files, and within-task checkpoints but `spare` and the last `keep`."""
         for name in self.names("step")[::-1][keep:]:
             if name != spare:
                 self.remove(name)
-        for leftover in self._folder.glob(".*.tmp"):
+        steps = self._folder.glob("step-*.safetensors")
+        headless = [path for path in steps if not path.with_suffix(".json").exists()]
+        for leftover in [*headless, *self._folder.glob(".*.tmp")]:
             leftover.unlink(missing_ok=True)

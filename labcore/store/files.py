@@ -1,11 +1,25 @@
 """Writes that leave the old file or the new one, never half of either."""
 
+import errno
 import json
 import math
 import os
 import secrets
 from pathlib import Path
 from typing import Any
+
+from labcore.errors import UserError
+
+DISK_FULL = "The disk is full. Free some space"
+
+
+class DiskFull(OSError, UserError):
+    def __str__(self) -> str:
+        return f"{DISK_FULL}, then try again. Nothing that was stored is lost."
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -18,6 +32,10 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if is_disk_full(error):
+            raise DiskFull(error.errno, error.strerror) from None
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

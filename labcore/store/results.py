@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from labcore.errors import UserError
+from labcore.store.damage import check_record
 from labcore.store.files import read_json, write_json
 
 Record = dict[str, Any]
@@ -39,10 +40,10 @@ class Results:
     def read(self, key: str) -> Record | None:
         """None also for a damaged record: it can be measured again."""
         try:
-            record = read_json(self._path(key, ".json"))
+            check_record(record := read_json(self._path(key, ".json")))
         except (OSError, ValueError):
             return None
-        return record if isinstance(record, dict) and record.get("key") == key else None
+        return record if record["key"] == key else None
 
     def tensor_path(self, key: str) -> Path:
         self._folder.mkdir(exist_ok=True)

@@ -3,23 +3,30 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from labcore.errors import UserError
-from labcore.store import locks
-from labcore.store.checkpoints import KEPT_WITHIN_TASK, Checkpoints
+from labcore.store import damage, locks
+from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints
 from labcore.store.configs import parse_config
+from labcore.store.disk_use import disk_bytes
 from labcore.store.events import History, read_history
-from labcore.store.files import read_json, write_json
+from labcore.store.files import DISK_FULL, read_json, write_json
 from labcore.store.results import Results
 
 FORMAT = 1
 LONGEST_NAME = 120
 ACTIVE = ("queued", "running")
 RESUMABLE = ("paused", "interrupted", "failed")
+OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
+_CHECKS = {
+    "manifest.json": damage.check_manifest,
+    "label.json": damage.check_label,
+    "state.json": damage.check_state,
+}
 
 # What a run reports before its first step.
 _NO_RESULTS: dict[str, Any] = {
@@ -37,16 +44,19 @@ _NO_RESULTS: dict[str, Any] = {
 }
 
 
+class OtherFormat(UserError):
+    pass
+
+
+class Claimed(UserError):
+    pass
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
         self.manifest: dict[str, Any] = self._read("manifest.json")
-        if self.manifest.get("format") != FORMAT:
-            raise UserError(
-                f"Run {self.id} is in format {self.manifest.get('format')}, and this Flatlab "
-                f"reads format {FORMAT}. Upgrade Flatlab to open it."
-            )
 
     # Made on demand, since a listing opens every run and needs none of these.
     @cached_property
@@ -69,14 +79,48 @@ class RunFolder:
                 if name.endswith(".toml")
                 else read_json(path)
             )
-            if not isinstance(content, dict):
-                raise ValueError("it holds no table")
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"Run {self.id} is damaged: {name} cannot be read ({error}). "
-                "Restore the folder from a copy, or delete it."
-            ) from None
+            if name == "manifest.json":
+                self._check_format(content)
+            if name in _CHECKS:
+                _CHECKS[name](content)
+        except OtherFormat:
+            raise
+        except (OSError, ValueError, RecursionError) as error:
+            self._refuse_deleted()
+            raise self._damaged(name, error) from None
         return content
+
+    def _damaged(self, name: str, cause: Exception) -> UserError:
+        return UserError(
+            f"Run {self.id} is damaged: {name} cannot be read ({cause}). "
+            "Restore the folder from a copy, or delete it."
+        )
+
+    def _check_format(self, manifest: Any) -> None:
+        damage.require(manifest, {"format": int | float | str})
+        if manifest["format"] != FORMAT:
+            raise OtherFormat(
+                f"Run {self.id} is in format {manifest['format']}, and this Flatlab reads format "
+                f"{FORMAT}. Upgrade Flatlab to open it."
+            )
+
+    def _refuse_deleted(self) -> None:
+        if not self.path.is_dir():
+            raise UserError(f"Run {self.id} has been deleted. Choose another.") from None
+
+    def checked(self) -> "RunFolder":
+        """Itself, unless one of the files that every page reads is damaged."""
+        _ = self.name, self.stored_status
+        self.check_config()
+        return self
+
+    def check_config(self) -> None:
+        """An emptied config is valid TOML, and would be taken for the default experiment."""
+        config = self.config
+        try:
+            damage.check_config(config)
+        except ValueError as error:
+            raise self._damaged("config.toml", error) from None
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -110,18 +154,29 @@ class RunFolder:
         """Where the run branched off another, and what changed there; None if it did not."""
         return self.manifest.get("fork")
 
-    def prune_checkpoints(self, keep: int = KEPT_WITHIN_TASK) -> None:
+    def prune_checkpoints(self, keep: int = KEPT_WHOLE) -> None:
         """A fork keeps its starting point, since it cannot be trained again from an earlier one."""
         self.checkpoints.prune(keep, spare=self.fork["checkpoint"] if self.fork else None)
 
     def history(self) -> History:
         return read_history(self.events_path)
 
+    def _stored_state(self) -> dict[str, Any]:
+        state = self._read("state.json")
+        if state["status"] in ACTIVE and (self.path / "disk-full").exists():
+            state |= {"status": "failed", "message": OUT_OF_SPACE}
+        return state
+
+    def mark_out_of_space(self) -> None:
+        """Fails the run by an empty file, for which even a full disk usually has room."""
+        with suppress(OSError):
+            (self.path / "disk-full").touch()
+
     def state(self) -> dict[str, Any]:
         """`status`, `message`, `progress` and `results`. A dead trainer means interrupted."""
-        state = self._read("state.json")
+        state = self._stored_state()
         if state["status"] == "running" and not self.is_claimed():
-            state = self._read("state.json")  # it may have ended properly in between
+            state = self._stored_state()  # it may have ended properly in between
             if state["status"] == "running":
                 state["status"] = "interrupted"
                 state["message"] = "Training stopped unexpectedly. Resume it to carry on."
@@ -134,7 +189,7 @@ class RunFolder:
     @property
     def stored_status(self) -> str:
         """For the holder of the claim, to whom `running` means that an earlier trainer died."""
-        return self._read("state.json")["status"]
+        return self._stored_state()["status"]
 
     def finished_task(self, task: int | None = None) -> int:
         """`task` if it has a checkpoint; by default the last that has."""
@@ -153,6 +208,7 @@ class RunFolder:
     def set_state(self, status: str, message: str = "", **fields: Any) -> None:
         state = {**self._read("state.json"), "status": status, "message": message, **fields}
         write_json(self.path / "state.json", {**state, "updated": time.time()})
+        (self.path / "disk-full").unlink(missing_ok=True)
 
     def summary(self) -> dict[str, Any]:
         state = self.state()
@@ -166,6 +222,7 @@ class RunFolder:
             "progress": state.get("progress", {}),
             "device": self.manifest.get("device"),
             "created": self.manifest["created"],
+            "disk_bytes": disk_bytes(self.path),
             "fork": self.fork,
             "config": self.config,
         }
@@ -176,10 +233,14 @@ class RunFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Be the only process that changes this run's state, log and checkpoints."""
+        self._refuse_deleted()  # or taking the lock would make the folder again
         lock = locks.try_lock(self.path / "trainer.lock")
         if lock is None:
-            raise UserError(f"Run {self.id} is training now. Pause it first, or let it finish.")
+            raise Claimed(f"Run {self.id} is training now. Pause it first, or let it finish.")
         try:
+            for name in ("state", "manifest"):  # what a killed holder left half written
+                for leftover in self.path.glob(f".{name}.json.*.tmp"):
+                    leftover.unlink(missing_ok=True)
             yield
         finally:
             lock.release()

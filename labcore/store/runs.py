@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from labcore.errors import UserError
 from labcore.paths import home
+from labcore.store import locks
 from labcore.store.files import write_bytes, write_json
 from labcore.store.run import FORMAT, LONGEST_NAME, RunFolder
 
@@ -67,15 +68,17 @@ def run_ids() -> list[str]:
 
 
 def read_each(read: Callable[[RunFolder], T]) -> tuple[dict[str, T], dict[str, str]]:
-    """By id: what `read` makes of each stored run, and what is wrong with each of the others."""
+    """By id: what `read` makes of each sound run, and what is wrong with each of the others."""
+    return _try_each(lambda run: read(run.checked()))
+
+
+def _try_each(read: Callable[[RunFolder], T]) -> tuple[dict[str, T], dict[str, str]]:
     folder, found, problems = _folder(), {}, {}
     for run_id in run_ids():
         try:
             found[run_id] = read(RunFolder(folder / run_id))
         except UserError as error:
             problems[run_id] = str(error)
-        except KeyError as error:
-            problems[run_id] = f"Run {run_id} is damaged: its files lack {error}."
     return found, problems
 
 
@@ -104,20 +107,30 @@ def find_run(reference: str) -> RunFolder:
 
 def run_summaries() -> list[dict[str, Any]]:
     """Newest first. A folder that cannot be read is listed as failed, with the reason."""
-    found, problems = read_each(RunFolder.summary)
+    found, problems = _try_each(_listed)
     for run_id, reason in problems.items():
         found[run_id] = {"id": run_id, "name": run_id, "status": "failed", "message": reason}
     return sorted(found.values(), key=lambda summary: summary.get("created", ""), reverse=True)
 
 
+def _listed(run: RunFolder) -> dict[str, Any]:
+    run.check_config()
+    return run.summary()
+
+
 def delete_run(run_id: str) -> None:
     if not _is_stored(run_id):
         return
-    try:
-        running = stored_run(run_id).is_claimed()
-    except UserError:
-        running = False  # damaged, and that is no reason to keep it
-    if running:
+    folder, hidden = _folder() / run_id, _folder() / f".deleted-{run_id}-{secrets.token_hex(3)}"
+    lock = locks.try_lock(folder / "trainer.lock")
+    if lock is None:
         raise UserError(f"Run {run_id} is training now. Pause it before you delete it.")
-    # Renamed first, so that no reader meets a half-deleted run.
-    shutil.rmtree((_folder() / run_id).rename(_folder() / f".deleted-{run_id}"))
+    # Renamed under the lock, so that no worker starts it and no reader meets half of it.
+    try:
+        folder.rename(hidden)
+    except PermissionError:  # Windows renames no folder that has an open file
+        lock.release()
+        folder.rename(hidden)
+    finally:
+        lock.release()
+    shutil.rmtree(hidden)

@@ -33,7 +33,7 @@ class Study(BaseModel):
         found = []
         for run_id in self.run_ids:
             with suppress(UserError):
-                found.append(stored_run(run_id))
+                found.append(stored_run(run_id).checked())
         return found
 
 

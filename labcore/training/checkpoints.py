@@ -1,6 +1,7 @@
 """Networks and trainer state as safetensors plus JSON."""
 
 import hashlib
+import json
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from labcore.models.network import Network, build
 from labcore.store.run import RunFolder
 
 _MODEL = "model."
+STATE_PREFIX = "state."
+THINNED = {"thinned": "true"}
+"""The safetensors metadata of a checkpoint that has lost its trainer state."""
 
 
 def weights_sha256(model: nn.Module) -> str:
@@ -55,6 +59,17 @@ class Checkpoint:
         """One entry of the saved state, with its tensors on `device` (default: the CPU)."""
         return _unpack(self.header["state"][part], self._tensors, device or torch.device("cpu"))
 
+    def thinned(self) -> tuple[dict[str, Any], bytes]:
+        """Its header and tensors with only what analyses read: the weights and `memory_ids`."""
+        state = {"memory_ids": self.header["state"]["memory_ids"]}
+        wanted = json.dumps(state)
+        kept = {
+            key: tensor
+            for key, tensor in self._tensors.items()
+            if key.startswith(_MODEL) or json.dumps(key) in wanted
+        }
+        return self.header | {"state": state}, safetensors.torch.save(kept, THINNED)
+
 
 def _restore_network(spec: Any, weights: dict[str, Tensor], device: torch.device) -> Network:
     with torch.random.fork_rng(devices=[]):  # building draws weights, which are then replaced
@@ -66,7 +81,7 @@ def _restore_network(spec: Any, weights: dict[str, Tensor], device: torch.device
 def _pack(value: Any, tensors: dict[str, Tensor]) -> Any:
     """`value` as JSON, its tensors moved into `tensors`."""
     if isinstance(value, Tensor | np.ndarray):
-        key = f"state.{len(tensors)}"
+        key = f"{STATE_PREFIX}{len(tensors)}"
         is_tensor = isinstance(value, Tensor)
         tensors[key] = value if isinstance(value, Tensor) else torch.from_numpy(value.copy())
         return {"$tensor" if is_tensor else "$array": key}

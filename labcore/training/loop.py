@@ -26,6 +26,7 @@ from labcore.training.path_recorder import PathRecorder
 from labcore.training.probes import Prober
 from labcore.training.progress import Progress
 from labcore.training.telemetry import Diverged, Telemetry, Totals
+from labcore.training.thinning import thin_old_tasks
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -91,6 +92,7 @@ class Loop:
 
     def train(self) -> None:
         """To the last task's end, unless it raises Paused or Diverged."""
+        self._thin()  # a crash may have come between a checkpoint and its thinning
         while self._at.task <= self._stream.tasks:
             at = self._at
             if at.task_steps == 0:
@@ -159,7 +161,11 @@ class Loop:
         finished = self._at.task
         self._at = Position(task=finished + 1, step=self._at.step)
         self._save(task_name(finished))
+        self._thin()
         self._report()
+
+    def _thin(self) -> None:
+        thin_old_tasks(self._run, self._at.task - 1, self._experiment.train.checkpoint_mib * 2**20)
 
     def _settle(self) -> None:
         """Bring the log up to date, and stop before broken weights are measured or saved."""

@@ -15,10 +15,9 @@ from labcore.config import Experiment, parse_experiment
 from labcore.data.dataset import Dataset
 from labcore.data.stream import Stream
 from labcore.errors import UserError
-from labcore.store.checkpoints import DamagedCheckpoint
 from labcore.store.events import EventWriter
-from labcore.store.run import RunFolder
-from labcore.training.checkpoints import Checkpoint
+from labcore.store.files import is_disk_full
+from labcore.store.run import OUT_OF_SPACE, RunFolder
 from labcore.training.devices import (
     describe_device,
     repeatable_kernels,
@@ -27,6 +26,7 @@ from labcore.training.devices import (
 )
 from labcore.training.loop import Loop, Paused
 from labcore.training.randomness import Purpose, torch_seeded
+from labcore.training.resuming import discard_later, newest_checkpoint
 from labcore.training.telemetry import FLUSH_SECONDS, Diverged
 
 Watcher = Callable[[dict[str, Any]], None]
@@ -40,6 +40,7 @@ def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) ->
 
 
 def check_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> None:
+    run.check_config()
     if run.manifest.get("data_fingerprint") not in (None, dataset.fingerprint):
         raise UserError(
             f"Data set '{experiment.data.name}' has changed since run {run.id} was trained on it. "
@@ -56,8 +57,8 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
     experiment = parse_experiment(run.config)
     device = resolve_device(experiment.device)
     stream = open_stream(run, experiment, device)
-    run.set_state("running")
     try:
+        run.set_state("running")
         with (
             using_threads(experiment.train.threads),
             repeatable_kernels(device),
@@ -72,7 +73,9 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
 
 
 def record_failure(run: RunFolder, error: Exception) -> None:
-    if isinstance(error, UserError):
+    if is_disk_full(error):
+        message = OUT_OF_SPACE
+    elif isinstance(error, UserError):
         message = str(error)
     elif _is_out_of_memory(error):
         message = (
@@ -83,10 +86,13 @@ def record_failure(run: RunFolder, error: Exception) -> None:
         message = f"A file could not be written or read ({error}). Mend that, then resume the run."
     else:
         message = f"{type(error).__name__}: {error} (details are in the run's error.txt)"
-    with suppress(OSError):  # on a full disk the run is left to show as interrupted
-        (run.path / "error.txt").write_text("".join(traceback.format_exception(error)), "utf-8")
-    with suppress(OSError):
+    try:
         run.set_state("failed", message)
+    except OSError as second:  # otherwise the run is left to show as interrupted
+        if is_disk_full(second):
+            run.mark_out_of_space()
+    with suppress(OSError):
+        (run.path / "error.txt").write_text("".join(traceback.format_exception(error)), "utf-8")
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -98,7 +104,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watcher | None) -> None:
-    checkpoint, damaged = _newest_checkpoint(run)
+    checkpoint = newest_checkpoint(run)
     run.update_manifest(
         versions={
             "flatlab": labcore.__version__,
@@ -120,11 +126,11 @@ def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watc
         if watcher:
             watcher(state["progress"])
 
+    notes = discard_later(run, checkpoint)
     offset = checkpoint.header["events_offset"] if checkpoint else 0
     with closing(EventWriter(run.events_path, offset)) as events:
         loop = Loop(run, experiment, stream, events, checkpoint, report)
-        for name in damaged:
-            text = f"Checkpoint {name} was damaged, so training went on from an earlier point."
+        for text in notes:
             events.write("note", task=None, step=None, text=text)
         try:
             loop.train()
@@ -142,23 +148,3 @@ def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watc
     state = loop.state()
     state["results"]["weights_sha256"] = None if status == "diverged" else loop.weights_sha256()
     run.set_state(status, message, **state)
-
-
-def _newest_checkpoint(run: RunFolder) -> tuple[Checkpoint | None, list[str]]:
-    """The newest sound checkpoint, and the names of damaged ones that were passed over."""
-    damaged: list[str] = []
-    for name in run.checkpoints.newest_first():
-        try:
-            checkpoint = Checkpoint(run, name)
-        except DamagedCheckpoint:
-            damaged.append(name)
-            continue
-        if not run.fork or checkpoint.header["events_offset"] >= run.fork["events_offset"]:
-            return checkpoint, damaged
-    if run.fork:
-        raise UserError(
-            f"Checkpoint {run.fork['checkpoint']}, where this fork starts, is damaged or missing, "
-            "and what came before it was trained with other settings. Restore it from a copy, or "
-            f"fork run {run.fork['parent']} again."
-        )
-    return None, damaged

@@ -11,6 +11,9 @@ from labcore.store.configs import parse_config
 from labcore.store.events import EventWriter, History
 from labcore.store.runs import create_run, delete_run, find_run, run_summaries, stored_run
 
+NAMED = {table: {"name": "a"} for table in ("data", "model", "method", "step", "optimizer")}
+CONFIG = {"seed": 1, "train": {}, "probe": {}, **NAMED}
+
 
 def test_reader_waits_for_a_whole_line_and_follows_a_cut(tmp_path):
     path = tmp_path / "events.jsonl"
@@ -45,7 +48,7 @@ def test_a_running_run_is_interrupted_once_nobody_holds_it():
 
 
 def test_a_damaged_run_is_listed_beside_the_others_and_can_be_deleted():
-    sound, damaged = create_run({}, "sound"), create_run({}, "damaged")
+    sound, damaged = create_run(CONFIG, "sound"), create_run(CONFIG, "damaged")
     (damaged.path / "state.json").write_text("{")
     assert {s["id"]: s["status"] for s in run_summaries()} == {
         sound.id: "queued",
@@ -138,7 +141,7 @@ def test_a_table_given_twice_is_damage():
 
 
 def test_a_listing_shows_each_change_at_once():
-    run = create_run({"seed": 1, "data": {"name": "a"}}, "Old")
+    run = create_run(CONFIG, "Old")
     run_summaries()[0]["config"]["data"]["name"] = "changed by a reader"
     config = run.path / "config.toml"
     before = config.stat()
@@ -147,5 +150,5 @@ def test_a_listing_shows_each_change_at_once():
     run.rename("New")
     run.set_state("paused")
     (listed,) = run_summaries()
-    assert listed["config"] == {"seed": 2, "data": {"name": "a"}}
+    assert listed["config"] == CONFIG | {"seed": 2}
     assert (listed["name"], listed["status"]) == ("New", "paused")
