@@ -12,6 +12,7 @@ def main() -> None:
     frame()
     pages = [
         st.Page("pages/setup.py", title="New experiment", default=True),
+        st.Page("pages/tour.py", title="Tour"),
         st.Page("pages/live.py", title="Live"),
         st.Page("pages/landscape.py", title="Landscape"),
         st.Page("pages/compare.py", title="Compare"),

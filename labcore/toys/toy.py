@@ -20,6 +20,8 @@ class Toy:
     """The keys that have a slider, with its positions."""
     draw: Callable[[Any], Figure]
     """Gets an instance of `settings`."""
+    clicked: tuple[str, ...] = ()
+    """The keys that a click on the chart sets to its x and y."""
 
     def figure(self, values: Mapping[str, Any]) -> Figure:
         return self.draw(validate(self.settings, values))
