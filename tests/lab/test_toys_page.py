@@ -25,3 +25,16 @@ def test_a_learning_rate_that_diverges_is_explained(charts):
     page = open_page("toys", **{"quadratics.eta": "1.5"})
     assert "diverges" in page.error[0].value
     assert not charts
+
+
+def test_the_start_is_typed_or_read_from_the_url_and_steps_are_scrubbed(charts):
+    page = open_page("toys", toy="minima", **{"minima.y": "0.9", "minima.step": "10"})
+    page.number_input(key="toys-0/minima.x").set_value(3.0).run()
+    open_page("toys", **page.query_params)
+    paths = [mark for mark in charts[-1].panels[0].marks if mark.quantity == "path_y"]
+    assert [(path.x[0], path.y[0], len(path.x)) for path in paths] == [(3, 0.9, 11)] * 4
+
+
+def test_a_start_off_the_map_is_explained(charts):
+    assert "at most 4" in open_page("toys", toy="minima", **{"minima.x": "9"}).error[0].value
+    assert not charts
