@@ -5,6 +5,7 @@ import labcore
 from labcore import registry
 from labcore.config import parse_experiment
 from labcore.errors import UserError
+from labcore.paths import BUNDLE
 from labcore.store.runs import run_ids
 from labcore.study.expand import expand, run_names
 from labcore.study.presets import preset, presets
@@ -120,11 +121,12 @@ def test_a_runs_own_config_trains_the_same_weights():
     assert labcore.open_run(again.id).summary() == again.summary()
 
 
-def test_every_method_has_a_quick_preset_and_paper_presets_expand():
+def test_every_documented_method_has_a_quick_preset_and_paper_presets_expand():
     quick = [table for table in presets().values() if "paper" not in table["about"]]
     covered = {run.method.name for table in quick for run in expand(table)}
     built_in = [e.name for e in registry.declarations("method") if e.origin.startswith("labcore.")]
-    assert set(built_in) - covered <= {"finetune", "joint"}
+    manual = (BUNDLE / "docs" / "methods.md").read_text("utf-8")
+    assert {name for name in built_in if f"`{name}`" in manual} - covered == {"joint"}
     for name, table in presets().items():
         if "paper" in table["about"]:
             assert [getattr(run.step, "rho", None) for run in expand(table)] == [None, 0.2, 0.2], (
