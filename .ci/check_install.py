@@ -58,7 +58,8 @@ def install(scratch: Path, from_git: bool, clean: bool) -> tuple[Path, Path]:
     if not from_git:
         output(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
         source = str(next(scratch.glob("flatlab-*.whl")))
-    output(*pip, "--python", environment, "install", source, *([] if clean else ["--no-deps"]))
+    shortcut = "--no-compile" if clean else "--no-deps"
+    output(*pip, "--python", environment, "install", shortcut, source)
     package = Path(output(scripts / "python", "-c", "import labcore; print(*labcore.__path__)"))
     if not clean:  # a folder named this way has its own .pth files, the checkout's, left unread
         (package.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"), "utf-8")

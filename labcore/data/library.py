@@ -28,6 +28,8 @@ def folder() -> Path:
 def folder_of(name: str) -> Path:
     """A name may be any text, so all but lower-case letters and digits are spelt in hex."""
     spelt = re.sub(r"[^a-z0-9-]", lambda found: "_" + found[0].encode().hex(), name)
+    if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", spelt):  # devices, on Windows
+        spelt += "_"
     if len(spelt) > 120:
         spelt = f"{spelt[:80]}_{hashlib.sha256(name.encode()).hexdigest()[:32]}"
     return folder() / spelt
