@@ -9,6 +9,7 @@ from labcore.claims.outlook import under_way
 from labcore.claims.verdicts import Verdict
 from labcore.jobs.pool import ensure_workers
 from labcore.ui.claim_card import claim_card, run_button, verdict_badge
+from labcore.ui.purpose import terms_menu
 from labcore.ui.text import literal
 
 REFRESH_SECONDS = 2.0
@@ -64,9 +65,9 @@ def board(scale: Scale, refreshing: bool) -> None:
 
 
 st.html(STYLE)
-with st.container(horizontal=True, vertical_alignment="center"):
+with st.container(horizontal=True, vertical_alignment="center", wrap=False):
     st.caption(
-        "Each verdict is computed from this store's runs, by 95% intervals over paired seeds. "
+        "The papers' claims, retested on this store's runs by 95% intervals over paired seeds. "
         "A verdict at the quick scale says nothing of the paper's scale.",
         width="stretch",
     )
@@ -81,6 +82,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
         on_change=keep_scale,
         label_visibility="collapsed",
     )
+    terms_menu()
 # Handed to the fragment's first pass, so that a page load reads the store once.
 first_reading = [assess(list(claims().values()), picked)]
 active = under_way(first_reading[0])

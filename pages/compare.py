@@ -18,6 +18,7 @@ from labcore.ui.comparison_progress import follow_progress
 from labcore.ui.downloads import figure_card, file_links
 from labcore.ui.fields import Fields
 from labcore.ui.more_seeds import offer_more_seeds
+from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import MOST_SHOWN
 from labcore.ui.share_box import share_menu
 from labcore.ui.study_picker import pick_study_or_runs
@@ -127,6 +128,7 @@ def show_figures(
                 figure_card(declaration, partial(build_figure, name, runs), runs, fixed=fixed)
 
 
+state_purpose("Which setting did better, and whether that holds over seeds.")
 study, runs = pick_study_or_runs("compare")
 groups = group_runs(runs)
 with st.container(horizontal=True, vertical_alignment="bottom"):

@@ -14,6 +14,7 @@ from labcore.errors import UserError
 from labcore.settings import parameters, validate
 from labcore.ui.data_forms import add_form, obtain_form, remove_dialog
 from labcore.ui.fields import Fields
+from labcore.ui.purpose import state_purpose
 from labcore.ui.text import literal
 
 MOST_TASKS, MOST_NAMES = 10, 8
@@ -25,6 +26,7 @@ def show_added(name: str | None) -> None:
     if name:
         st.session_state["additions"] = additions + 1
         st.query_params.from_dict({"data.name": json.dumps(name, ensure_ascii=False)})
+        st.session_state["just-added"] = name
         st.rerun()
 
 
@@ -57,6 +59,9 @@ def show_tasks(config: DataConfig) -> None:
         st.caption(f"The first {len(previews)} of {count} tasks.")
 
 
+if added := st.session_state.pop("just-added", None):  # the top of the page may be out of view
+    st.toast(literal(f"Added {added}. Its tasks are at the top of the page."), duration="long")
+state_purpose("See how a data set is cut into tasks, or add your own images or table.")
 side, main = st.columns([1, 2], gap="large")
 with side:
     fields = Fields(f"data-{additions}")
@@ -80,7 +85,9 @@ with main:
         manifest = library.manifests().get(name, {})
         for note in manifest.get("notes", []):
             st.caption(literal(f"Note: {note}"))
-        st.dataframe(class_counts(dataset), hide_index=True, height="auto", row_height=26)
+        # Folded, so that the form under it is in view.
+        with st.expander(f"{len(dataset.class_names):,} classes", type="compact"):
+            st.dataframe(class_counts(dataset), hide_index=True, height="auto", row_height=26)
         if manifest and st.button("Remove from the store"):
             remove_dialog(name)
     try:

@@ -11,11 +11,12 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of
 from labcore.jobs.control import Measurement
 from labcore.settings import parameters
-from labcore.store.run import RunFolder
+from labcore.store.run import ACTIVE, RunFolder
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
 from labcore.ui.fields import Fields
 from labcore.ui.measurements import curvature_table, while_measuring
+from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import pick_runs
 from labcore.ui.text import literal
 
@@ -23,10 +24,19 @@ from labcore.ui.text import literal
 OVERVIEW = ("surface", "hessian")
 
 
+def why_no_checkpoint(run: RunFolder) -> str:
+    summary = run.summary()
+    if summary["accuracy_matrix"]:
+        return "came without its checkpoints. Print still draws the measurements that it brought"
+    if summary["status"] in ACTIVE:
+        return "has not finished a task yet, so there is nothing to measure"
+    return f"stopped within its first task ({summary['status']}), so there is nothing to measure"
+
+
 def with_checkpoints(runs: list[RunFolder]) -> list[RunFolder]:
     ready = [run for run in runs if run.checkpoints.tasks()]
-    if waiting := [run.name for run in runs if run not in ready]:
-        st.info(literal(f"No task finished yet, so nothing to measure: {'; '.join(waiting)}."))
+    if causes := [f"{run.name} {why_no_checkpoint(run)}." for run in runs if run not in ready]:
+        st.info(literal("\n".join(dict.fromkeys(causes))))
     if not ready:
         st.stop()
     return ready
@@ -103,6 +113,7 @@ def draw(kinds: tuple[str, ...], measurements: list[Measurement]) -> None:
                 figure_card(figure, build, runs, records)
 
 
+state_purpose("How flat or sharp the loss is around the weights that a run had after a task.")
 prepare_for_charts()
 chosen = with_checkpoints(pick_runs("landscape-runs"))
 shown = choose_kinds()

@@ -8,9 +8,11 @@ from labcore import registry
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs.pool import ensure_workers
 from labcore.store.run import ACTIVE, RunFolder
+from labcore.store.studies import study_ids
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
 from labcore.ui.patience import Patience
+from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import pick_runs
 from labcore.ui.run_status import run_status
 
@@ -48,12 +50,12 @@ def board(runs: list[RunFolder], refreshing: bool, patience: Patience) -> None:
         st.info("The charts appear with the first steps.")
 
 
+links = state_purpose("Runs as they train. Drag on a chart to zoom, and double-click to go back.")
 prepare_for_charts()
-picker, links = st.columns([3, 1], vertical_alignment="center")
-with picker:
-    chosen = pick_runs("live-runs")
+chosen = pick_runs("live-runs")
 ids = {"run": [run.id for run in chosen]}
-links = links.container(horizontal=True, horizontal_alignment="right")
+if (study_id := st.query_params.get("study")) in study_ids():
+    links.page_link("pages/sweeps.py", label="Sweep →", query_params={"study": study_id})
 links.page_link("pages/compare.py", label="Compare →", query_params=ids)
 links.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)
 active = any_active(chosen)

@@ -17,6 +17,7 @@ from labcore.sharing.bundle import bundle
 from labcore.store.run import RunFolder
 from labcore.ui.downloads import figure_options, file_links
 from labcore.ui.print_form import choose_records, choose_style
+from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import pick_runs
 from labcore.ui.text import literal
 
@@ -70,8 +71,9 @@ def offer(order: PrintOrder, figure: Figure) -> None:
     file_links({**files, "Bundle (zip)": (partial(bundle, order), f"{order.name}.zip")}, "print")
 
 
+state_purpose("Any figure at the size and in the fonts of a paper.")
 chosen = pick_runs("print-runs", most=MOST_RUNS)
-form, sheet = st.columns([1, 2.6], gap="medium")
+form, sheet = st.columns([1, 2.2], gap="medium")
 try:
     with form:
         order = choose_figure(chosen)

@@ -11,6 +11,8 @@ from labcore.sharing.report import title_of
 from labcore.store.run import LONGEST_NAME
 from labcore.store.runs import delete_run, run_summaries, stored_run
 from labcore.ui.fork_dialog import fork_dialog
+from labcore.ui.purpose import state_purpose
+from labcore.ui.run_picker import invite_to_start
 from labcore.ui.share_box import import_box, share_menu
 from labcore.ui.text import literal
 
@@ -20,6 +22,7 @@ FIGURES = {
     "Average accuracy": "average_accuracy",
     "Forgetting": "forgetting",
 }
+NUMBERS = (*FIGURES, "Disk (MB)")
 
 
 @st.dialog("Rename run")
@@ -69,15 +72,16 @@ def row(summary: Summary) -> dict[str, Any]:
         "Scenario": config.get("data", {}).get("scenario"),
         "Seed": config.get("seed"),
         **figures,
+        "Disk (MB)": summary.get("disk_bytes") and round(summary["disk_bytes"] / 1e6, 1),
         "Started": created and f"{datetime.fromisoformat(created).astimezone():%Y-%m-%d %H:%M}",
         "Id": summary["id"],
     }
 
 
+state_purpose("Every stored run. Tick some to open, compare, share or delete them.")
 stored = run_summaries()
 if not stored:
-    st.info("There are no runs yet.")
-    st.page_link("pages/setup.py", label="Start an experiment")
+    invite_to_start("There are no runs yet.")
     import_box()
     st.stop()
 
@@ -90,13 +94,16 @@ table = st.dataframe(
     placeholder="–",
     # Ticks are row numbers, so they must not outlive the list that they were made in.
     key=f"runs-{hash(tuple(summary['id'] for summary in stored))}",
-    column_config={name: st.column_config.NumberColumn(format="%.1f") for name in FIGURES},
+    column_config={name: st.column_config.NumberColumn(format="%.1f") for name in NUMBERS},
 )
 ticked = [stored[index] for index in table["selection"]["rows"]]
 for summary in ticked:
     if summary["message"]:
         st.warning(literal(f"{summary['name']}: {summary['message']}"))
-st.caption(literal(f"Accuracies are percent. The runs are stored in {home()}."))
+st.caption(
+    "Accuracies are percent; an unfinished run's are of its tasks so far. "
+    + literal(f"The runs are stored in {home()}.")
+)
 
 with actions:
     in_url = {"run": [summary["id"] for summary in reversed(ticked)]}

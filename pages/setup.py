@@ -23,6 +23,7 @@ from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import file_link
 from labcore.ui.experiment_form import ExperimentForm
 from labcore.ui.fields import Fields
+from labcore.ui.purpose import terms_menu
 from labcore.ui.starting import start_and_follow
 from labcore.ui.text import literal
 
@@ -107,7 +108,9 @@ def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> dict[str, 
     return {"study": {"name": f"{name}: {' × '.join(tuned)}" if tuned else name}, **table}
 
 
-st.subheader("How does the shape of the loss decide what a network forgets?", anchor=False)
+with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    st.subheader("How does the shape of the loss decide what a network forgets?", anchor=False)
+    terms_menu()
 left, right = st.columns(2, gap="large")
 body = st.container()
 with st.container(horizontal=True, vertical_alignment="center"):

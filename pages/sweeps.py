@@ -22,6 +22,8 @@ from labcore.store.run import RunFolder
 from labcore.store.studies import Study, stored_studies, stored_study
 from labcore.study.options import StudyOptions, study_options
 from labcore.ui.downloads import figure_card
+from labcore.ui.purpose import state_purpose
+from labcore.ui.run_picker import invite_to_start
 from labcore.ui.share_box import share_menu
 from labcore.ui.starting import MOST_LIVE_RUNS
 from labcore.ui.text import literal
@@ -38,8 +40,7 @@ def pick_study() -> Study:
         except UserError as error:
             st.warning(literal(str(error)))
     if not known:
-        st.info("There are no sweeps yet. Start an experiment with several seeds or swept keys.")
-        st.page_link("pages/setup.py", label="Start an experiment")
+        invite_to_start("There are no sweeps yet. Several seeds or swept keys make one.")
         st.stop()
 
     def title(study_id: str) -> str:
@@ -84,7 +85,7 @@ def delete(study: Study) -> None:
 def progress(study: Study, standing: Standing) -> None:
     counts = dict(standing.counts)
     parts = [f"{counts.pop('finished', 0):,} of {len(study.run_ids):,} finished"]
-    counts["deleted"] = len(study.run_ids) - len(standing.states)
+    counts["deleted or damaged"] = len(study.run_ids) - len(standing.states)
     parts += [f"{count:,} {status}" for status, count in sorted(counts.items()) if count]
     if standing.under_way and (seconds := standing.seconds_left()) is not None:
         parts.append(f"about {duration(seconds)} left" if seconds else "measuring curvature")
@@ -152,6 +153,7 @@ def board(study: Study, options: StudyOptions, refreshing: bool) -> None:
         st.info("The results appear as runs finish.")
 
 
+state_purpose("Runs started together, over seeds or values: their progress, and which did best.")
 with st.container(horizontal=True, vertical_alignment="center"):
     study = pick_study()
     runs, options = study.runs(), study_options({"study": study.options})

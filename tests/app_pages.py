@@ -9,5 +9,5 @@ def open_page(name, **query):
     page = AppTest.from_file(str(BUNDLE / "pages" / f"{name}.py"), default_timeout=60)
     page.query_params.update(query)
     page.run()
-    assert not page.exception
+    assert not page.exception, page.exception[0].message + "\n".join(page.exception[0].stack_trace)
     return page

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labcore.figures.description import Axis, Boundaries, Cell
+from labcore.figures.description import Axis, Boundaries, Cell, Points
 from labcore.figures.scales import Array, task_ticks
 from labcore.figures.sources import Source
 
@@ -105,3 +105,11 @@ def converged(result: dict[str, Any]) -> NDArray[np.bool_]:
 
 def eigenvalue_name(rank: int) -> str:
     return "λ" + str(rank).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+
+
+def diverged_cells(places: Sequence[tuple[int, int]], label: str) -> list[Points]:
+    """Crosses on a heat map, where blank cells would look like numbers still to come."""
+    if not places:
+        return []
+    x, y = np.array(places, dtype=np.float64).T
+    return [Points(x=x, y=y, symbol="cross", label=label)]

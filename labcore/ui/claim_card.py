@@ -100,7 +100,7 @@ def _query(finding: Finding) -> dict[str, list[str]]:
 
 def _result(result: Result) -> None:
     measure = result.measure
-    what, claimed, measured, verdict = st.columns([4, 4, 4, 3], gap="small")
+    what, claimed, measured, verdict = st.columns(4, gap="small")
     _pair(what, measure.name, wording.quantity(measure))
     if isinstance(measure, Check):
         _pair(claimed, f"Claimed: {wording.claimed(measure)}", measure.why)

@@ -13,6 +13,7 @@ from labcore.jobs.control import Measurement
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
 from labcore.store.run import ACTIVE, RunFolder
+from labcore.ui.measurements import failure_of
 from labcore.ui.text import literal
 
 MEASURED_UNASKED = 12
@@ -53,7 +54,7 @@ def follow_progress(groups: Sequence[Group]) -> None:
     if training or jobs:
         seconds = max(REFRESH_SECONDS, len(outcomes) / _RUNS_PER_SECOND)
         st.fragment(board, run_every=seconds)()
-    for cause in dict.fromkeys(filter(None, (each.job.failure for each in idle))):
+    for cause in dict.fromkeys(filter(None, map(failure_of, idle))):
         st.error(literal(f"The curvature could not be measured: {cause}"))
     if idle:
         label = f"Measure λmax and the trace of {len(idle)} run{'s' * (len(idle) > 1)}"

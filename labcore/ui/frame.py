@@ -7,7 +7,7 @@ from labcore.paths import ASSETS
 from labcore.ui.text import literal
 
 _STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 4.5rem 2.5rem 4rem; max-width: 1500px; }
+[data-testid="stMainBlockContainer"] { padding: 3.75rem 2.5rem 4rem; max-width: 1500px; }
 /* Streamlit dims whatever is being refreshed, which on a live page is a flicker. */
 [data-stale="true"] { opacity: 1 !important; transition: none !important; }
 [data-testid="stStatusWidget"] { visibility: hidden; }

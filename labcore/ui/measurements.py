@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 import streamlit as st
 
+from labcore import registry
 from labcore.jobs.control import Measurement
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
+from labcore.sharing.needs import missing_here
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.ui.patience import Patience
@@ -59,9 +61,16 @@ def _stop(jobs: list[Job]) -> None:
         job.remove()
 
 
+def failure_of(measurement: Measurement) -> str | None:
+    run, failure = measurement.run, measurement.job.failure
+    if failure and run.config["data"]["name"] not in registry.names("dataset"):
+        return missing_here([run])[0]  # the worker knows only that the name is unknown
+    return failure
+
+
 def _offer_retry(unfinished: list[Measurement]) -> None:
     for cause in dict.fromkeys(
-        f"{m.run.name}: {m.job.failure}" for m in unfinished if m.job.failure
+        f"{m.run.name}: {failure_of(m)}" for m in unfinished if m.job.failure
     ):
         st.error(literal(cause))
     if any(not measurement.job.failure for measurement in unfinished):

@@ -84,7 +84,7 @@ def _choose_width(help: str) -> str:
         required=True,
         key="print/width",
         help=help,
-        width="stretch",
+        wrap=True,
     )
     if width == "other":
         length = "5.5in" if initial in names else initial

@@ -2,25 +2,23 @@
 
 import streamlit as st
 
+from labcore.comparison.labels import some_of
 from labcore.store.run import RunFolder
 from labcore.store.runs import read_each
 from labcore.ui.text import literal
 
 NEWEST_BY_DEFAULT = 3
 MOST_SHOWN = 12
+MOST_CAUSES = 3
 
 
 def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
     """Stops the page, with a hint, when there is nothing to show."""
     readable, labels, problems = readable_runs()
     asked = st.query_params.get_all("run")
-    for run_id in dict.fromkeys(asked):
-        if run_id not in readable:
-            missing = f"There is no run '{run_id}'. It may have been deleted."
-            st.warning(literal(problems.get(run_id, missing)))
+    warn_of_missing([run_id for run_id in asked if run_id not in readable], problems)
     if not readable:
-        st.info("There are no runs yet.")
-        st.page_link("pages/setup.py", label="Start an experiment")
+        invite_to_start("There are no runs yet.")
         st.stop()
 
     if key not in st.session_state:
@@ -44,6 +42,21 @@ def pick_runs(key: str, most: int = MOST_SHOWN) -> list[RunFolder]:
         st.info("Choose one run or more above.")
         st.stop()
     return [readable[run_id] for run_id in chosen]
+
+
+def invite_to_start(text: str) -> None:
+    st.info(text)
+    if st.button("Start an experiment", type="primary"):
+        st.switch_page("pages/setup.py")
+
+
+def warn_of_missing(run_ids: list[str], problems: dict[str, str]) -> None:
+    causes = [
+        problems.get(run_id, f"There is no run '{run_id}'. It may have been deleted.")
+        for run_id in dict.fromkeys(run_ids)
+    ]
+    if causes:
+        st.warning(literal(some_of(causes, MOST_CAUSES, "\n")))
 
 
 def readable_runs() -> tuple[dict[str, RunFolder], dict[str, str], dict[str, str]]:

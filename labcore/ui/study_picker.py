@@ -8,7 +8,7 @@ import streamlit as st
 from labcore.errors import UserError
 from labcore.store.run import RunFolder
 from labcore.store.studies import Study, stored_studies, stored_study
-from labcore.ui.run_picker import readable_runs
+from labcore.ui.run_picker import invite_to_start, readable_runs, warn_of_missing
 from labcore.ui.text import literal
 
 _CHOSEN_RUNS = "runs"
@@ -26,13 +26,9 @@ def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
             stored_study(asked_study)
         except UserError as error:
             st.warning(literal(str(error)))
-    for run_id in dict.fromkeys(asked_runs):
-        if run_id not in readable:
-            missing = f"There is no run '{run_id}'. It may have been deleted."
-            st.warning(literal(problems.get(run_id, missing)))
+    warn_of_missing([run_id for run_id in asked_runs if run_id not in readable], problems)
     if not readable:
-        st.info("There are no runs yet. Train a few seeds of two steps or methods to compare them.")
-        st.page_link("pages/setup.py", label="Start an experiment")
+        invite_to_start("There are no runs yet. Train a few seeds of two steps or methods.")
         st.stop()
 
     source_key, runs_key = f"{key}-source", f"{key}-runs"
@@ -53,8 +49,8 @@ def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
         chosen = [run_id for run_id in study.run_ids if run_id in readable]
         if lost := len(study.run_ids) - len(chosen):
             st.warning(
-                f"{lost} of this study's {len(study.run_ids)} runs are deleted or damaged, and "
-                "left out. That may bias the means."
+                f"Deleted or damaged, and left out: {lost} of this study's {len(study.run_ids)} "
+                "runs. That may bias the means."
             )
     else:
         st.query_params.pop("study", None)

@@ -84,3 +84,4 @@ def lab(page, private_store, tmp_path):
 def no_links(monkeypatch):
     """A page is run here without the navigation that its links need. The browser test has it."""
     monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", lambda *_, **__: None)
+    monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)

@@ -6,7 +6,14 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Figure, HeatMap, Line, Panel
-from labcore.figures.parts import divergence_notes, grid, step_axis, task_axis, task_boundaries
+from labcore.figures.parts import (
+    diverged_cells,
+    divergence_notes,
+    grid,
+    step_axis,
+    task_axis,
+    task_boundaries,
+)
 from labcore.figures.scales import Array, ColourScale
 from labcore.figures.sources import Source, numbers, of_training
 
@@ -58,7 +65,8 @@ def accuracy(sources: list[Source]) -> Figure:
         )
         x = task_axis("Tested on task", "task", 1, count)
         y = task_axis("After task", "after_task", 1, count, downward=True)
-        matrices.append(Panel((heat_map,), x, y, title=source.style.label, cell=cell))
+        marks = (heat_map, *diverged_cells(_never_reached(source), "Diverged"))
+        matrices.append(Panel(marks, x, y, title=source.style.label, cell=cell))
     matrix_height = int(np.clip(22 * tasks, 170, 380))
     return Figure(
         title="Accuracy",
@@ -79,6 +87,14 @@ def accuracy_matrix(source: Source) -> Array:
     for task in ended & latest.keys():
         matrix[task - 1, : len(latest[task])] = numbers(latest[task])
     return matrix
+
+
+def _never_reached(source: Source) -> list[tuple[int, int]]:
+    """The matrix's cells that a diverged run will not fill: the task tested, and that ended."""
+    if source.run.status != "diverged":
+        return []
+    lost = range(len(source.history.events("task_end")) + 1, source.task_count + 1)
+    return [(tested, ended) for ended in lost for tested in range(1, ended + 1)]
 
 
 def _task_line(source: Source, task: int) -> Line:

@@ -70,7 +70,7 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
         ),
     )
     compute = (
-        " On the right, equal positions are equal compute in steps. A cheaper group has seen more "
+        " Equal gradient passes are equal compute in steps. A cheaper group has seen more "
         "tasks by then, so for a like-for-like test give it more epochs."
     )
     return Figure(

@@ -59,12 +59,12 @@ def forgetting(sources: list[Source]) -> Figure:
     notes += (f"Along the way, solid lines are measured and dotted ones predicted.{own_scales}",)
     return Figure(
         title="Forgetting explained",
-        caption="Learning a task moves the weights by Δ. Left: each old task's measured rise in "
-        "loss, beside the prediction from its gradient g and Hessian H before the move. Middle: "
-        "the rise along the straight move (solid) and the prediction (dotted); where they part, "
-        "the loss is not quadratic. Right: how much of the move, and of the curvature term, lay "
-        "along that task's sharpest directions. A share of ‖Δ‖² above the dashed line is more "
-        "than a random move would have.",
+        caption="Learning a task moves the weights by Δ. The bars are each old task's measured "
+        "rise in loss, and the prediction from its gradient g and Hessian H before the move. "
+        "Along the way: the rise on the straight move (solid) and the prediction (dotted); where "
+        "they part, the loss is not quadratic. Sharpest directions: how much of the move, and of "
+        "the curvature term, lay along that task's own. A share of ‖Δ‖² above the dashed line is "
+        "more than a random move would have.",
         panels=tuple(panels),
         row_heights=(260 if len(sources) == 1 else 180,) * len(sources),
         notes=notes,
@@ -157,8 +157,8 @@ def _buffers(source: Source) -> str:
         return ""
     return (
         "BatchNorm's running statistics changed too, and are no part of Δ. The prediction and the "
-        "middle panel are of the rise from the weights, under the old statistics; the rest comes "
-        "from then changing the statistics. The other order would split the rise differently."
+        "curves along the way are of the rise from the weights, under the old statistics; the rest "
+        "comes from then changing the statistics. The other order would split it differently."
     )
 
 

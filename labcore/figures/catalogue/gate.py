@@ -49,7 +49,7 @@ def gate(sources: list[Source]) -> Figure:
     )
     gated = [source for source in sources if _has_gate(source)]
     caption = [
-        "The strip marks the costly C-Flat steps among the plain ones, and the right panel gives "
+        "The strip marks the costly C-Flat steps among the plain ones, and the firing rate is "
         "their share of each task's steps."
     ]
     if gated:

@@ -27,8 +27,8 @@ def old_and_new(sources: list[Source]) -> Figure:
     old, new = zip(*map(_lines, sources), strict=True)
     return Figure(
         title="Old against new",
-        caption="A method that keeps the left panel high is stable, and one that keeps the right "
-        "panel high is plastic. Most gain one at the cost of the other.",
+        caption="A method that does well on the earlier tasks is stable, and one that does well "
+        "on the task just learnt is plastic. Most gain one at the cost of the other.",
         panels=(
             Panel(old, x, y, title="All earlier tasks", cell=Cell(0, 0, 2)),
             Panel(new, x, y, title="The task just learnt", cell=Cell(0, 1, 2)),

@@ -36,7 +36,7 @@ def sharpness(sources: list[Source]) -> Figure:
     notes += run_notes(((source, _centre(source)) for source in sources), len(sources))
     notes += (
         "R⁰ and R¹ are the highest values that an uphill search found, so they are lower bounds. "
-        "Dotted: ½ρ²λmax (left) and ρ²λmax (right).",
+        "Dotted: ½ρ²λmax for R⁰, and ρ²λmax for R¹.",
     )
     if not all(all(source.record["result"]["settled"]) for source in sources):
         notes += ("At hollow points a search was still climbing. Raise ascent_steps.",)

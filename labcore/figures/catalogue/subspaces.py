@@ -89,10 +89,10 @@ def subspaces(sources: list[Source]) -> Figure:
         heights.append(max(240 // len(sources), 120, min(20 * len(dimensions), 260)))
     return Figure(
         title="CoSO's subspaces",
-        caption="Left: the share of the gradient's energy that lies in the history and is removed; "
-        "near 100%, little is left to learn with. Middle: how each task's sketch spreads its "
+        caption="Removed: the share of the gradient's energy that lies in the history; "
+        "near 100%, little is left to learn with. Spectrum: how each task's sketch spreads its "
         "energy, as a mean over layers; on average, the directions up to the dot join the history. "
-        "Right: how many directions each layer has given up. Layers count from the input.",
+        "Rank: how many directions each layer has given up. Layers count from the input.",
         panels=tuple(panels),
         row_heights=tuple(heights),
         notes=run_notes(((s, text) for s in sources for text in _warnings(s)), len(sources))

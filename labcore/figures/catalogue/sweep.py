@@ -26,7 +26,7 @@ from labcore.figures.group_parts import (
     spans_decades,
 )
 from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
-from labcore.figures.parts import grid
+from labcore.figures.parts import diverged_cells, grid
 from labcore.figures.scales import ColourScale, finite_range
 from labcore.figures.sources import numbers, of_groups
 from labcore.settings import setting
@@ -225,6 +225,8 @@ def _heat_maps(summary: _Summary, x: str, y: str) -> tuple[Panel, ...]:
                 details=details,
             )
         ]
+        broken = [place for group, place in at.items() if group.broken]
+        marks += diverged_cells(broken, "Diverged or failed")
         if summary.winner in at:
             column, row = at[summary.winner]
             marks.append(_winner_mark(column + 0.36, row + 0.3))

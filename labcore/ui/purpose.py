@@ -1,0 +1,53 @@
+"""A page's first line: what it is for, with the lab's terms in plain words a click away."""
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+_TERMS = {
+    "Flatness": {
+        "Loss surface": "The network's error as a landscape over its weights. In a flat valley "
+        "they can move for a new task at little cost to an old one.",
+        "Hessian": "The loss's second derivatives. Its eigenvalues say how sharply the ground "
+        "curves, each in one direction.",
+        "λmax, λ1": "The largest eigenvalue: the sharpest curve. Smaller is flatter.",
+        "Trace": "The sum of all eigenvalues: the curve in all directions together.",
+        "ρ (rho)": "How far around the weights SAM and C-Flat look for higher, steeper ground.",
+        "Gate": "C-Flat++'s test of whether a step is worth C-Flat's four gradient passes.",
+    },
+    "Learning": {
+        "Task": "One stage of the data, such as two new classes. Tasks are learnt in turn.",
+        "Class-, task-incremental": "Whether a test image must be placed among all the classes "
+        "seen, or only among those of its own task, which is easier.",
+        "Method": "What is done against forgetting, such as replaying old samples.",
+        "Step": "How one update's gradient is found: plainly, or so as to seek flat ground.",
+        "Seed": "Fixes a run's random choices. A difference counts if it holds over seeds.",
+    },
+    "Scores": {
+        "Last accuracy": "On all tasks, at the end.",
+        "Average accuracy": "On the tasks seen so far, averaged over the ends of all tasks.",
+        "Forgetting": "How many points an old task has lost since its best, on average.",
+        "Backward transfer": "An old task's last accuracy, less that when it was just learnt.",
+        "Forward transfer": "A task's accuracy just before its training, less that untrained.",
+        "95% interval": "Where the true mean plausibly lies. More seeds narrow it.",
+    },
+}
+
+
+def state_purpose(text: str) -> DeltaGenerator:
+    """Gives a place on the same line for links to other pages."""
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        st.caption(text, width="stretch")
+        links = st.container(horizontal=True, width="content", wrap=False)
+        terms_menu()
+    return links
+
+
+def terms_menu() -> None:
+    with st.popover("What the terms mean", type="tertiary", key="terms"):
+        st.markdown(
+            "\n\n".join(
+                f":gray[{topic}]  \n"
+                + "  \n".join(f"**{term}.** {meaning}" for term, meaning in terms.items())
+                for topic, terms in _TERMS.items()
+            )
+        )
