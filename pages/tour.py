@@ -9,6 +9,9 @@ from labcore.ui.tour_runs import chapter_runs
 from labcore.ui.toy_board import toy_board
 
 PROSE_WIDTH = 860
+# The browser runs it again when its text changes, so that each chapter opens at its top.
+TO_THE_TOP = """<script>// {}
+document.querySelector("[data-testid=stMain]").scrollTo(0, 0)</script>"""
 names = list(chapters())
 
 
@@ -43,4 +46,5 @@ with st.container(key=f"chapter-{current}"):
         st.page_link(f"pages/{page}.py", label=f"{label} →")
     for following in names[names.index(current) + 1 :][:1]:
         st.button(f"Next: {heading(following)} →", on_click=turn_to, args=(following,))
+st.html(TO_THE_TOP.format(current), unsafe_allow_javascript=True)
 prepare_for_charts()

@@ -19,7 +19,7 @@ _STEPS = {
     "cflat++": ("C-Flat++", RUN_COLOURS[2], 1.4),
 }
 _GATED = "cflat++"
-_GREYS = ("#FFFDF2", "#C5CAD3", "#7C8494", "#4A5160", "#30353F")
+_GREYS = ("#FFFDF2", "#D3D7DE", "#A3AAB7", "#737B8B", "#4A5160")
 _INK = "#1A1A1A"
 _SAME_PLACE = 0.5
 _LABEL_WIDTH, _LABEL_HEIGHT = 3.2, 0.42

@@ -80,6 +80,7 @@ def facts(run: RunFolder) -> dict[str, Any]:
         **{key: outcome.value(key) for key in METRICS},
         "first_task_learnt": matrix[0][0],
         "first_task_left": matrix[-1][0],
+        "last_task_learnt": matrix[-1][-1],
         "longest_queue": max(queues, default=0.0),
     }
     return {key: value for key, value in values.items() if value is not None}

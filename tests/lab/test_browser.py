@@ -88,3 +88,8 @@ def test_from_the_preset_to_a_pdf_of_the_surface(page, lab):
     page.get_by_role("button", name="Yes, delete").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert sorted(stored_run(run_id).name for run_id in run_ids()) == ["ER + C-Flat", "ER + SGD"]
+
+    page.goto(f"{lab}/toys?toy=minima")
+    area = page.locator("[data-chart=minima] .nsewdrag").bounding_box()
+    page.mouse.click(area["x"] + area["width"] * 13 / 16, area["y"] + area["height"] / 4)
+    page.wait_for_url(re.compile(r"minima\.x=2\.[45].*minima\.y=1\.2"))

@@ -63,10 +63,12 @@ def test_next_walks_through_every_chapter_and_the_url_follows(charts):
 def test_a_chapter_draws_its_figures_and_quotes_its_own_runs(name, at_once, charts):
     sentence = train(name).info[0].value.replace("\\", "")
     assert set(chapters()[name].figures) <= set(charts)
-    key = "old_task_accuracy" if name == "queues" else "last_accuracy"
     assert len(run_ids()) == 2
     for run_id in run_ids():
-        assert f"{stored_run(run_id).summary()[key]:.1f}%" in sentence
+        summary = stored_run(run_id).summary()
+        first, *_, last = summary["accuracy_matrix"][-1]
+        quoted = [first, last] if name == "queues" else [summary["last_accuracy"]]
+        assert all(f"{value:.1f}%" in sentence for value in quoted)
 
 
 def test_chapters_share_runs_with_each_other_and_with_the_first_preset():
