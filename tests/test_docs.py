@@ -22,6 +22,7 @@ from doc_pages import (
     shell_lines,
 )
 from loaded_plugins import unload
+from tiny import train_here
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -31,7 +32,6 @@ from labcore.cli.app import app
 from labcore.data.source import Part, Source
 from labcore.data.storing import store_dataset
 from labcore.jobs import sweeps
-from labcore.jobs.foreground import carry_on
 from labcore.paths import BUNDLE
 from labcore.study.expand import expand
 from labcore.study.options import study_options
@@ -50,13 +50,6 @@ ONLY_PARSED = r"--scheduler|--preset paper-|^claims.* --run|^data get"
 
 def pages_with(content):
     return pytest.mark.parametrize("page", [each for each in PAGES if content(each)], ids=name_of)
-
-
-def train_here(study, *_):
-    """The tiny data set is known to this process alone."""
-    for run in study.runs():
-        if run.status != "finished":
-            carry_on(run)
 
 
 @pytest.fixture(scope="module")

@@ -52,6 +52,13 @@ def train(*overrides):
     return run
 
 
+def train_here(study, *_):
+    """Stands in for `run_study`: the tiny data set is known to this process alone."""
+    for run in study.runs():
+        if run.status != "finished":
+            carry_on(run)
+
+
 def train_until(run, step, monkeypatch):
     """Carries on until `step` steps are done in all, and pauses there."""
     taken, take_step = [run.summary()["steps"]], Learner.step

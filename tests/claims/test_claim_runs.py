@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tomli_w
 from app_pages import open_page
-from tiny import BASE
+from tiny import BASE, train_here
 from typer.testing import CliRunner
 
 from labcore.claims import claim as catalogue
@@ -44,13 +44,6 @@ def tiny_claim(tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "claims", lambda: {3: claim})
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)  # needs the app's navigation
     return claim
-
-
-def train_here(study, *_):
-    """The tiny data set is known to this process alone."""
-    for run in study.runs():
-        if run.status != "finished":
-            carry_on(run)
 
 
 def command(*arguments):
