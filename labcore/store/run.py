@@ -28,6 +28,9 @@ _CHECKS = {
     "state.json": damage.check_state,
 }
 
+# Pickers check every run at each click, so unchanged files are not parsed again.
+_found_sound: dict[Path, list[tuple[int, int, int]]] = {}
+
 # What a run reports before its first step.
 _NO_RESULTS: dict[str, Any] = {
     "accuracy_matrix": [],
@@ -110,8 +113,15 @@ class RunFolder:
 
     def checked(self) -> "RunFolder":
         """Itself, unless one of the files that every page reads is damaged."""
-        _ = self.name, self.stored_status
-        self.check_config()
+        stamps = []
+        for name in ("config.toml", "label.json", "state.json"):
+            with suppress(OSError):
+                status = os.stat(f"{self.path}/{name}")  # noqa: PTH116 (quicker)
+                stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
+        if _found_sound.get(self.path) != stamps:
+            _ = self.name, self.stored_status
+            self.check_config()
+            _found_sound[self.path] = stamps
         return self
 
     def check_config(self) -> None:
