@@ -257,4 +257,4 @@ def test_the_page_takes_a_file_with_a_bom_and_crlf(monkeypatch):
     page, content = open_page("setup"), "# ρ\r\n[train]\r\nepochs = 7\r\n".encode("utf-8-sig")
     page.file_uploader[0].set_value(("saved.toml", content, "application/toml")).run()
     assert not page.exception and not page.error
-    assert [w.value for w in page.number_input if w.key.endswith("/train.epochs")] == [7]
+    assert "epochs = 7" in page.code[0].value

@@ -76,9 +76,9 @@ def leaks(page):
 
 
 def test_the_search_finds_a_leak():
-    script = "import streamlit as st; st.{}({!r})".format
-    for element in ("markdown", "button", "expander", "warning", "html"):
-        assert leaks(AppTest.from_string(script(element, NAME), default_timeout=60).run())
+    elements = ("markdown", "button", "expander", "warning", "html")
+    script = "import streamlit as st" + "".join(f"; st.{each}({NAME!r})" for each in elements)
+    assert len(leaks(AppTest.from_string(script, default_timeout=60).run())) == len(elements)
 
 
 def test_no_page_reads_a_name_as_markup(tmp_path, monkeypatch):
