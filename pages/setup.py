@@ -110,6 +110,7 @@ def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> dict[str, 
 
 with st.container(horizontal=True, vertical_alignment="center", wrap=False):
     st.subheader("How does the shape of the loss decide what a network forgets?", anchor=False)
+    st.page_link("pages/tour.py", label="New here? Take the tour →")
     terms_menu()
 left, right = st.columns(2, gap="large")
 body = st.container()
