@@ -7,7 +7,7 @@ from labcore.analysis.measure import make_request
 from labcore.jobs import control
 from labcore.jobs.perform import perform
 from labcore.jobs.queue import Job, pending_jobs
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.chain_plane import ChainPlane
 from labcore.store.runs import delete_run
 
 
@@ -64,16 +64,16 @@ def test_a_measurement_that_killed_its_worker_is_not_tried_forever():
 
 
 def test_a_cancelled_measurement_stops_within_a_stage_and_is_no_failure(monkeypatch):
-    run, passes, outputs = tiny.train(), [], Snapshot.outputs
+    run, passes, outputs = tiny.train(), [], ChainPlane.outputs
     job = Job("surface")
     job.submit(kind="surface", run=run.id, request={"plane": "random", "radius": 1.0})
 
-    def cancelling(self, batch):
-        passes.append(batch)
+    def cancelling(self, *point):
+        passes.append(point)
         if len(passes) == 10:
             job.remove()
-        return outputs(self, batch)
+        return outputs(self, *point)
 
-    monkeypatch.setattr(Snapshot, "outputs", cancelling)
+    monkeypatch.setattr(ChainPlane, "outputs", cancelling)
     job.attempt(perform)
     assert (len(passes), job.failure, run.results.latest("surface")) == (10, None, None)
