@@ -49,13 +49,13 @@ def require(holds: object, problem: str) -> None:
         sys.exit(f"The install check failed: {problem}")
 
 
-def install(scratch: Path, from_git: bool, clean: bool) -> tuple[Path, Path]:
+def install(scratch: Path, commit: str | None, clean: bool) -> tuple[Path, Path]:
     """Gives the new environment's `flatlab` command and its `labcore` folder."""
     environment, pip = scratch / "environment", [sys.executable, "-m", "pip", "-q"]
     venv.create(environment, symlinks=os.name != "nt")
     scripts = environment / ("Scripts" if os.name == "nt" else "bin")
-    source = f"git+{ROOT.as_uri()}"
-    if not from_git:
+    source = f"git+{ROOT.as_uri()}@{commit}"
+    if commit is None:
         output(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
         source = str(next(scratch.glob("flatlab-*.whl")))
     shortcut = "--no-compile" if clean else "--no-deps"
@@ -68,12 +68,12 @@ def install(scratch: Path, from_git: bool, clean: bool) -> tuple[Path, Path]:
     return scripts / "flatlab", package
 
 
-def source_files(from_git: bool) -> set[str]:
-    listing = ["ls-tree", "-r", "--name-only", "HEAD"]
-    if not from_git:
-        listing = ["ls-files", "--cached", "--others", "--exclude-standard"]
+def source_files(commit: str | None) -> set[str]:
+    listing = ["ls-files", "--cached", "--others", "--exclude-standard"]
+    if commit:
+        listing = ["ls-tree", "-r", "--name-only", commit]
     names = output("git", *listing, "--", "labcore", *BUNDLED, cwd=ROOT).splitlines()
-    return {name for name in names if from_git or (ROOT / name).exists()} - NEVER_READ
+    return {name for name in names if commit or (ROOT / name).exists()} - NEVER_READ
 
 
 def check_files(package: Path, wanted: set[str]) -> None:
@@ -167,13 +167,14 @@ def main() -> None:
     parser.add_argument("--git", action="store_true", help="install the last commit by git+file://")
     parser.add_argument("--clean", action="store_true", help="install the dependencies too")
     options = parser.parse_args()
-    wanted = source_files(options.git)
+    commit = output("git", "rev-parse", "HEAD", cwd=ROOT) if options.git else None
+    wanted = source_files(commit)
     with tempfile.TemporaryDirectory(prefix="flatlab-install-") as folder:
         scratch = Path(folder).resolve()
         os.chdir(scratch)
         os.environ["FLATLAB_HOME"] = str(scratch / "store")
         os.environ.pop("PYTHONPATH", None)
-        flatlab, package = install(scratch, options.git, options.clean)
+        flatlab, package = install(scratch, commit, options.clean)
         check_files(package, wanted)
         runs = json.loads(output(flatlab, "train", "--preset", "flatness", "--json"))
         require([run["status"] for run in runs] == ["finished"] * 3, "the preset did not finish")
