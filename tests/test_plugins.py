@@ -66,6 +66,7 @@ def test_on_the_command_line_only_show_and_export_do_without_it(flatlab, tmp_pat
 
 
 def test_it_appears_in_the_widgets(monkeypatch):
+    monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
     monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", lambda *_, **__: None)
     labcore.load_plugin(EXAMPLE)
     page = AppTest.from_file(str(BUNDLE / "pages" / "setup.py"), default_timeout=60)
