@@ -16,6 +16,11 @@ def accuracy_of(after: int, task: int) -> float:
     return 95.0 - 60 * (after - task) / after - task / 2
 
 
+# The least that a page takes for a sound run's config.
+NAMED = {table: {"name": "made-up"} for table in ("data", "model", "method", "step", "optimizer")}
+CONFIG = {"seed": 0, "train": {}, "probe": {}, **NAMED}
+
+
 def made_up_run(
     name: str = "Plain",
     *,
@@ -31,7 +36,7 @@ def made_up_run(
 ) -> RunFolder:
     """`steps` in each task. The gate fires on every fourth; task 2's first probe is unconverged."""
     random = np.random.default_rng(seed)
-    run = create_run({}, name)
+    run = create_run(CONFIG, name)
     run.update_manifest(tasks=[{"classes": ["a", "b"], "steps": steps}] * tasks)
     log = EventWriter(run.events_path, 0)
     half = steps // 2
