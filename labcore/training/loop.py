@@ -26,7 +26,7 @@ from labcore.training.path_recorder import PathRecorder
 from labcore.training.probes import Prober
 from labcore.training.progress import Progress
 from labcore.training.telemetry import Diverged, Telemetry, Totals
-from labcore.training.thinning import thin_old_tasks
+from labcore.training.thinning import thin_last_task, thin_old_tasks
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -60,6 +60,7 @@ class Loop:
         self._run, self._experiment, self._stream = run, experiment, stream
         self._events, self._report = events, report
         self._at = Position()
+        self._state_budget = experiment.train.checkpoint_mib * 2**20
         fork = run.fork
         if not (fork and checkpoint and checkpoint.name == fork["checkpoint"]):
             fork = None  # later checkpoints were saved under the fork's own settings
@@ -105,6 +106,7 @@ class Loop:
                 self._train_phase(phases[at.phase])
                 at.phase, at.phase_steps = at.phase + 1, 0
             self._end_task()
+        thin_last_task(self._run, self._stream.tasks, self._state_budget)
 
     def _train_phase(self, phase: Phase) -> None:
         experiment, at, telemetry = self._experiment, self._at, self._telemetry
@@ -165,7 +167,7 @@ class Loop:
         self._report()
 
     def _thin(self) -> None:
-        thin_old_tasks(self._run, self._at.task - 1, self._experiment.train.checkpoint_mib * 2**20)
+        thin_old_tasks(self._run, self._at.task - 1, self._state_budget)
 
     def _settle(self) -> None:
         """Bring the log up to date, and stop before broken weights are measured or saved."""

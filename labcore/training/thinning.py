@@ -19,8 +19,18 @@ def thin_old_tasks(run: RunFolder, finished: int, budget_bytes: int) -> None:
         if size <= budget_bytes:
             budget_bytes -= size
         else:
-            with suppress(DamagedCheckpoint):
-                run.checkpoints.thin(name, *Checkpoint(run, name).thinned())
+            _thin(run, name)
+
+
+def thin_last_task(run: RunFolder, last: int, budget_bytes: int) -> None:
+    """No training is left after it, so a large state there is of no use to a resume or a fork."""
+    if _state_bytes(run.checkpoints.tensor_path(task_name(last))) > budget_bytes:
+        _thin(run, task_name(last))
+
+
+def _thin(run: RunFolder, name: str) -> None:
+    with suppress(DamagedCheckpoint):
+        run.checkpoints.thin(name, *Checkpoint(run, name).thinned())
 
 
 def _state_bytes(path: Path) -> int:

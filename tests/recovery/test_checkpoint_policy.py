@@ -27,6 +27,7 @@ def forkable(run):
 def test_thinning_keeps_what_analyses_read_and_changes_no_result(tmp_path, monkeypatch):
     whole, thin = tiny.train(FIVE_TASKS), tiny.train(FIVE_TASKS, NO_BUDGET)
     assert (forkable(whole), forkable(thin)) == ([0, 1, 2, 3, 4], [0, 4])
+    assert ["thinned_from" in r.checkpoints.header("task-0005") for r in (thin, whole)] == [1, 0]
     assert tiny.weights_hash(thin) == tiny.weights_hash(whole)
     assert thin.summary()["disk_bytes"] < whole.summary()["disk_bytes"]
     models = (labcore.open_run(run.id).model(2).state_dict() for run in (whole, thin))
