@@ -45,7 +45,7 @@ SHRINKING = {
     **dict.fromkeys(["hessian", "surface"], ("--samples=12",)),
 }
 # These take hours, or need a GPU, the network or a cluster.
-ONLY_PARSED = r"--scheduler|--preset paper-|^claims.* --run|^data get"
+ONLY_PARSED = r"--scheduler|--preset paper-|^claims.* --run|^data get|accuracy-search"
 
 
 def pages_with(content):
