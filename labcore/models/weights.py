@@ -34,3 +34,14 @@ class Weights:
     def write(self, vector: Tensor) -> None:
         torch._foreach_copy_(self.parameters, self.split(vector))
         torch.clear_autocast_cache()  # it would go on using its copies of the old weights
+
+    @torch.no_grad()
+    def write_sum(self, vector: Tensor, offset: Tensor) -> None:
+        """On a CPU the sum's own memory costs more than a call for each parameter; not on a GPU."""
+        if not vector.is_cpu:
+            self.write(vector + offset)
+            return
+        pieces = zip(self.parameters, self.split(vector), self.split(offset), strict=True)
+        for parameter, piece, shift in pieces:
+            torch.add(piece, shift, out=parameter)
+        torch.clear_autocast_cache()

@@ -65,7 +65,7 @@ def nearby_gradients(passes: Passes, rho: float, uphill: float) -> tuple[Tensor,
     """b at θ + uphill·u(a); c at θ₁ = θ + ρu(b − a); and d at θ₁ + uphill·u(c)."""
     a = passes.gradient
     b = passes.gradient_at(scaled_to(a, uphill))
-    to_steepest = scaled_to(b - a, rho)
+    to_steepest = scaled_to(b - a, rho, overwrite=True)
     c = passes.gradient_at(to_steepest)
-    d = passes.gradient_at(to_steepest + scaled_to(c, uphill))
+    d = passes.gradient_at(scaled_to(c, uphill).add_(to_steepest))
     return b, c, d

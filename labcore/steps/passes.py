@@ -98,7 +98,10 @@ class Passes:
         if self._theta is None:
             self._theta = self._weights.read()
             self._saved_buffers = _copies(self._buffers)
-        self._weights.write(self._theta if offset is None else self._theta + offset)
+        if offset is None:
+            self._weights.write(self._theta)
+        else:
+            self._weights.write_sum(self._theta, offset)
         set_random_state(self._device, self._random_state)
 
     def _run(self, evaluate: Evaluate) -> tuple[Tensor, Gradients]:
@@ -150,10 +153,11 @@ def squared_norm(vector: Tensor) -> Tensor:
     return vector.dot(vector)
 
 
-def scaled_to(vector: Tensor, radius: float) -> Tensor:
+def scaled_to(vector: Tensor, radius: float, *, overwrite: bool = False) -> Tensor:
     """radius · u(vector), where u(v) = v / (‖v‖ + 1e-12)."""
     scale = radius / (squared_norm(vector).sqrt() + 1e-12)
-    return vector.to(scale.dtype) * scale
+    vector = vector.to(scale.dtype)
+    return vector.mul_(scale) if overwrite else vector * scale
 
 
 def random_state(device: torch.device) -> list[Tensor]:
