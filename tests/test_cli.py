@@ -14,6 +14,7 @@ from labcore.cli.listing import LISTS
 from labcore.cli.measuring import PLANES
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
+from labcore.store.studies import save_study
 
 SMALL = ["--set", "data.name=tiny", "--set", "data.tasks=2", "--set", "model.hidden=[8]"]
 SUMMARY_KEYS = {
@@ -52,11 +53,19 @@ def test_a_diverged_run_exits_1_and_shows_with_0(flatlab):
     assert "lower learning rate" in flatlab("show", run["id"])
 
 
-@pytest.mark.parametrize("what", [name for name in LISTS if name != "runs"])
+@pytest.mark.parametrize("what", [name for name in LISTS if name not in ("runs", "studies")])
 def test_lists_have_names_and_descriptions(flatlab, what):
     entries = flatlab("list", what, "--json")
     assert all(entry["description"] for entry in entries)
     assert entries[0]["name"] in flatlab("list", what)
+
+
+def test_studies_are_listed_with_their_runs(flatlab):
+    assert flatlab("list", "studies", "--json") == []
+    study = save_study("[b]Two[/b] seeds", ["one", "two"], {})
+    (entry,) = flatlab("list", "studies", "--json")
+    assert (entry["id"], entry["name"], entry["run_ids"]) == (study.id, study.name, ["one", "two"])
+    assert "[b]Two[/b] seeds" in flatlab("list", "studies")
 
 
 @pytest.mark.parametrize(

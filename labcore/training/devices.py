@@ -57,3 +57,12 @@ def using_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Spares a step the page faults of its weight-sized temporaries.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block freed so
+    far. This block is never touched, so it costs nothing there or with another allocator.
+    """
+    torch.empty(2**24, dtype=torch.uint8, device="cpu")

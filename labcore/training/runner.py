@@ -20,6 +20,7 @@ from labcore.store.files import is_disk_full
 from labcore.store.run import OUT_OF_SPACE, RunFolder
 from labcore.training.devices import (
     describe_device,
+    keep_freed_memory,
     repeatable_kernels,
     resolve_device,
     using_threads,
@@ -59,6 +60,7 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
     stream = open_stream(run, experiment, device)
     try:
         run.set_state("running")
+        keep_freed_memory()
         with (
             using_threads(experiment.train.threads),
             repeatable_kernels(device),
