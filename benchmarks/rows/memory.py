@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -18,10 +19,11 @@ from labcore.study.presets import presets
 from rows.timing import Bench, Row
 
 FLAT = 1.05
+# The heap fragments differently in each process, by up to a tenth of the peak.
+WORKERS = 3
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    """Memory does not depend on the machine's load, so each is measured once."""
     if sys.platform != "linux":
         yield Row("Peak memory of a worker", "needs Linux", "", None, " GB", "≤", 1)
         return
@@ -41,6 +43,10 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def peak_gigabytes(experiments: list[Experiment]) -> float:
+    return statistics.median(one_peak(experiments) for _ in range(WORKERS))
+
+
+def one_peak(experiments: list[Experiment]) -> float:
     """Of a new worker in a store of its own. With no server, it exits when the queue is empty."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, FLATLAB_HOME=folder):
         store, runs = Path(folder), list(new_runs(experiments))

@@ -38,7 +38,7 @@ class Weights:
     @torch.no_grad()
     def write_sum(self, vector: Tensor, offset: Tensor) -> None:
         """On a CPU the sum's own memory costs more than a call for each parameter; not on a GPU."""
-        if not vector.is_cpu:
+        if vector.device.type != "cpu":
             self.write(vector + offset)
             return
         pieces = zip(self.parameters, self.split(vector), self.split(offset), strict=True)

@@ -39,7 +39,7 @@ class Telemetry:
         if self._pending and values.keys() != self._pending[0][0].keys():
             self.flush()
         self._task = task
-        self._pending.append((values, passes, images))
+        self._pending.append(({name: _light(values[name]) for name in values}, passes, images))
 
     @property
     def due(self) -> bool:
@@ -71,6 +71,11 @@ class Telemetry:
         totals.step_seconds += time.perf_counter() - started
         if broken:
             raise Diverged(totals.steps)
+
+
+def _light(value: Tensor | float) -> Tensor | float:
+    """A CPU tensor that is kept splits the freed memory around it, and the process grows."""
+    return value.item() if isinstance(value, Tensor) and value.device.type == "cpu" else value
 
 
 def _numbers(values: list) -> list[float]:
