@@ -123,7 +123,7 @@ def test_a_refused_zip_leaves_nothing(tmp_path, files, options, message):
     ("name", "content", "message"),
     [
         ("book.xlsx", b"PK\x03\x04", "as CSV"),
-        ("all.tar.gz", gzip.compress(b"x"), "Unpack it"),
+        ("all.tar.gz", gzip.compress(b"x", mtime=0), "Unpack it"),
         ("model.pt", b"PK\x03\x04", "pickle"),
         ("data_batch_1", b"\x80\x02}", "pickle"),
         ("x.npy", b"\x93NUMPY", "numpy.savez"),
