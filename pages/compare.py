@@ -23,6 +23,7 @@ from labcore.ui.run_picker import MOST_SHOWN
 from labcore.ui.share_box import share_menu
 from labcore.ui.study_picker import pick_study_or_runs
 from labcore.ui.text import literal
+from labcore.ui.url import remember
 
 MOST_VERDICTS = 6
 MOST_ROWS_IN_VIEW = 14
@@ -59,13 +60,6 @@ def choose_split(groups: list[Group]) -> str:
     )
     remember("split", split, SPLITS[0])
     return split
-
-
-def remember(name: str, value: str, default: str) -> None:
-    if value == default:
-        st.query_params.pop(name, None)
-    else:
-        st.query_params[name] = value
 
 
 def show_table(table: Table, groups: int) -> None:

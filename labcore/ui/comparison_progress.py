@@ -11,9 +11,8 @@ from labcore.comparison.metrics import has_curvature
 from labcore.errors import UserError
 from labcore.jobs.control import Measurement
 from labcore.jobs.pool import ensure_workers
-from labcore.jobs.queue import Job
 from labcore.store.run import ACTIVE, RunFolder
-from labcore.ui.measurements import failure_of
+from labcore.ui.measurements import failure_of, stop_jobs
 from labcore.ui.text import literal
 
 MEASURED_UNASKED = 12
@@ -49,7 +48,7 @@ def follow_progress(groups: Sequence[Group]) -> None:
             if jobs:
                 share = 1 - len(jobs) / len(outcomes)
                 st.progress(share, f"Measuring λmax and the trace: {len(jobs)} to go")
-                st.button("Stop measuring", on_click=_stop, args=(jobs,))
+                st.button("Stop measuring", on_click=stop_jobs, args=(jobs,))
 
     if training or jobs:
         seconds = max(REFRESH_SECONDS, len(outcomes) / _RUNS_PER_SECOND)
@@ -79,11 +78,6 @@ def _submit(measurements: list[Measurement]) -> None:
     for measurement in measurements:
         measurement.submit()
         st.session_state["compare-measured"].add(measurement.run.id)
-
-
-def _stop(jobs: list[Job]) -> None:
-    for job in jobs:
-        job.remove()
 
 
 def _share_done(run: RunFolder) -> float:

@@ -46,7 +46,7 @@ def while_measuring(wanted: list[Measurement], draw: Callable[[list[Measurement]
                 )
                 with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
                     st.progress(done / len(jobs), f"{doing}: {done} of {len(jobs)} done")
-                    st.button("Stop", on_click=_stop, args=(pending,))
+                    st.button("Stop", on_click=stop_jobs, args=(pending,))
             else:
                 _offer_retry([measurement for measurement in wanted if not measurement.complete])
         patience.wait_for(has_news)
@@ -56,7 +56,7 @@ def while_measuring(wanted: list[Measurement], draw: Callable[[list[Measurement]
     st.fragment(board, run_every=REFRESH_SECONDS if busy else None)(busy)
 
 
-def _stop(jobs: list[Job]) -> None:
+def stop_jobs(jobs: list[Job]) -> None:
     for job in jobs:
         job.remove()
 

@@ -16,6 +16,7 @@ from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
+from labcore.ui.url import remember
 
 _SWITCHES = ("title", "legend", "notes", "caption")
 _SIZES = ("width", "font_size")
@@ -89,7 +90,7 @@ def _choose_width(help: str) -> str:
     if width == "other":
         length = "5.5in" if initial in names else initial
         width = st.text_input("Width, with its unit", length, key="print/length")
-    _remember("width", "" if width == "auto" else width)
+    remember("width", width or "auto", "auto")
     return width
 
 
@@ -106,12 +107,5 @@ def _choose_labels(figure: Figure) -> dict[str, str]:
             initial, key = str(given.get(old, old)), f"print/label/{old}"
             if (new := st.text_input(literal(old), initial, key=key)) != old:
                 labels[old] = new
-    _remember("labels", json.dumps(labels, ensure_ascii=False) if labels else "")
+    remember("labels", json.dumps(labels, ensure_ascii=False), "{}")
     return labels
-
-
-def _remember(name: str, text: str) -> None:
-    if text:
-        st.query_params[name] = text
-    else:
-        st.query_params.pop(name, None)
