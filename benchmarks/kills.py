@@ -21,15 +21,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from labcore.config.sweep_files import expand
 from labcore.data.importing import add_dataset
 from labcore.jobs import worker
-from labcore.jobs.foreground import carry_on, new_runs
+from labcore.jobs.foreground import new_runs, train_here
 from labcore.jobs.perform import perform, warm_up
 from labcore.jobs.queue import Job
 from labcore.paths import home
 from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
-from labcore.study.expand import expand
 from labcore.training import loop
 from labcore.training.learner import Learner
 
@@ -165,7 +165,7 @@ def kills(count: int, seed: int) -> Iterator[Outcome]:
     warm_up()
     expected, chance = [], random.Random(seed)
     for case in CASES[:count]:
-        carry_on(straight := new_run(case))
+        train_here(straight := new_run(case))
         expected.append(record(straight))
     for index in range(count):
         case, wanted = CASES[index % len(CASES)], expected[index % len(CASES)]
@@ -180,7 +180,7 @@ def kills(count: int, seed: int) -> Iterator[Outcome]:
         inside_write = is_inside_write(run)
         job.attempt(perform)  # as the worker that replaces it would
         faults = [] if run.status == "interrupted" else [f"shown as {run.status}"]
-        carry_on(run)
+        train_here(run)
         faults += [f"other {key}" for key, value in record(run).items() if value != wanted[key]]
         yield Outcome(case["method.name"], moment, inside_write, faults)
 

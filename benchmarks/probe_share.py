@@ -10,8 +10,8 @@ import time
 from typing import Any
 from unittest.mock import patch
 
-from labcore.config import parse_experiment
-from labcore.jobs.foreground import carry_on, new_runs
+from labcore.config.experiment import parse_experiment
+from labcore.jobs.foreground import new_runs, train_here
 from labcore.methods.base import Method
 from labcore.training.probes import Prober
 
@@ -28,7 +28,7 @@ def report(model: str) -> str:
     run = next(new_runs([parse_experiment({"device": "cpu", "model": {"name": model}})]))
     with patch.object(Prober, "measure", timed):
         started = time.process_time()
-        carry_on(run)
+        train_here(run)
         plain = time.process_time() - started - sum(spent)
     probes = run.history().events("probe")
     return (
@@ -44,7 +44,7 @@ def main() -> None:
         os.environ["FLATLAB_HOME"] = home
         # Imports and data loading would otherwise count as training, and flatter the share.
         warm_up = {"device": "cpu", "train": {"epochs": 1}, "probe": {"enabled": False}}
-        carry_on(next(new_runs([parse_experiment(warm_up)])))
+        train_here(next(new_runs([parse_experiment(warm_up)])))
         for model in sys.argv[1:] or ["mlp", "cnn"]:
             print(report(model), flush=True)
 

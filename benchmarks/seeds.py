@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.sweep_files import StudyOptions
 from labcore.jobs.sweeps import prepare_study, run_study
-from labcore.study.options import StudyOptions
 
 
 def train_all(

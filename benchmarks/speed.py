@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 from rows.timing import Bench
 
+from labcore.devices import describe_device, resolve_device
 from labcore.errors import UserError
-from labcore.training.devices import describe_device, resolve_device
 
 GROUPS = ("training", "curvature", "lab", "memory")
 GPU_GROUPS = ("gpu", "curvature")

@@ -13,10 +13,10 @@ import numpy as np
 from seeds import spread, train_all
 
 from labcore.comparison.metrics import value_of
+from labcore.config.naming import run_names
+from labcore.config.sweep_files import StudyOptions, expand
+from labcore.config.toml import parse_overrides, read_toml
 from labcore.store.runs import stored_run
-from labcore.study.expand import expand, run_names
-from labcore.study.options import StudyOptions
-from labcore.study.sources import parse_overrides, read_toml
 
 
 def figures(summary: dict[str, Any], curvature: bool) -> dict[str, float]:

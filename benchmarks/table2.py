@@ -9,10 +9,9 @@ from typing import Any
 
 from seeds import spread, train_all
 
-from labcore.study.expand import expand
-from labcore.study.options import StudyOptions
-from labcore.study.presets import preset
-from labcore.study.sources import parse_overrides
+from labcore.config.presets import preset
+from labcore.config.sweep_files import StudyOptions, expand
+from labcore.config.toml import parse_overrides
 
 METHODS = ["replay", "icarl", "wa", "podnet", "der", "foster", "memo"]
 STEPS = {"plain": "SGD", "cflat": "C-Flat", "cflat++": "C-Flat++"}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from labcore import registry
-from labcore.config import DEFAULT_CHOICES, FIXED_TABLES, General
-from labcore.settings import Parameter, parameters
-from labcore.study.presets import presets
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
+from labcore.config.presets import presets
+from labcore.registry.settings import Parameter, parameters
 
 PATH = Path(__file__).with_name("reference.md")
 
@@ -21,7 +21,7 @@ def key_table(keys: list[Parameter]) -> Iterator[str]:
 
 
 def built_in(kind: str) -> list[registry.Declaration]:
-    return [entry for entry in registry.declarations(kind) if entry.origin.startswith("labcore.")]
+    return [entry for entry in registry.declared(kind) if entry.origin.startswith("labcore.")]
 
 
 def describe(entry: registry.Declaration) -> str:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from labcore.errors import UserError
     from labcore.landscape.hessian import Hessian
     from labcore.landscape.surface import loss_surface
-    from labcore.plugins import load_plugin
+    from labcore.registry.loading import load_plugin
     from labcore.steps.optimizers import SAM, CFlat, CFlatPlusPlus
 
 __version__ = "0.1.0"
@@ -30,7 +30,7 @@ _MODULE_OF = {
     "CFlatPlusPlus": "labcore.steps.optimizers",
     "Hessian": "labcore.landscape.hessian",
     "UserError": "labcore.errors",
-    "load_plugin": "labcore.plugins",
+    "load_plugin": "labcore.registry.loading",
     "loss_surface": "labcore.landscape.surface",
     "open_run": "labcore.api",
     "train": "labcore.api",

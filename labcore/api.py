@@ -36,7 +36,7 @@ class Run:
         """The network after `task` (default: the last finished), on the CPU, in evaluation mode."""
         import torch
 
-        from labcore.training.checkpoints import Checkpoint
+        from labcore.models.serialization import Checkpoint
 
         name = task_name(self._folder.finished_task(task))
         return Checkpoint(self._folder, name).model(torch.device("cpu")).eval()
@@ -48,11 +48,11 @@ class Run:
         name: str | None = None,
     ) -> "Run":
         """Train a new run from the checkpoint after `task`, with `changes` to the config."""
-        from labcore.jobs.foreground import carry_on
+        from labcore.jobs.foreground import train_here
         from labcore.jobs.forking import fork_run
 
         folder = fork_run(self._folder, task, changes, name)
-        carry_on(folder)
+        train_here(folder)
         return Run(folder)
 
     def __repr__(self) -> str:
@@ -65,9 +65,9 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
     One with a `sweep` or `runs` key gives a list. A run that diverges or fails is returned with
     that status; bad input raises a UserError before anything starts.
     """
-    from labcore.jobs.foreground import carry_on, new_runs
-    from labcore.study.expand import expand, is_study
-    from labcore.study.sources import read_toml
+    from labcore.config.sweep_files import expand, is_study
+    from labcore.config.toml import read_toml
+    from labcore.jobs.foreground import new_runs, train_here
 
     if isinstance(experiment, str | os.PathLike):
         experiment = read_toml(Path(experiment))
@@ -75,7 +75,7 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
         raise UserError(f"train takes a TOML file's path or a dict, not {experiment!r}.")
     runs = []
     for folder in new_runs(expand(experiment)):
-        carry_on(folder)
+        train_here(folder)
         runs.append(Run(folder))
     return runs if is_study(experiment) else runs[0]
 

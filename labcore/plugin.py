@@ -5,7 +5,7 @@ from labcore.methods.base import Method, MethodSettings
 from labcore.methods.memory import Memory
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 __all__ = [
     "Backbone",

@@ -5,13 +5,13 @@ import json
 import streamlit as st
 
 from labcore import registry
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data import library
 from labcore.data.catalogue.obtain import entries
 from labcore.data.dataset import Dataset, load_dataset
 from labcore.data.preview import class_counts, preview_tasks
 from labcore.errors import UserError
-from labcore.settings import parameters, validate
+from labcore.registry.settings import parameters, validate
 from labcore.ui.data_forms import add_form, obtain_form, remove_dialog
 from labcore.ui.fields import Fields
 from labcore.ui.purpose import state_purpose
@@ -34,7 +34,7 @@ def choose_stream(name: str, dataset: Dataset) -> DataConfig:
     fields, (left, right) = Fields(f"data/{name}"), st.columns(2)
     usual = "domain" if dataset.domain_names else "class"
     with left:
-        scenario = fields.one("data.scenario", "Scenario", registry.declarations("scenario"), usual)
+        scenario = fields.one("data.scenario", "Scenario", registry.declared("scenario"), usual)
     count = len(dataset.domain_names) or min(5, max(2, len(dataset.class_names) // 2))
     with right:
         (parameter,) = (each for each in parameters(DataConfig) if each.key == "tasks")
@@ -65,9 +65,7 @@ state_purpose("See how a data set is cut into tasks, or add your own images or t
 side, main = st.columns([1, 2], gap="large")
 with side:
     fields = Fields(f"data-{additions}")
-    name = fields.one(
-        "data.name", "Data set", registry.declarations("dataset"), "fashion-mini"
-    ).name
+    name = fields.one("data.name", "Data set", registry.declared("dataset"), "fashion-mini").name
     details = st.container()
     with st.container(border=True):
         st.markdown("**Add your own**")

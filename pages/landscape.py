@@ -10,7 +10,7 @@ from labcore.analysis.measure import make_request
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of
 from labcore.jobs.control import Measurement
-from labcore.settings import parameters
+from labcore.registry.settings import parameters
 from labcore.store.run import ACTIVE, RunFolder
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
@@ -43,7 +43,7 @@ def with_checkpoints(runs: list[RunFolder]) -> list[RunFolder]:
 
 
 def choose_kinds() -> tuple[str, ...]:
-    views = {e.name: e for e in registry.declarations("analysis") if e.name not in OVERVIEW[1:]}
+    views = {e.name: e for e in registry.declared("analysis") if e.name not in OVERVIEW[1:]}
     in_url = st.query_params.get("view")
     view = st.pills(
         "Instrument",

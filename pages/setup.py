@@ -8,17 +8,16 @@ import streamlit as st
 import tomli_w
 
 from labcore import registry
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.presets import presets
+from labcore.config.sweep_files import StudyOptions, expand, study_options
+from labcore.config.toml import parse_toml
 from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.jobs import sweeps
 from labcore.jobs.planning import estimate_seconds, plan_all, to_train
-from labcore.settings import Settings, parameters, setting, validate
+from labcore.registry.settings import Settings, parameters, setting, validate
 from labcore.store.run import RunFolder
-from labcore.study.expand import expand
-from labcore.study.options import StudyOptions, study_options
-from labcore.study.presets import presets
-from labcore.study.sources import parse_toml
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import file_link
 from labcore.ui.experiment_form import ExperimentForm

@@ -11,16 +11,16 @@ from pydantic import create_model
 from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.comparison.tables import Table
+from labcore.config.sweep_files import StudyOptions, study_options
 from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.jobs import sweeps
 from labcore.jobs.overview import Standing, choose_winner, study_table
 from labcore.jobs.pool import ensure_workers
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore.store.run import RunFolder
 from labcore.store.studies import Study, stored_studies, stored_study
-from labcore.study.options import StudyOptions, study_options
 from labcore.ui.downloads import figure_card
 from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import invite_to_start

@@ -1,11 +1,13 @@
 """A plugin stays loaded for the life of a process, which tests share."""
 
-from labcore import plugins, registry
+from labcore import registry
+from labcore.registry import loading
+from labcore.registry.declarations import forget
 
 
 def unload():
     for kind in ("method", "model"):
-        for entry in registry.declarations(kind):
+        for entry in registry.declared(kind):
             if not entry.origin.startswith("labcore."):
-                registry.forget(entry.origin)
-    plugins._digests.clear()
+                forget(entry.origin)
+    loading._digests.clear()

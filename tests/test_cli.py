@@ -188,7 +188,7 @@ def test_every_instrument_is_measured_by_a_command_and_exports(flatlab, tmp_path
         flatlab("export", "surface", run, "-o", newest)
         drawn.add(newest.read_text("utf-8"))
     assert len(drawn) == len(PLANES)
-    for figure in registry.declarations("figure"):
+    for figure in registry.declared("figure"):
         if figure.target.analysis:
             flatlab("export", figure.name, run, "-o", newest)
             assert "evaluation mode" in newest.read_text("utf-8"), figure.name

@@ -3,13 +3,14 @@ import tiny
 
 import labcore
 from labcore import registry
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
+from labcore.config.naming import run_names
+from labcore.config.presets import preset, presets
+from labcore.config.sweep_files import expand
+from labcore.config.toml import parse_overrides, read_toml
 from labcore.errors import UserError
 from labcore.paths import BUNDLE
 from labcore.store.runs import run_ids
-from labcore.study.expand import expand, run_names
-from labcore.study.presets import preset, presets
-from labcore.study.sources import parse_overrides, read_toml
 
 
 def test_defaults():
@@ -124,7 +125,7 @@ def test_a_runs_own_config_trains_the_same_weights():
 def test_every_documented_method_has_a_quick_preset_and_paper_presets_expand():
     quick = [table for table in presets().values() if "paper" not in table["about"]]
     covered = {run.method.name for table in quick for run in expand(table)}
-    built_in = [e.name for e in registry.declarations("method") if e.origin.startswith("labcore.")]
+    built_in = [e.name for e in registry.declared("method") if e.origin.startswith("labcore.")]
     manual = (BUNDLE / "docs" / "methods.md").read_text("utf-8")
     assert {name for name in built_in if f"`{name}`" in manual} - covered == {"joint"}
     for name, table in presets().items():

@@ -22,20 +22,19 @@ from doc_pages import (
     shell_lines,
 )
 from loaded_plugins import unload
-from tiny import train_here
+from tiny import train_sweep_here
 from typer.main import get_command
 from typer.testing import CliRunner
 
 import labcore
 from labcore import registry
 from labcore.cli.app import app
+from labcore.config.presets import preset
+from labcore.config.sweep_files import expand, study_options
 from labcore.data.source import Part, Source
 from labcore.data.storing import store_dataset
 from labcore.jobs import sweeps
 from labcore.paths import BUNDLE
-from labcore.study.expand import expand
-from labcore.study.options import study_options
-from labcore.study.presets import preset
 
 DOCS = BUNDLE / "docs"
 SHORT = ["data.name=tiny", "data.tasks=2", "train.epochs=1", "train.evaluations=1"]
@@ -59,7 +58,7 @@ def measured_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLATLAB_HOME", str(home))
         study = sweeps.prepare_study(expand(tiny.BASE, table), study_options())
-        train_here(study)
+        train_sweep_here(study)
         for run in study.run_ids[:2]:
             arguments = ["surface", run, "--plane=random", "--points=7", *SHRINKING["surface"]]
             assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
@@ -73,7 +72,7 @@ def study(measured_store, tmp_path, monkeypatch):
     monkeypatch.setenv("FLATLAB_HOME", str(home))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sweeps, "run_study", train_here)
+    monkeypatch.setattr(sweeps, "run_study", train_sweep_here)
     monkeypatch.setattr("labcore.ui.server.serve", lambda *_, **__: None)
     yield study
     unload()
@@ -121,7 +120,7 @@ def test_the_index_lists_every_page():
 
 def test_every_data_set_is_credited():
     credits = " ".join((DOCS / "credits.md").read_text("utf-8").split())
-    cited = [entry for entry in registry.declarations("dataset") if entry.citation]
+    cited = [entry for entry in registry.declared("dataset") if entry.citation]
     assert cited
     for entry in cited:
         assert f"`{entry.name}`" in credits and entry.citation in credits, entry.name

@@ -10,7 +10,7 @@ from streamlit.testing.v1 import AppTest
 import labcore
 from labcore import registry
 from labcore.jobs import control, pool
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.worker import takeable
 from labcore.paths import BUNDLE
@@ -49,7 +49,7 @@ def test_the_example_is_short_and_resumes_exactly(monkeypatch):
     labcore.load_plugin(str(EXAMPLE.parent / ".." / "examples" / "plugin.py"))
     straight, paused = tiny.train(OWN), tiny.new_run(OWN)
     tiny.train_until(paused, 8, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
 
 
@@ -140,7 +140,7 @@ def test_installed_plugins_load_and_a_broken_one_only_warns(tmp_path, monkeypatc
     entries = "[flatlab.plugins]\nbroken = broken_plugin\nsound = sound_plugin\n"
     (metadata / "entry_points.txt").write_text(entries)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_plugins_started", False)
+    monkeypatch.setattr("labcore.registry.loading._installed_started", False)
     with pytest.warns(UserWarning, match="'broken'.*ZeroDivisionError"):
         names = registry.names("model")
     assert "sound" in names and "broken" not in names

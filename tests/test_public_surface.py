@@ -22,9 +22,9 @@ from labcore.api import Run
 from labcore.cli.app import app
 from labcore.cli.listing import LISTS
 from labcore.cli.measuring import PLANES
-from labcore.config import DEFAULT_CHOICES, FIXED_TABLES, General
-from labcore.study.options import StudyOptions
-from labcore.study.presets import presets
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
+from labcore.config.presets import presets
+from labcore.config.sweep_files import StudyOptions
 
 PINNED = Path(__file__).with_name("public_surface.json")
 KINDS = ["dataset", "scenario", *DEFAULT_CHOICES, "analysis", "figure"]
@@ -116,7 +116,7 @@ def keys(settings):
 def test_registered_names_and_config_keys():
     tables = {"top level": General, "study": StudyOptions, **FIXED_TABLES}
     for kind in KINDS:
-        entries = (e for e in registry.declarations(kind) if e.origin.startswith("labcore."))
+        entries = (e for e in registry.declared(kind) if e.origin.startswith("labcore."))
         tables |= {f"{kind} {entry.name}": entry.settings for entry in entries}
     check("config", {name: keys(each) for name, each in tables.items()} | {"presets": [*presets()]})
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 import labcore
+from labcore.config.sweep_files import expand
 from labcore.data.dataset import Split, load_dataset, make_dataset
 from labcore.data.stream import Stream
-from labcore.jobs.foreground import carry_on, new_runs
+from labcore.jobs.foreground import new_runs, train_here
 from labcore.registry import register
-from labcore.study.expand import expand
 from labcore.training.learner import Learner
 
 # Three tasks of two classes, 40 samples each: 3 steps an epoch, 6 a task, 18 in all.
@@ -47,16 +47,16 @@ def new_run(*overrides):
 
 def train(*overrides):
     run = new_run(*overrides)
-    carry_on(run)
+    train_here(run)
     assert run.status == "finished", run.state()["message"]
     return run
 
 
-def train_here(study, *_):
+def train_sweep_here(study, *_):
     """Stands in for `run_study`: the tiny data set is known to this process alone."""
     for run in study.runs():
         if run.status != "finished":
-            carry_on(run)
+            train_here(run)
 
 
 def train_until(run, step, monkeypatch):
@@ -71,7 +71,7 @@ def train_until(run, step, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "step", counting)
-        carry_on(run)
+        train_here(run)
     assert (run.status, run.summary()["steps"]) == ("paused", step), run.state()["message"]
 
 

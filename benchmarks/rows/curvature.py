@@ -14,14 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import labcore
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data.stream import Stream
 from labcore.landscape.directions import filter_normalised
 from labcore.landscape.isolation import measuring
 from labcore.models.cnn import CNNSettings
 from labcore.models.mlp import MLPSettings
 from labcore.models.network import new_network
-from labcore.settings import Choice
+from labcore.registry.settings import Choice
 from rows.timing import Bench, Row
 
 SAMPLES, POINTS, RADIUS = 1024, 21, 0.5

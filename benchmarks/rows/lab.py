@@ -12,7 +12,7 @@ from labcore.jobs import control
 from labcore.jobs.queue import pending_jobs
 from labcore.store.run import RunFolder
 from labcore.store.runs import delete_run, run_ids, stored_run
-from labcore.training.telemetry import FLUSH_SECONDS
+from labcore.training.parts.telemetry import FLUSH_SECONDS
 from rows import lab_browser as browser
 from rows.lab_runs import Replay, copy_run
 from rows.timing import Bench, Row

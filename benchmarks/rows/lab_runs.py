@@ -12,7 +12,7 @@ from labcore.store.events import EventWriter
 from labcore.store.files import write_json
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run
-from labcore.training.telemetry import FLUSH_SECONDS
+from labcore.training.parts.telemetry import FLUSH_SECONDS
 
 
 class Replay:

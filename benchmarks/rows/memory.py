@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.presets import presets
+from labcore.config.sweep_files import expand
 from labcore.jobs.foreground import new_runs
 from labcore.jobs.pool import spawn
 from labcore.jobs.queue import Job
-from labcore.study.expand import expand
-from labcore.study.presets import presets
 from rows.timing import Bench, Row
 
 FLAT = 1.05

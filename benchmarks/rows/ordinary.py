@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.augment import BRIGHTNESS
 from labcore.data.dataset import load_dataset
 from labcore.models.network import new_network

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.sweep_files import expand
 from labcore.data.dataset import Dataset, Split, make_dataset
-from labcore.jobs.foreground import carry_on, new_runs
+from labcore.jobs.foreground import new_runs, train_here
 from labcore.registry import register
-from labcore.study.expand import expand
 from rows.timing import Bench
 
 RESNET = {
@@ -57,7 +57,7 @@ def trained(bench: Bench, experiment: Experiment) -> dict[str, Any]:
     """The run's summary. The run times itself, so it is given the bench's clock."""
     (run,) = new_runs([experiment])
     with patch("time.perf_counter", bench.clock):
-        carry_on(run)
+        train_here(run)
     if run.status != "finished":
         raise RuntimeError(f"The run is {run.status}: {run.state()['message']}")
     return run.summary()

@@ -1,12 +1,11 @@
 import time
 from typing import Any, Literal
 
-from labcore.analysis.eigenpairs import top_eigenpairs
+from labcore.analysis.eigenpairs import curvature_fields, top_eigenpairs
 from labcore.analysis.subject import PointRequest, Results, Subject
 from labcore.landscape.pyhessian_engine import pyhessian_top, pyhessian_trace
 from labcore.registry import register
-from labcore.settings import setting
-from labcore.training.probes import curvature_fields
+from labcore.registry.settings import setting
 
 
 class HessianRequest(PointRequest):

@@ -1,13 +1,14 @@
 """Top eigenpairs, kept with the run so that a new radius or grid need not find them again."""
 
 from contextlib import suppress
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
 from labcore.analysis.subject import Subject
-from labcore.landscape.results import Eigenpairs
+from labcore.landscape.results import Eigenpairs, Trace
 from labcore.store.files import write_bytes
 
 _LARGEST_KEPT_BYTES = 128 * 2**20
@@ -29,3 +30,13 @@ def top_eigenpairs(subject: Subject, k: int) -> Eigenpairs:
         tensors["converged"] = torch.tensor(top.converged, device="cpu")
         write_bytes(path, safetensors.torch.save(tensors), durable=False)
     return top
+
+
+def curvature_fields(top: Eigenpairs, trace: Trace) -> dict[str, Any]:
+    return {
+        "eigenvalues": top.values.tolist(),
+        "residuals": top.residuals.tolist(),
+        "converged": bool(top.converged),
+        "trace": trace.value,
+        "trace_stderr": trace.stderr,
+    }

@@ -4,13 +4,13 @@ from math import hypot
 from time import perf_counter
 from typing import Any
 
+from labcore.analysis.eigenpairs import curvature_fields
 from labcore.analysis.subject import PointRequest, Results, Subject
 from labcore.landscape.hessian import Hessian
 from labcore.landscape.pyhessian_engine import TOLERANCE, pyhessian_top, pyhessian_trace
 from labcore.landscape.results import Eigenpairs, Trace
 from labcore.registry import register
-from labcore.settings import setting
-from labcore.training.probes import curvature_fields
+from labcore.registry.settings import setting
 
 STANDARD_ERRORS = 3
 _ROUNDING = 1e-5

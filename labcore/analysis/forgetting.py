@@ -3,13 +3,13 @@ from typing import Any
 
 from labcore.analysis.alignment import require_same_space
 from labcore.analysis.subject import Request, Results, Subject
+from labcore.data.sampling import name_tasks
 from labcore.errors import UserError
 from labcore.landscape.expansion import FRACTIONS, Move
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore.store.checkpoints import task_name
 from labcore.store.run import RunFolder
-from labcore.training.sampling import name_tasks
 
 # A prediction that misses the weights' rise by more than this share of it is called poor.
 POOR_BEYOND = 0.25

@@ -12,12 +12,12 @@ from labcore.analysis.training_path import checkpoint_identity, name_checkpoint,
 from labcore.errors import UserError
 from labcore.landscape.barrier import barrier
 from labcore.landscape.task_scores import Scores, as_point
+from labcore.models.serialization import Checkpoint
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore.store.checkpoints import task_name
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
-from labcore.training.checkpoints import Checkpoint
 
 # These decide how a run was trained, and not what its inputs and classes are.
 _TRAINING_ONLY = ("augment",)

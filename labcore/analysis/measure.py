@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from labcore import registry
+from labcore.analysis.batch_size import BatchSize
 from labcore.analysis.subject import Request, Subject
+from labcore.devices import using_threads
 from labcore.landscape.memory import caller_halves
-from labcore.settings import validate
+from labcore.registry.settings import validate
 from labcore.store.results import Record, result_key
 from labcore.store.run import RunFolder
-from labcore.training.devices import using_threads
-from labcore.training.sampling import BatchSize
 
 
 def make_request(run: RunFolder, kind: str, options: Mapping[str, Any]) -> Request:

@@ -7,18 +7,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
+from labcore.data.sampling import BATCH_SIZE, Sample, SplitName, draw_sample, open_stream
+from labcore.devices import resolve_device
 from labcore.errors import UserError
 from labcore.landscape.hessian import Hessian
 from labcore.models.network import Network
-from labcore.settings import Settings, setting
+from labcore.models.serialization import Checkpoint
+from labcore.registry.settings import Settings, setting
 from labcore.store.checkpoints import task_name
 from labcore.store.results import result_key
 from labcore.store.run import RunFolder
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.devices import resolve_device
-from labcore.training.runner import open_stream
-from labcore.training.sampling import BATCH_SIZE, Sample, SplitName, draw_sample
 
 Results = Iterator[tuple[dict[str, Any], bool]]
 """What an analysis yields: ever finer results, each with whether it is the last."""

@@ -12,11 +12,10 @@ from labcore.analysis.subject import Subject
 from labcore.landscape.pulse import pulse
 from labcore.landscape.task_scores import TaskScorer, as_point
 from labcore.models.network import Network
+from labcore.models.serialization import Checkpoint, read_snapshot
 from labcore.store.checkpoints import task_name
 from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.path_recorder import read_snapshot
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from labcore.comparison.metrics import METRICS
+from labcore.config.toml import read_toml
 from labcore.errors import UserError
 from labcore.paths import ASSETS
-from labcore.study.sources import read_toml
 
 Scale = Literal["quick", "paper"]
 SCALES: tuple[Scale, ...] = get_args(Scale)

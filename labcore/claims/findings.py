@@ -10,18 +10,17 @@ from labcore.claims.claim import SCALES, Check, Claim, Measure, Scale
 from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed
 from labcore.comparison.metrics import has_curvature, value_of
 from labcore.comparison.statistics import Estimate
-from labcore.config import Experiment
+from labcore.config.dotted import flatten
+from labcore.config.experiment import Experiment
+from labcore.config.sweep_files import StudyOptions, expand, study_options
+from labcore.config.toml import read_toml
 from labcore.data.dataset import load_dataset
-from labcore.dotted import flatten
 from labcore.errors import UserError
 from labcore.jobs.sweeps import matching_runs, prepare_study
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids
 from labcore.store.studies import Study
-from labcore.study.expand import expand
-from labcore.study.options import StudyOptions, study_options
-from labcore.study.sources import read_toml
 
 DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
 FAILURES = ("failed", "diverged")

@@ -26,7 +26,7 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Continue a checkpoint as a new run, with another step, optimizer or value. Ctrl-C pauses."""
-    from labcore.study.sources import parse_overrides
+    from labcore.config.toml import parse_overrides
 
     parent, changes = find_run(run), parse_overrides(assignments or [])
 

@@ -70,7 +70,7 @@ def _describe(entry: dict[str, Any]) -> str:
 
 
 def _presets() -> list[dict[str, Any]]:
-    from labcore.study.presets import presets
+    from labcore.config.presets import presets
 
     return [
         {
@@ -85,7 +85,7 @@ def _presets() -> list[dict[str, Any]]:
 
 def _declared(kind: str) -> list[dict[str, Any]]:
     from labcore import registry
-    from labcore.settings import parameters
+    from labcore.registry.settings import parameters
 
     return [
         {
@@ -98,5 +98,5 @@ def _declared(kind: str) -> list[dict[str, Any]]:
                 for p in parameters(entry.settings)
             ],
         }
-        for entry in registry.declarations(kind)
+        for entry in registry.declared(kind)
     ]

@@ -10,7 +10,7 @@ from labcore.cli.measured import print_measured
 from labcore.cli.output import AsJson, RunArgument, console, print_json
 from labcore.errors import UserError, unknown
 from labcore.figures.printing import DEFAULT_STYLE, PrintStyle
-from labcore.settings import validate
+from labcore.registry.settings import validate
 from labcore.store.references import find_runs
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
@@ -41,7 +41,7 @@ def _measure(
     """Each analysis takes the options that it has a key for. All are checked before any starts."""
     from labcore import registry
     from labcore.analysis.measure import make_request, measure
-    from labcore.study.sources import parse_overrides
+    from labcore.config.toml import parse_overrides
 
     given = {key: value for key, value in options.items() if value is not None}
     given |= parse_overrides(assignments or [])
@@ -50,7 +50,7 @@ def _measure(
     for key in sorted(given.keys() - known.keys()):
         if options.get(key) is not None:
             raise UserError(f"{what} does not take --{key.replace('_', '-')}. Leave it out.")
-        if any(key in entry.settings.model_fields for entry in registry.declarations("analysis")):
+        if any(key in entry.settings.model_fields for entry in registry.declared("analysis")):
             raise UserError(f"{what} does not take '{key}'. Its keys: {', '.join(known)}.")
         raise unknown("key for this measurement", key, known)
     requests = {
@@ -180,12 +180,12 @@ def export(
 ) -> None:
     """Write a figure of one or more runs to a file."""
     from labcore import registry
+    from labcore.config.toml import parse_overrides
     from labcore.figures import export as exporting
     from labcore.figures.build import chosen_variant
     from labcore.figures.order import PrintOrder, find_records
     from labcore.figures.restyle import parse_labels
     from labcore.sharing.bundle import bundle
-    from labcore.study.sources import parse_overrides
 
     options, folders = parse_overrides(assignments or []), find_runs(runs)
     if output.suffix.lower().removeprefix(".") not in (suffixes := [*exporting.FORMATS, "zip"]):

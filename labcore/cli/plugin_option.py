@@ -18,7 +18,7 @@ PluginFiles = Annotated[
 
 def load_all(files: list[Path] | None) -> None:
     for file in files or []:
-        from labcore.plugins import load_plugin
+        from labcore.registry.loading import load_plugin
 
         load_plugin(file)
 

@@ -17,8 +17,8 @@ from labcore.store.run import RunFolder
 from labcore.store.studies import Study
 
 if TYPE_CHECKING:
-    from labcore.config import Experiment
-    from labcore.study.options import StudyOptions
+    from labcore.config.experiment import Experiment
+    from labcore.config.sweep_files import StudyOptions
 
 
 def sweep(
@@ -45,9 +45,8 @@ def sweep(
         raise UserError("Give a sweep file, as in 'flatlab sweep FILE.toml', or --preset NAME.")
     layers, overrides = read_layers(file, preset, assignments)
 
+    from labcore.config.sweep_files import expand, study_options
     from labcore.jobs import sweeps
-    from labcore.study.expand import expand
-    from labcore.study.options import study_options
 
     of_study = {key: overrides.pop(key) for key in list(overrides) if key.startswith("study.")}
     options = study_options(
@@ -107,7 +106,7 @@ def _announce(
 def _list(
     experiments: Sequence["Experiment"], found: Sequence[RunFolder | None], as_json: bool
 ) -> None:
-    from labcore.study.expand import run_names
+    from labcore.config.naming import run_names
 
     rows: list[dict[str, Any]] = [
         run.summary() if run else {"id": None, "name": name, "status": "new", "config": config}

@@ -26,11 +26,11 @@ def read_layers(
     file: Path | None, preset: str | None, assignments: list[str] | None
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The layers and the overrides that `expand` takes."""
-    from labcore.study import presets, sources
+    from labcore.config import presets, toml
 
     layers = [presets.preset(preset)] if preset is not None else []
-    layers += [sources.read_toml(file)] if file else []
-    return layers, sources.parse_overrides(assignments or [])
+    layers += [toml.read_toml(file)] if file else []
+    return layers, toml.parse_overrides(assignments or [])
 
 
 def train(
@@ -42,8 +42,8 @@ def train(
     """Train an experiment, or all the runs of a preset. Ctrl-C pauses."""
     layers, overrides = read_layers(file, preset, assignments)
 
+    from labcore.config.sweep_files import expand, is_study
     from labcore.jobs.foreground import new_runs
-    from labcore.study.expand import expand, is_study
 
     experiments = expand(*layers, overrides=overrides)
     train_all(new_runs(experiments), as_json, several=is_study(*layers))
@@ -75,7 +75,7 @@ def train_all(runs: Iterable[RunFolder], as_json: bool, several: bool) -> None:
 
 
 def _train_one(run: RunFolder) -> dict[str, Any]:
-    from labcore.jobs.foreground import carry_on
+    from labcore.jobs.foreground import train_here
 
     print(f"Training {run.name} as {run.id}", file=sys.stderr)
     errors = console(stderr=True)
@@ -90,7 +90,7 @@ def _train_one(run: RunFolder) -> dict[str, Any]:
         )
 
     with bar, _pausing_on_interrupt(run):
-        carry_on(run, watch)
+        train_here(run, watch)
     summary = run.summary()
     for note in run.history().events("note"):
         print(f"Note: {note['text']}", file=sys.stderr)

@@ -9,7 +9,7 @@ from typing import Any
 from labcore.comparison.labels import DATA_VERSION, FORK, PLAIN, label_of, told_apart, whole_label
 from labcore.comparison.metrics import Outcome
 from labcore.comparison.statistics import Estimate, estimate
-from labcore.dotted import Flat, flatten
+from labcore.config.dotted import Flat, flatten
 from labcore.errors import UserError
 from labcore.store.forks import Point
 from labcore.store.run import RunFolder

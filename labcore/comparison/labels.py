@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from labcore.dotted import Flat, value_words
+from labcore.config.dotted import Flat, value_words
 
 PLAIN = "plain"
 FORK, DATA_VERSION = "fork", "data.fingerprint"

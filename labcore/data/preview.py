@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data.dataset import Dataset
 from labcore.data.stream import Stream, interleave
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from labcore import registry
-from labcore.config import PAPERS_SPLIT, DataConfig
+from labcore.config.experiment import PAPERS_SPLIT, DataConfig
 from labcore.data.dataset import Dataset, Split
 from labcore.data.holdout import held_out, strata_of
 from labcore.errors import UserError, unknown

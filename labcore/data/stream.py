@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data.augment import augment
 from labcore.data.dataset import Split, load_dataset
 from labcore.data.label_noise import mislabelled

@@ -9,7 +9,7 @@ from labcore.errors import UserError
 from labcore.figures.description import Figure
 from labcore.figures.sources import Recipe, read_sources
 from labcore.registry import Declaration
-from labcore.settings import Choice, validate
+from labcore.registry.settings import Choice, validate
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 
@@ -55,7 +55,7 @@ def live_figure_names(runs: list[RunFolder]) -> list[str]:
     sources = read_sources(runs)
     return [
         entry.name
-        for entry in registry.declarations("figure")
+        for entry in registry.declared("figure")
         if not entry.target.analysis
         and sum(map(bool, map(entry.target.applies, sources))) >= entry.target.fewest
     ]
@@ -63,7 +63,7 @@ def live_figure_names(runs: list[RunFolder]) -> list[str]:
 
 def figures_of(kind: str) -> list[Declaration]:
     """The figures that draw this kind of analysis, in the order to show them."""
-    return [entry for entry in registry.declarations("figure") if entry.target.analysis == kind]
+    return [entry for entry in registry.declared("figure") if entry.target.analysis == kind]
 
 
 def chosen_variant(
@@ -74,7 +74,7 @@ def chosen_variant(
     Only a variant that all the runs have counts, and one that takes `options` comes first.
     """
     asked = registry.get("figure", name)
-    variants = [e for e in registry.declarations("figure") if e.target.variant_of == asked.name]
+    variants = [e for e in registry.declared("figure") if e.target.variant_of == asked.name]
     ranked = []
     for entry in [asked, *variants] if variants else []:
         records = [run.results.latest(entry.target.analysis) or {} for run in runs]

@@ -12,7 +12,7 @@ from labcore.figures.build import build_figure, latest_record
 from labcore.figures.description import Figure
 from labcore.figures.printing import DEFAULT_STYLE, PrintStyle
 from labcore.figures.sources import read_sources
-from labcore.settings import parameters
+from labcore.registry.settings import parameters
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 
@@ -73,7 +73,7 @@ def find_records(name: str, runs: Sequence[RunFolder], keys: Sequence[str] = ())
 def drawable(runs: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     """The figures that have data, each with the runs to draw it from."""
     sources, able = read_sources(runs), {}
-    for entry in registry.declarations("figure"):
+    for entry in registry.declared("figure"):
         recipe = entry.target
         if recipe.analysis:
             if measured := [run for run in runs if run.results.latest(recipe.analysis)]:

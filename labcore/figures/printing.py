@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from labcore.settings import Settings, setting
+from labcore.registry.settings import Settings, setting
 
 COLUMN_INCHES = {"one-column": 3.25, "two-columns": 6.75}
 _UNITS_PER_INCH = {"in": 1, "mm": 25.4, "cm": 2.54, "pt": 72}

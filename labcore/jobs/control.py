@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from labcore.analysis.measure import key_of
 from labcore.analysis.subject import Request
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.naming import run_names
 from labcore.errors import UserError
 from labcore.jobs.planning import plan_all
 from labcore.jobs.pool import ensure_workers
@@ -16,7 +17,6 @@ from labcore.store.files import DiskFull
 from labcore.store.results import Record
 from labcore.store.run import RESUMABLE, Claimed, RunFolder
 from labcore.store.runs import create_run, delete_run
-from labcore.study.expand import run_names
 
 
 def start(experiments: Sequence[Experiment]) -> list[RunFolder]:

@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from labcore import plugins
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED, command_lock, runs_left, unqueue
 from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of
@@ -15,6 +14,7 @@ from labcore.jobs.cluster import cluster_executor, problem_of
 from labcore.jobs.control import requeue
 from labcore.jobs.errand import Order, dismiss_children, finish_run
 from labcore.paths import home
+from labcore.registry import loading
 from labcore.store import locks
 from labcore.store.run import RunFolder
 from labcore.store.studies import Study
@@ -61,8 +61,8 @@ def _ordering(study: Study) -> Iterator[Order]:
         study.id,
         str(path),
         study.options.get("curvature", False),
-        tuple(map(str, plugins.loaded_files())),
-        plugins.fingerprint(),
+        tuple(map(str, loading.loaded_files())),
+        loading.fingerprint(),
     )
     try:
         yield order

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.naming import run_names
 from labcore.errors import UserError
 from labcore.jobs.planning import plan_all
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run
-from labcore.study.expand import run_names
 from labcore.training.runner import Watcher, train_run
 
 
@@ -18,7 +18,7 @@ def new_runs(experiments: Sequence[Experiment]) -> Iterator[RunFolder]:
         yield create_run(experiment.to_table(), name)
 
 
-def carry_on(run: RunFolder, watcher: Watcher | None = None) -> None:
+def train_here(run: RunFolder, watcher: Watcher | None = None) -> None:
     """Train a new, paused, interrupted or failed run. A finished one stays as it is."""
     with run.claim():
         run.reread_manifest()  # another process may have trained it since it was opened

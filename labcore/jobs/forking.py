@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
-from labcore.config import Experiment, parse_experiment
+from labcore.config.dotted import setting_words
+from labcore.config.experiment import Experiment, parse_experiment
+from labcore.config.naming import run_names
 from labcore.data.dataset import load_dataset
-from labcore.dotted import setting_words
+from labcore.data.sampling import check_data
 from labcore.errors import UserError
 from labcore.store.checkpoints import task_name
 from labcore.store.forks import (
@@ -20,10 +22,8 @@ from labcore.store.forks import (
 )
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import create_run
-from labcore.study.expand import run_names
-from labcore.training.fork_rules import changed, checked_changes, undone
-from labcore.training.plan import plan
-from labcore.training.runner import check_data
+from labcore.training.estimate import plan
+from labcore.training.forks import changed, checked_changes, undone
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def fork_run(
     changes: Mapping[str, Any] | None = None,
     name: str | None = None,
 ) -> RunFolder:
-    """A new run that continues `parent` from a checkpoint. `carry_on` or `queue_run` trains it."""
+    """A new run that continues `parent` from a checkpoint. It is not yet trained."""
     if not isinstance(changes, Mapping | None):
         raise UserError(f'changes must be a dict such as {{"step.name": "sam"}}, not {changes!r}.')
     return plan_fork(parent, choose_point(parent, task), changes or {}).create(name)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from labcore.config import Experiment, parse_experiment
+from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED

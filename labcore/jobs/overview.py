@@ -11,13 +11,13 @@ from labcore.comparison.groups import Group, has_validation
 from labcore.comparison.metrics import CURVATURE, METRICS
 from labcore.comparison.tables import Table, comparison_table
 from labcore.comparison.winners import pick_winner
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
+from labcore.config.sweep_files import StudyOptions
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED, attended_runs, lacks_curvature
 from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of
 from labcore.jobs.planning import plan_all
 from labcore.store.run import ACTIVE, RunFolder
-from labcore.study.options import StudyOptions
 
 _SCORES = ("last_accuracy", "average_accuracy", "forgetting")
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from labcore.analysis.measure import make_request, measure
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
 from labcore.errors import UserError
 from labcore.jobs.attendance import lacks_curvature
 from labcore.jobs.queue import Job
 from labcore.landscape.pulse import on_pulse
 from labcore.store.run import RunFolder
 from labcore.store.runs import stored_run
-from labcore.training.plan import plan
+from labcore.training.estimate import plan
 from labcore.training.runner import record_failure, train_run
 
 

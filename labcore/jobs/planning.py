@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.naming import run_names
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED
 from labcore.jobs.capacity import MOST_AT_ONCE, need_of, usable_cores
 from labcore.store.run import RunFolder
-from labcore.study.expand import run_names
-from labcore.training.plan import Plan, plan
+from labcore.training.estimate import Plan, plan
 
 
 def plan_all(experiments: Sequence[Experiment], elsewhere: bool = False) -> list[Plan]:

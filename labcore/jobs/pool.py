@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from labcore import plugins
 from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of_job, usable_cores
 from labcore.jobs.queue import pending_jobs
 from labcore.paths import home
+from labcore.registry import loading
 from labcore.store import locks
 
 # A new worker needs several seconds and about 700 MB, so a few wait ready.
@@ -42,7 +42,7 @@ class _Pool:
             next_up = [need_of_job(job) for job in pending_jobs()[:MOST_AT_ONCE]]
             for slot in range(min(worker_slots(), max(WARM_WORKERS, most_at_once(next_up)))):
                 # Workers of a server with other plugins cannot stand in for this one's.
-                slot_lock = self._folder / f"slot-{slot}-{plugins.fingerprint()}.lock"
+                slot_lock = self._folder / f"slot-{slot}-{loading.fingerprint()}.lock"
                 child = self._children.get(slot_lock)
                 if (child is None or child.poll() is not None) and not locks.is_held(slot_lock):
                     self._children[slot_lock] = child = self._spawn(slot_lock)
@@ -56,7 +56,7 @@ class _Pool:
                 self.fill()
 
     def _spawn(self, slot_lock: Path) -> subprocess.Popen[bytes]:
-        arguments = (slot_lock, self._server_lock_path, *plugins.loaded_files())
+        arguments = (slot_lock, self._server_lock_path, *loading.loaded_files())
         with slot_lock.with_suffix(".log").open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             return spawn("labcore.jobs.worker", arguments, self._folder.parent, **streams)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from filelock import FileLock
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.naming import run_names
+from labcore.config.sweep_files import StudyOptions
 from labcore.errors import UserError
 from labcore.jobs import control
 from labcore.jobs.attendance import attended_runs, runs_left, unqueue
@@ -16,8 +18,6 @@ from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run, delete_run
 from labcore.store.studies import Study, delete_study, save_study, stored_studies
-from labcore.study.expand import run_names
-from labcore.study.options import StudyOptions
 
 __all__ = [
     "discard_study",

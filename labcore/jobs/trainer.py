@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from labcore import plugins
 from labcore.errors import UserError
 from labcore.jobs.attendance import ABANDONED, lacks_curvature, unqueue
 from labcore.jobs.capacity import Usher, need_of
 from labcore.jobs.errand import Order
+from labcore.registry import loading
 from labcore.store import locks
 from labcore.store.run import RunFolder
 from labcore.store.runs import stored_run
@@ -94,10 +94,10 @@ class Trainer:
 def _reply(order: Order, trainer: Trainer, run_id: str) -> dict[str, str]:
     try:
         for file in order.plugin_files:
-            plugins.load_plugin(file)
+            loading.load_plugin(file)
     except UserError as error:
         return {"refusal": str(error)}
-    if plugins.fingerprint() != order.plugin_fingerprint:
+    if loading.fingerprint() != order.plugin_fingerprint:
         return {"refusal": "A plugin differs from the one the sweep began with. Start it again."}
     try:
         trainer.finish(stored_run(run_id))

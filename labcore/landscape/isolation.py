@@ -1,7 +1,7 @@
 """Keeps torch's global state out of a measurement, and a measurement out of the global state."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from labcore.devices import full_precision, override
 from labcore.errors import UserError
 from labcore.landscape.batches import tensors_in
 
@@ -21,14 +22,7 @@ def measuring(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        _switch_off_reduced_precision(stack, device)
-        yield
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    with ExitStack() as stack:
-        _switch_off_reduced_precision(stack, device)
+        stack.enter_context(full_precision(device))
         yield
 
 
@@ -71,26 +65,3 @@ class OffLimits(TorchFunctionMode):
                 "layers, through a global variable or another object. Reach them through self."
             )
         return func(*args, **(kwargs or {}))
-
-
-def _switch_off_reduced_precision(stack: ExitStack, device: torch.device) -> None:
-    backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
-    if device.type == "cuda":
-        kernels += [backends.cudnn.conv, backends.cudnn.rnn]
-    before = [kernel.fp32_precision for kernel in kernels]
-    if set(before) <= {"none", "ieee"}:
-        return
-    for kernel, precision in zip(kernels, before, strict=True):
-        stack.callback(setattr, kernel, "fp32_precision", precision)
-    # The older switch must agree with the newer ones; reading it raises if only those were used.
-    with suppress(RuntimeError):
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
-    for kernel in kernels:
-        kernel.fp32_precision = "ieee"
-
-
-def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    stack.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch, ClassLoss, Stream
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 Objective = Callable[[], Tensor]
 Classifier = Callable[[Tensor], Tensor]

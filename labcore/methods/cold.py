@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import class_balanced, draw, too_small
 from labcore.methods.queues import Queues, drift_plus_penalty
 from labcore.models.network import Network, evaluating
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 CITATION = "Theoretical Foundations of Continual Learning via Drift-Plus-Penalty, arXiv:2606.08452"
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase
 from labcore.methods.frequent_directions import left_svd, principal, sketched
 from labcore.methods.layer_inputs import matrix_layers
@@ -13,7 +13,7 @@ from labcore.methods.subspace_adam import SubspaceAdam, as_matrix, as_weight
 from labcore.models.network import Network
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 # A singular value of G′ below this share of ‖G‖ is rounding, and its vector may lie within M.
 _ROUNDING = 1e-5

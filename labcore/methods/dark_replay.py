@@ -4,13 +4,13 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import Memory, draw
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class DarkReplaySettings(MethodSettings):

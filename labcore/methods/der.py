@@ -4,14 +4,14 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.alignment import align
 from labcore.methods.base import Objective
 from labcore.methods.exemplars import ExemplarSettings
 from labcore.methods.expansion import FORWARD, ExpansionMethod
 from labcore.models.branched import Branched, grow
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class DERSettings(ExemplarSettings):

@@ -9,7 +9,7 @@ from torch.func import functional_call
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase
 from labcore.methods.sinkhorn import transport_plan
@@ -17,7 +17,7 @@ from labcore.methods.task_vectors import State, distance, state_of, with_task_ve
 from labcore.models.domain_blocks import DomainNetwork
 from labcore.models.network import Backbone, Network, evaluating
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 _RETRAIN = "retrain head"
 _PRETRAINED_RATE = 0.01

@@ -2,13 +2,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import Memory, too_small
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class ERSettings(MethodSettings):

@@ -5,14 +5,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings, Objective
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
 from labcore.models.proxies import ProxyNetwork
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class ERACESettings(MethodSettings):

@@ -7,13 +7,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.anchoring import Anchored
 from labcore.methods.base import Context, MethodSettings
 from labcore.methods.fisher import fisher_diagonal, is_quick
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 SLOW_SAMPLES = 1024
 BATCH = 256

@@ -7,13 +7,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase
 from labcore.methods.herding import class_means, herd, nearness
 from labcore.methods.memory import too_small
 from labcore.models.network import Network, evaluating
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 NEAREST_MEAN = "nearest mean"
 

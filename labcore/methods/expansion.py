@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.exemplars import ExemplarMethod, needs_new_classes
 from labcore.methods.outline import outline

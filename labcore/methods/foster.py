@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.base import Classifier, Context, Objective, Phase
 from labcore.methods.distillation import distillation
 from labcore.methods.exemplars import ExemplarSettings
@@ -13,7 +13,7 @@ from labcore.methods.expansion import FORWARD, ExpansionMethod
 from labcore.models.branched import grow
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 T = 2.0
 

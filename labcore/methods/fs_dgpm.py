@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.stream import Batch
 from labcore.methods.base import Context, Objective, Phase
 from labcore.methods.bases import along
@@ -18,7 +18,7 @@ from labcore.methods.memory import Memory
 from labcore.models.network import Network, same_draws_after
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class LookAheadSettings(GPMSettings):

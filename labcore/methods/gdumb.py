@@ -3,13 +3,13 @@ from functools import lru_cache
 import numpy as np
 from torch import Tensor
 
-from labcore.config import DataConfig, Experiment
+from labcore.config.experiment import DataConfig, Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum, cut
 from labcore.methods.base import Context, Method, MethodSettings, Phase
 from labcore.models.network import Backbone, Network, build
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class GDumbSettings(MethodSettings):

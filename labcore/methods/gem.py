@@ -5,7 +5,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings
@@ -13,7 +13,7 @@ from labcore.methods.memory import draw
 from labcore.methods.task_gradients import group_gradients, mean_gradient
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 RIDGE = 1e-3
 

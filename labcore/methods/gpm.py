@@ -10,7 +10,7 @@ from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers
 from labcore.methods.memory import draw
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class GPMSettings(MethodSettings):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.base import Classifier, Context, Method, Objective
 from labcore.methods.distillation import distillation, frozen_copy, temperature_setting
 from labcore.methods.exemplars import NEAREST_MEAN, ExemplarMethod, ExemplarSettings

@@ -1,4 +1,4 @@
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.base import Method, MethodSettings, Phase
 from labcore.registry import register
 

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, Objective
 from labcore.methods.distillation import distillation, frozen_copy, temperature_setting
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 
 class LwFSettings(Choice):

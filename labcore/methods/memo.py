@@ -1,11 +1,11 @@
 from typing import Literal
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.methods.der import DER, DERSettings
 from labcore.models.branched import Branched, grow
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class MEMOSettings(DERSettings):

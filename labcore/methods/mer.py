@@ -1,13 +1,13 @@
 import numpy as np
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective, Phase
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class MERSettings(MethodSettings):

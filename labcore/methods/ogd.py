@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method
 from labcore.methods.memory import draw
@@ -19,7 +19,7 @@ from labcore.methods.stored_gradients import (
 from labcore.models.network import Network, normalises_by_batch
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class OGDSettings(StoringSettings):

@@ -2,7 +2,7 @@
 
 import torch
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum
 from labcore.models.network import Network, build, make_spec

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Objective, Phase
 from labcore.methods.distillation import frozen_copy
@@ -15,7 +15,7 @@ from labcore.models.network import Network
 from labcore.models.proxies import ProxyNetwork
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class PODNetSettings(ExemplarSettings):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method
@@ -22,7 +22,7 @@ from labcore.methods.stored_gradients import (
 )
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 DISCARD, PROJECT, ACCEPT = map(DECISIONS.index, ("discard", "project", "accept"))
 NEGLIGIBLE_NORM = 1e-8

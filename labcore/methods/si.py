@@ -7,7 +7,7 @@ from labcore.methods.anchoring import Anchored
 from labcore.methods.base import Context, MethodSettings
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class SISettings(MethodSettings):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch
 from labcore.data.transfer import send
@@ -13,7 +13,7 @@ from labcore.methods.base import MethodSettings
 from labcore.methods.outline import outline
 from labcore.models.network import Network, evaluating
 from labcore.models.weights import Weights
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 # Among rows of length 1, a singular value below this is too near single precision's rounding.
 SMALLEST_SINGULAR_VALUE = 1e-4

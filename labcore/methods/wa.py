@@ -1,12 +1,12 @@
 from typing import Any, Literal
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.alignment import align
 from labcore.methods.exemplars import needs_new_classes
 from labcore.methods.icarl import DistilledReplay, DistilledSettings
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class WASettings(DistilledSettings):

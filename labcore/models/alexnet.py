@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from labcore.models.inputs import image_shape
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 SMALLEST_SIDE = 19
 # Larger feature maps, from images above about 64 pixels, are averaged down to this side.

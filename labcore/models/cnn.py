@@ -8,7 +8,7 @@ from labcore.errors import UserError
 from labcore.models.inputs import image_shape
 from labcore.models.network import Backbone, ConvolutionalSettings
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 # Larger feature maps are averaged down to this side before the head.
 LARGEST_FINAL_SIDE = 4

@@ -13,7 +13,7 @@ from labcore.models.families import family_of, make_parts, safe_config
 from labcore.models.inputs import image_shape
 from labcore.models.network import Backbone, SourcedSettings
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 
 class PretrainedSettings(SourcedSettings):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from labcore.models.inputs import image_shape
 from labcore.models.network import Backbone, ConvolutionalSettings
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 
 CITATION = "He et al. 2016, arXiv:1512.03385"
 LARGEST_SMALL_SIDE = 64

@@ -12,7 +12,7 @@ from labcore.errors import UserError
 from labcore.models.inputs import image_shape
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 
 AUTOMATIC_PATCHES_A_SIDE = 8
 MOST_PATCHES = 4096

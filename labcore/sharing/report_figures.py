@@ -74,7 +74,7 @@ def _of_training(runs: list[RunFolder]) -> Iterator[Wanted]:
 
 def _of_records(runs: Sequence[RunFolder]) -> Iterator[Wanted]:
     """Every complete record, side by side with those of other runs that answer the same request."""
-    for entry in registry.declarations("figure"):
+    for entry in registry.declared("figure"):
         alike: dict[str, dict[RunFolder, Record]] = {}
         for run in runs if entry.target.analysis else ():
             for record in run.results.records(entry.target.analysis):

@@ -3,7 +3,7 @@ from typing import Literal
 from torch import Tensor
 
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore.steps.passes import Passes, scaled_to
 from labcore.steps.plain import Place
 from labcore.steps.sharp import SharpSettings, SharpStep

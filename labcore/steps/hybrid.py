@@ -2,7 +2,7 @@ import math
 from typing import Literal
 
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore.steps.cflat import CFlatSettings, CFlatStep
 from labcore.steps.plain import Place
 

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from labcore import registry
 from labcore.errors import UserError
 from labcore.models.weights import Weights
-from labcore.settings import validate
+from labcore.registry.settings import validate
 from labcore.steps.closures import differentiable_gradients_of, gradients_of
 from labcore.steps.passes import Passes
 from labcore.steps.plain import Place

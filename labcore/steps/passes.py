@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from labcore.models.weights import Weights
+from labcore.randomness import random_state, set_random_state
 
 Gradients = Sequence[Tensor | None]
 Evaluate = Callable[[], tuple[Tensor, Gradients]]
@@ -158,17 +159,3 @@ def scaled_to(vector: Tensor, radius: float, *, overwrite: bool = False) -> Tens
     scale = radius / (squared_norm(vector).sqrt() + 1e-12)
     vector = vector.to(scale.dtype)
     return vector.mul_(scale) if overwrite else vector * scale
-
-
-def random_state(device: torch.device) -> list[Tensor]:
-    """The state of torch's global generators that a forward pass on `device` may draw from."""
-    states = [torch.get_rng_state()]
-    if device.type != "cpu":
-        states.append(torch.get_device_module(device).get_rng_state(device))
-    return states
-
-
-def set_random_state(device: torch.device, states: list[Tensor]) -> None:
-    torch.set_rng_state(states[0])
-    if device.type != "cpu" and len(states) > 1:
-        torch.get_device_module(device).set_rng_state(states[1], device)

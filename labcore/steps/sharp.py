@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from labcore.settings import Choice, setting
+from labcore.registry.settings import Choice, setting
 from labcore.steps.passes import Passes
 from labcore.steps.plain import Place, Step
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from labcore.dotted import value_words
+from labcore.config.dotted import value_words
 from labcore.errors import UserError
 from labcore.store.checkpoints import DamagedCheckpoint, task_name
 from labcore.store.files import write_bytes

@@ -11,7 +11,7 @@ from torch import Tensor
 from labcore import registry
 from labcore.figures.scales import Array
 from labcore.models.weights import Weights
-from labcore.settings import validate
+from labcore.registry.settings import validate
 from labcore.steps.passes import Gradients, Passes
 from labcore.steps.plain import Place
 

@@ -7,7 +7,7 @@ import numpy as np
 from labcore.figures.description import Axis, Contours, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.scales import Array, ColourScale, value_text
-from labcore.settings import Settings, setting
+from labcore.registry.settings import Settings, setting
 from labcore.toys.minima import HALF_HEIGHT, HALF_WIDTH, STEPS, Walk, loss_at, top_eigenvalue, walk
 from labcore.toys.toy import Toy
 

@@ -10,7 +10,7 @@ from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark,
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.parts import task_axis
 from labcore.figures.scales import Array, ColourScale, finite_range, value_text
-from labcore.settings import Settings, setting
+from labcore.registry.settings import Settings, setting
 from labcore.toys.quadratics import (
     CURVATURES,
     SCATTER,

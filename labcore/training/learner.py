@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.stream import Stream
 from labcore.methods.base import Context, Method, Objective, Phase
 from labcore.models.network import new_network
+from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
-from labcore.steps.passes import Gradients, Passes, random_state, set_random_state
+from labcore.randomness import Purpose, generator, random_state, set_random_state, torch_seeded
+from labcore.steps.passes import Gradients, Passes
 from labcore.steps.plain import Place, Step
-from labcore.training.acceleration import Acceleration, is_accelerated
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.randomness import Purpose, generator, torch_seeded
-from labcore.training.telemetry import Values
+from labcore.training.parts.acceleration import Acceleration, is_accelerated
+from labcore.training.parts.telemetry import Values
 
 _START = Place()
 

@@ -5,28 +5,26 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.methods.base import Phase
+from labcore.models import serialization
+from labcore.models.serialization import Checkpoint
 from labcore.steps.plain import Place
 from labcore.store.checkpoints import step_name, task_name
 from labcore.store.events import EventWriter
 from labcore.store.forks import describe_fork
 from labcore.store.run import RunFolder
-from labcore.training import checkpoints
-from labcore.training.batching import batches, count_steps, evenly_within
-from labcore.training.checkpoints import Checkpoint
 from labcore.training.evaluation import Evaluation, evaluate, score_untrained
-from labcore.training.footprint import footprint
 from labcore.training.learner import Learner
-from labcore.training.metrics import accuracy_results, forward_transfer
 from labcore.training.optimizers import learning_rate, rate_range
-from labcore.training.path_recorder import PathRecorder
+from labcore.training.parts.batching import batches, count_steps, evenly_within
+from labcore.training.parts.metrics import accuracy_results, footprint, forward_transfer
+from labcore.training.parts.path_recorder import PathRecorder
+from labcore.training.parts.telemetry import Diverged, Progress, Telemetry, Totals
+from labcore.training.parts.thinning import thin_last_task, thin_old_tasks
 from labcore.training.probes import Prober
-from labcore.training.progress import Progress
-from labcore.training.telemetry import Diverged, Telemetry, Totals
-from labcore.training.thinning import thin_last_task, thin_old_tasks
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -205,7 +203,7 @@ class Loop:
         }
         method = self._learner.method
         header = {"task": method.task, "step": self._at.step, "events_offset": self._events.sync()}
-        checkpoints.save(self._run, name, method.model, state, **header)
+        serialization.save(self._run, name, method.model, state, **header)
         self._run.prune_checkpoints()
         self._saved_at = time.monotonic()
 
@@ -250,4 +248,4 @@ class Loop:
         }
 
     def weights_sha256(self) -> str:
-        return checkpoints.weights_sha256(self._learner.method.model)
+        return serialization.weights_sha256(self._learner.method.model)

@@ -1,34 +1,27 @@
 """Curvature measured during training, on a copy of the network."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from labcore.config import Experiment
+from labcore.analysis.batch_size import BatchSize
+from labcore.analysis.eigenpairs import curvature_fields
+from labcore.config.experiment import Experiment
+from labcore.data.sampling import draw_sample, name_tasks
+from labcore.data.scenarios import Curriculum
 from labcore.landscape.memory import caller_halves
 from labcore.landscape.narrowing import Narrowed
 from labcore.landscape.quick_curvature import quick_curvature
-from labcore.landscape.results import Eigenpairs, Trace
 from labcore.landscape.snapshot import Snapshot
 from labcore.methods.base import Method
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.model_cost import spec_cost
-from labcore.training.probe_budget import probe_budget
-from labcore.training.sampling import BatchSize, draw_sample
+from labcore.models.serialization import Checkpoint
+from labcore.training.parts.batching import expected_steps
+from labcore.training.parts.model_cost import SECONDS_PER_PASS, ModelCost, spec_cost
 
 _LARGEST_SAVED_BYTES = 16 * 2**20
-
-
-def curvature_fields(top: Eigenpairs, trace: Trace) -> dict[str, Any]:
-    return {
-        "eigenvalues": top.values.tolist(),
-        "residuals": top.residuals.tolist(),
-        "converged": bool(top.converged),
-        "trace": trace.value,
-        "trace_stderr": trace.stderr,
-    }
 
 
 class Prober:
@@ -68,3 +61,59 @@ class Prober:
         self._guess = problem.widen(top.vectors.sum(0))
         effort = {"products": top.products, "warm_start": start is not None}
         return curvature_fields(top, trace) | effort | {"measured_on": measured_on}
+
+
+# Of a plain run's time. The promise is a quarter; the rest is room for the cost model's error.
+_SHARE = 0.2
+# However short the run, nobody minds waiting this long.
+_FREE_SECONDS = 0.25
+_SAMPLES = (256, 192, 128, 96, 64, 48, 32)
+
+
+@dataclass(frozen=True)
+class ProbeBudget:
+    samples: int
+    tasks: tuple[int, ...]
+    """The tasks in which probes are taken."""
+    seconds: float
+    """Of all probes, on one core."""
+    notes: tuple[str, ...] = ()
+
+
+def probe_budget(experiment: Experiment, curriculum: Curriculum, cost: ModelCost) -> ProbeBudget:
+    probe, count = experiment.probe, len(curriculum.tasks)
+    if not probe.enabled:
+        return ProbeBudget(0, (), 0.0)
+    every_task = tuple(range(1, count + 1))
+
+    def budget(samples: int, tasks: tuple[int, ...], *notes: str) -> ProbeBudget:
+        seconds = len(tasks) * probe.per_task * cost.probe_seconds(samples)
+        return ProbeBudget(samples, tasks, seconds, notes)
+
+    if probe.samples != "auto":
+        return budget(probe.samples, every_task)
+    allowed = max(_SHARE * _plain_seconds(experiment, curriculum, cost), _FREE_SECONDS)
+    for samples in _SAMPLES:
+        if (chosen := budget(samples, every_task)).seconds <= allowed:
+            return chosen
+    if probe.per_task > 1 or count == 1:  # probes that were asked for are all taken
+        return chosen
+    affordable = max(1, int(count * allowed / chosen.seconds))
+    tasks = tuple(count * part // affordable for part in range(1, affordable + 1))
+    note = (
+        f"To keep the run quick, curvature is probed only after {name_tasks(tasks)}, on "
+        f"{chosen.samples} samples. Set probe.samples to a number to probe after every task."
+    )
+    return budget(chosen.samples, tasks, note)
+
+
+def _plain_seconds(experiment: Experiment, curriculum: Curriculum, cost: ModelCost) -> float:
+    method, train = experiment.declaration("method").target, experiment.train
+    seconds, tested = 0.0, 0
+    for number, task in enumerate(curriculum.tasks, start=1):
+        steps = expected_steps(train, number, len(task.train))
+        images = train.epochs_of(number) * len(task.train) * method.work(experiment, number)
+        tested += len(task.test)
+        seconds += images * cost.gradient + 2 * steps * SECONDS_PER_PASS
+        seconds += tested * train.evaluations * cost.forward
+    return seconds

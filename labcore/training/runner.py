@@ -11,42 +11,26 @@ import numpy as np
 import torch
 
 import labcore
-from labcore.config import Experiment, parse_experiment
-from labcore.data.dataset import Dataset
+from labcore.config.experiment import Experiment, parse_experiment
+from labcore.data.sampling import open_stream
 from labcore.data.stream import Stream
-from labcore.errors import UserError
-from labcore.store.events import EventWriter
-from labcore.store.files import is_disk_full
-from labcore.store.run import OUT_OF_SPACE, RunFolder
-from labcore.training.devices import (
+from labcore.devices import (
     describe_device,
     keep_freed_memory,
     repeatable_kernels,
     resolve_device,
     using_threads,
 )
+from labcore.errors import UserError
+from labcore.randomness import Purpose, torch_seeded
+from labcore.store.events import EventWriter
+from labcore.store.files import is_disk_full
+from labcore.store.run import OUT_OF_SPACE, RunFolder
 from labcore.training.loop import Loop, Paused
-from labcore.training.randomness import Purpose, torch_seeded
-from labcore.training.resuming import discard_later, newest_checkpoint
-from labcore.training.telemetry import FLUSH_SECONDS, Diverged
+from labcore.training.parts.telemetry import FLUSH_SECONDS, Diverged
+from labcore.training.resume import discard_later, newest_checkpoint
 
 Watcher = Callable[[dict[str, Any]], None]
-
-
-def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) -> Stream:
-    """The run's data, provided that it is still what the run was trained on."""
-    stream = Stream(experiment.data, device)
-    check_data(run, experiment, stream.dataset)
-    return stream
-
-
-def check_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> None:
-    run.check_config()
-    if run.manifest.get("data_fingerprint") not in (None, dataset.fingerprint):
-        raise UserError(
-            f"Data set '{experiment.data.name}' has changed since run {run.id} was trained on it. "
-            "Put the original data back, or train a new run."
-        )
 
 
 def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:

@@ -16,7 +16,7 @@ from labcore.figures.export import FORMATS, render
 from labcore.figures.offers import Offer
 from labcore.figures.order import PrintOrder
 from labcore.registry import Declaration
-from labcore.settings import parameters
+from labcore.registry.settings import parameters
 from labcore.sharing.bundle import bundle
 from labcore.store.results import Record
 from labcore.store.run import RunFolder

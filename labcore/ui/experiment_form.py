@@ -7,11 +7,11 @@ from typing import Any
 import streamlit as st
 
 from labcore import registry
-from labcore.config import FIXED_TABLES, Experiment, General
+from labcore.config.experiment import FIXED_TABLES, Experiment, General
+from labcore.config.sweep_files import flatten, nest
 from labcore.errors import UserError
 from labcore.registry import Declaration
-from labcore.settings import Parameter, Settings, parameters
-from labcore.study.expand import flatten, nest
+from labcore.registry.settings import Parameter, Settings, parameters
 from labcore.ui.fields import Fields
 from labcore.ui.sweep_box import SweepBox
 
@@ -66,13 +66,13 @@ class ExperimentForm:
         return {**_nested(self._base), **({"sweep": grid} if grid else {}), "runs": arms}
 
     def _one(self, kind: str, key: str, label: str) -> Declaration:
-        entries, swept = registry.declarations(kind), key in self._sweep.keys
+        entries, swept = registry.declared(kind), key in self._sweep.keys
         return self._fields.one(key, label, entries, self._preset[0][key], swept)
 
     def _several(self, kind: str, label: str) -> list[Flat]:
         key = f"{kind}.name"
         in_preset = list(dict.fromkeys(flat[key] for flat in self._preset))
-        chosen = self._fields.several(key, label, registry.declarations(kind), in_preset)
+        chosen = self._fields.several(key, label, registry.declared(kind), in_preset)
         places = {name: place for place, name in enumerate(in_preset)}
         return self._own_keys(kind, sorted(chosen, key=lambda e: places.get(e.name, len(places))))
 
@@ -113,7 +113,7 @@ class ExperimentForm:
 
 def _widget_name(kind: str, parameter: Parameter) -> str:
     """Named after the first entry that declares this very parameter."""
-    entries = registry.declarations(kind)
+    entries = registry.declared(kind)
     first = next(entry for entry in entries if parameter in parameters(entry.settings))
     return f"{kind}.{first.name}.{parameter.key}"
 

@@ -5,17 +5,17 @@ from typing import Any
 import streamlit as st
 
 from labcore import registry
-from labcore.config import Experiment, General, TrainConfig, parse_experiment
-from labcore.dotted import value_words
+from labcore.config.dotted import value_words
+from labcore.config.experiment import Experiment, General, TrainConfig, parse_experiment
+from labcore.config.sweep_files import Flat, flatten
 from labcore.errors import UserError
 from labcore.jobs.control import queue_run
 from labcore.jobs.forking import ForkPlan, outline_fork, plan_fork
 from labcore.models.network import SourcedSettings
-from labcore.settings import Settings, parameters
+from labcore.registry.settings import Settings, parameters
 from labcore.store.forks import Point, fork_points, notable
 from labcore.store.run import ACTIVE, RunFolder
-from labcore.study.expand import Flat, flatten
-from labcore.training.fork_rules import switched, why_fixed
+from labcore.training.forks import switched, why_fixed
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
 
@@ -107,7 +107,7 @@ def _wanted(run: RunFolder, point: Point) -> Flat:
     for kind, cell in zip(("step", "optimizer"), cells, strict=False):
         key = f"{kind}.name"
         with cell:
-            entries = registry.declarations(kind)
+            entries = registry.declared(kind)
             chosen = _DialogFields(f"fork/{run.id}").one(key, kind.capitalize(), entries, flat[key])
             # A scope for each entry, so that Adam does not show the rate typed for SGD.
             fields = _DialogFields(f"fork/{run.id}/{chosen.name}")

@@ -6,11 +6,11 @@ from itertools import count, islice
 import streamlit as st
 
 from labcore.comparison.groups import Group
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
+from labcore.config.sweep_files import study_options
 from labcore.errors import UserError
 from labcore.jobs.sweeps import prepare_study, start_study
 from labcore.store.studies import Study
-from labcore.study.options import study_options
 from labcore.ui.study_picker import show_study
 from labcore.ui.text import literal
 

@@ -11,7 +11,7 @@ from labcore.figures.order import find_records
 from labcore.figures.parts import measured_on
 from labcore.figures.printing import COLUMN_INCHES, PrintStyle
 from labcore.figures.restyle import wording
-from labcore.settings import parameters, validate
+from labcore.registry.settings import parameters, validate
 from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.ui.fields import Fields

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.sweep_files import StudyOptions
 from labcore.jobs import control, sweeps
 from labcore.store.studies import save_study
-from labcore.study.options import StudyOptions
 
 MOST_LIVE_RUNS = 6
 DOUBLE_CLICK_SECONDS = 3.0

@@ -7,11 +7,11 @@ from typing import Any
 import streamlit as st
 
 from labcore import registry
-from labcore.config import DEFAULT_CHOICES, FIXED_TABLES, General
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
+from labcore.config.sweep_files import flatten
+from labcore.config.toml import parse_value
 from labcore.errors import UserError
-from labcore.settings import parameters
-from labcore.study.expand import flatten
-from labcore.study.sources import parse_value
+from labcore.registry.settings import parameters
 from labcore.ui.fields import Fields
 
 _TICKED_ELSEWHERE = ("method.name", "step.name")
@@ -55,7 +55,7 @@ class SweepBox:
 def _config_keys() -> list[str]:
     tables = [("", General), *((f"{name}.", table) for name, table in FIXED_TABLES.items())]
     for kind in DEFAULT_CHOICES:
-        tables += [(f"{kind}.", entry.settings) for entry in registry.declarations(kind)]
+        tables += [(f"{kind}.", entry.settings) for entry in registry.declared(kind)]
     keys = {prefix + parameter.key for prefix, table in tables for parameter in parameters(table)}
     keys |= {"data.name", "data.scenario", "model.name", "optimizer.name"}
     return sorted(keys, key=lambda key: (key != "seed", key.lower()))

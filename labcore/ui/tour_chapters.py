@@ -8,12 +8,11 @@ from pydantic import BaseModel, ConfigDict
 
 from labcore import registry
 from labcore.comparison.metrics import METRICS, Outcome
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
+from labcore.config.sweep_files import StudyOptions, expand, flatten
+from labcore.config.toml import read_toml
 from labcore.paths import ASSETS
 from labcore.store.run import RunFolder
-from labcore.study.expand import expand, flatten
-from labcore.study.options import StudyOptions
-from labcore.study.sources import read_toml
 
 
 class Chapter(BaseModel):

@@ -5,10 +5,10 @@ import pytest
 from labcore.claims.claim import SCALES, claim_numbered, claims, read_claim
 from labcore.claims.findings import assess, read_sweep
 from labcore.claims.verdicts import Verdict
+from labcore.config.presets import preset
+from labcore.config.sweep_files import expand
 from labcore.errors import UserError
 from labcore.store.runs import run_ids
-from labcore.study.expand import expand
-from labcore.study.presets import preset
 
 LEAN = {"train.evaluations": 1, "train.snapshots": 0, "probe.enabled": False}
 

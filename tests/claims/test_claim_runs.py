@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tomli_w
 from app_pages import open_page
-from tiny import BASE, train_here
+from tiny import BASE, train_sweep_here
 from typer.testing import CliRunner
 
 from labcore.claims import claim as catalogue
@@ -22,7 +22,7 @@ from labcore.data.storing import store_dataset
 from labcore.errors import UserError
 from labcore.figures.export import render
 from labcore.jobs import sweeps
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.models import hub
 from labcore.store.runs import delete_run, run_ids
 
@@ -57,7 +57,7 @@ def texts(page):
 
 
 def test_a_claim_is_run_judged_and_not_run_twice(tiny_claim, monkeypatch):
-    monkeypatch.setattr(sweeps, "run_study", train_here)
+    monkeypatch.setattr(sweeps, "run_study", train_sweep_here)
     assert "not measured (0 of 4 runs done)" in command()
     (answer,) = json.loads(command("3", "--run", "--json"))
     check, control = answer["measures"]
@@ -79,7 +79,7 @@ def test_a_claim_is_run_judged_and_not_run_twice(tiny_claim, monkeypatch):
 def test_an_unfinished_or_diverged_run_leaves_no_verdict(tiny_claim):
     *others, last = prepare_claim(tiny_claim, "quick").runs()
     for run in others:
-        carry_on(run)
+        train_here(run)
     for status in ("paused", "diverged"):
         last.set_state(status, "The loss is NaN.")
         (finding,) = assess([tiny_claim], "quick")
@@ -114,7 +114,7 @@ def test_the_command_refuses_before_it_creates_a_run(arguments, cause):
 
 
 def test_a_ratio_of_zero_is_unresolved_once_its_runs_are_done(tiny_claim, monkeypatch):
-    train_here(prepare_claim(tiny_claim, "quick"))
+    train_sweep_here(prepare_claim(tiny_claim, "quick"))
     monkeypatch.setattr(findings, "value_of", lambda run, metric: 0.0)
     (finding,) = assess([tiny_claim], "quick")
     assert finding.verdict is Verdict.UNRESOLVED

@@ -58,7 +58,7 @@ def test_labels_show_only_what_differs():
 
 def test_names_are_spelled_as_the_registry_spells_them():
     for kind in ("method", "step", "optimizer"):
-        for entry in registry.declarations(kind):
+        for entry in registry.declared(kind):
             spelled = value_text(f"{kind}.name", entry.name)
             assert spelled in (entry.label, entry.name, "Fine-tune")
 

@@ -13,6 +13,7 @@ from labcore.cli.comparing import compare
 from labcore.comparison.groups import group_runs
 from labcore.comparison.table_formats import to_text
 from labcore.comparison.tables import Table, comparison_table
+from labcore.config.sweep_files import expand
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.description import Band, Points
@@ -20,7 +21,6 @@ from labcore.figures.export import render
 from labcore.figures.scales import value_text
 from labcore.store.runs import create_run
 from labcore.store.studies import save_study
-from labcore.study.expand import expand
 
 AWKWARD = r"=1+1 **a** <b> $\x$ ![](x) 100%_ a|b [c] --"
 FIGURES = ["compare-curves", "compare-differences", "compare-flatness", "compare-cost", "sweep"]

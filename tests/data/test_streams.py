@@ -4,13 +4,13 @@ import tiny
 import torch
 from scipy import ndimage
 
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data import stream as streams
 from labcore.data.source import Part, Source
 from labcore.data.storing import store_dataset
 from labcore.data.stream import Stream
 from labcore.errors import UserError
-from labcore.settings import validate
+from labcore.registry.settings import validate
 
 CPU = torch.device("cpu")
 

@@ -5,8 +5,8 @@ import tiny
 import torch
 
 from labcore import registry
-from labcore.jobs.foreground import carry_on
-from labcore.training.checkpoints import Checkpoint
+from labcore.jobs.foreground import train_here
+from labcore.models.serialization import Checkpoint
 
 # Two tasks of 60 samples, with two steps in each.
 SHORT = {
@@ -31,7 +31,7 @@ MEASURING = {"rtol": 1e-2, "atol": 1e-3}
 
 
 def declared(kind):
-    return [e.name for e in registry.declarations(kind) if e.origin.startswith("labcore.")]
+    return [e.name for e in registry.declared(kind) if e.origin.startswith("labcore.")]
 
 
 def of_method(method, *more):
@@ -50,7 +50,7 @@ def train_with_pauses(accelerator, settings, steps, monkeypatch):
         run = tiny.new_run(*settings, {"device": accelerator.name})
         for step in steps:
             tiny.train_until(run, step, monkeypatch)
-        carry_on(run)
+        train_here(run)
     assert run.status == "finished", run.state()["message"]
     return run
 

@@ -6,7 +6,7 @@ import tiny
 from accelerators import REAL, accelerators
 from device_cases import SHORT, TRAINING, declared, of_method, train_on
 
-from labcore.training import acceleration
+from labcore.training.parts import acceleration
 
 # bfloat16 keeps 8 bits, so each of a few layers and steps may add an error of 0.4 %.
 BF16 = {"rtol": 5e-2, "atol": 2e-2}

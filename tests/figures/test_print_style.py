@@ -21,7 +21,7 @@ from labcore.figures.renderers.paper import to_matplotlib
 from labcore.figures.renderers.screen import to_plotly
 from labcore.figures.restyle import parse_labels, restyled
 from labcore.figures.scales import ColourScale
-from labcore.settings import validate
+from labcore.registry.settings import validate
 
 AWKWARD = r"**a** <b> $\x$ ![](x) =1+1 100%_"
 

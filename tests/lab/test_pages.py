@@ -2,13 +2,13 @@ import pytest
 import tiny
 from app_pages import open_page
 
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
+from labcore.config.presets import presets
+from labcore.config.sweep_files import expand
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs import control, sweeps
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.store.runs import run_ids, stored_run
-from labcore.study.expand import expand
-from labcore.study.presets import presets
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_a_paper_preset_shows_the_papers_figure_as_the_papers():
 def test_a_run_opened_while_queued_draws_every_figure_once_it_has_trained():
     trained = tiny.new_run()
     opened_early = stored_run(trained.id)
-    carry_on(trained)
+    train_here(trained)
     names = live_figure_names([opened_early])
     assert "old-and-new" in names
     assert all(build_figure(name, [opened_early]).panels for name in names)

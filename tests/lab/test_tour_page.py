@@ -3,11 +3,11 @@ import tiny
 from app_pages import open_page
 
 from labcore.analysis.measure import measure
+from labcore.config.presets import preset
+from labcore.config.sweep_files import expand
 from labcore.jobs import control, sweeps
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.store.runs import run_ids, stored_run
-from labcore.study.expand import expand
-from labcore.study.presets import preset
 from labcore.ui.tour_chapters import Chapter, chapters
 
 
@@ -33,7 +33,7 @@ def at_once(monkeypatch):
     def start(study):
         for run in study.runs():
             if run.status == "queued":
-                carry_on(run)
+                train_here(run)
 
     monkeypatch.setattr(Chapter, "experiments", property(small))
     monkeypatch.setattr(sweeps, "start_study", start)

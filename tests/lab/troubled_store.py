@@ -8,7 +8,7 @@ import tiny
 
 from labcore.data import library
 from labcore.data.importing import add_dataset
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.runs import delete_run
 from labcore.store.studies import save_study
@@ -27,7 +27,7 @@ def fill(scratch):
         "imported": tiny.train(own, {"seed": 1}),
         "diverged": tiny.new_run(own, {"optimizer.lr": 1e30}),
     }
-    carry_on(runs["diverged"])
+    train_here(runs["diverged"])
     library.remove("removed")
     archive = io.BytesIO()
     write_archive([runs["imported"]], archive, checkpoints=False)

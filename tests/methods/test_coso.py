@@ -6,7 +6,7 @@ import torch
 
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export import render
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.frequent_directions import left_svd, principal, shrunk, sketched
 from labcore.methods.subspace_adam import SubspaceAdam, as_matrix
 from labcore.models.weights import Weights
@@ -199,7 +199,7 @@ def test_the_first_step_has_the_size_of_each_rate():
 
 def test_an_overflow_ends_as_a_diverged_run():
     run = tiny.new_run(COSO, {"method.lr": 1e30, "method.head_lr": 1e30, "method.interval": 1})
-    carry_on(run)
+    train_here(run)
     assert run.status == "diverged"
 
 
@@ -219,7 +219,7 @@ def test_a_frozen_pretrained_vit_adapts_its_attention_outputs_and_resumes(tmp_pa
     straight, paused = tiny.train(*settings, {"probe.enabled": True}), tiny.new_run(*settings)
     for step in (1, 7):
         tiny.train_until(paused, step, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     probe = straight.history().events("probe")[-1]
     assert probe["eigenvalues"][0] > 0

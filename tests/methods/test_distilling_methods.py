@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from labcore.errors import UserError
 from labcore.methods.alignment import align
 from labcore.methods.distillation import distillation
-from labcore.training.checkpoints import Checkpoint
+from labcore.models.serialization import Checkpoint
 
 
 def test_distillation_softens_the_old_logits_and_has_no_factor():

@@ -9,7 +9,7 @@ from torch import nn
 
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.sinkhorn import transport_plan
 from labcore.methods.task_vectors import state_of, with_task_vector
 from labcore.models.network import build, evaluating
@@ -181,7 +181,7 @@ def test_a_pretrained_vit_is_the_origin_and_resumes_in_both_phases(tmp_path, mon
     straight, paused = tiny.train(*chosen), tiny.new_run(*chosen)
     for step in (3, 8, 11, 19, 27):  # a phase has 8 steps
         tiny.train_until(paused, step, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     assert paused.history().events("task_end") == straight.history().events("task_end")
     first = straight.history().events("task_end")[0]["method"]

@@ -13,11 +13,11 @@ from needs import NEEDS
 from labcore import registry
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
-from labcore.training import checkpoints
+from labcore.jobs.foreground import train_here
+from labcore.models import serialization as checkpoints
 
 METHODS, STEPS = (
-    [entry.name for entry in registry.declarations(kind) if entry.origin.startswith("labcore.")]
+    [entry.name for entry in registry.declared(kind) if entry.origin.startswith("labcore.")]
     for kind in ("method", "step")
 )
 QUICK = {"train.snapshots": 0, "train.evaluations": 1}
@@ -37,7 +37,7 @@ def test_trains_under_every_step_or_is_refused(method, step):
         assert step != "plain"
         assert step in str(refusal)
         return
-    carry_on(run)
+    train_here(run)
     summary = run.summary()
     assert summary["status"] == "finished", summary["message"]
     assert [len(row) for row in summary["accuracy_matrix"]] == [1, 2]
@@ -53,7 +53,7 @@ def test_resumes_exactly_within_epochs_and_at_the_ends_of_tasks_and_phases(metho
     stops = {2, starts[1], starts[1] + 1, starts[-1], starts[-1] + 1}
     for step in sorted(stop for stop in stops if 0 < stop < straight.summary()["steps"]):
         tiny.train_until(paused, step, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     assert tiny.all_series(paused) == tiny.all_series(straight)
     for kind in ("task_start", "phase_start", "evaluation", "task_end"):

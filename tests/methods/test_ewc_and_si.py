@@ -4,7 +4,7 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods import ewc
 from labcore.methods.anchoring import COLLAPSE
 from labcore.models.weights import Weights
@@ -142,7 +142,7 @@ def test_the_collapse_is_explained_once_in_the_class_scenario_alone(method, scen
 @pytest.mark.parametrize("method", [EWC, SI])
 def test_a_penalty_too_steep_for_sgd_is_warned_of_and_diverges(method):
     run = tiny.new_run(method, {"method.strength": 1e12})
-    carry_on(run)
+    train_here(run)
     assert run.status == "diverged"
     assert "Lower method.strength" in notes(run)[-1]
 

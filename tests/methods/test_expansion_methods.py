@@ -11,11 +11,11 @@ from torch import nn
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.foster import class_weights
 from labcore.models.branched import grow
 from labcore.models.network import build
-from labcore.training.checkpoints import Checkpoint
+from labcore.models.serialization import Checkpoint
 
 METHODS = ("der", "memo", "foster")
 MLP = {"model.hidden": [8, 4]}
@@ -97,7 +97,7 @@ def test_any_backbone_splits_at_its_last_stage(model):
 def test_frozen_branches_stay_the_same_bit_for_bit_across_a_resume(name, stem, monkeypatch):
     run = tiny.new_run({"method.name": name}, tiny.CNN, HARD, {"method.stem": stem} if stem else {})
     tiny.train_until(run, 8, monkeypatch)
-    carry_on(run)
+    train_here(run)
     first, second, third = (model_after(run, task) for task in (1, 2, 3))
     shared = len(second.stem)
     assert same(second.branches[0], first.backbone[shared:])
@@ -182,7 +182,7 @@ def test_foster_checkpoints_the_scored_network_and_trains_alike_whichever_it_is(
     compression = by_teacher.history().events("phase_start")[2]
     assert compression["name"] == "compression"
     tiny.train_until(by_student, compression["step"] + 2, monkeypatch)
-    carry_on(by_student)
+    train_here(by_student)
     assert tiny.all_series(by_student) == tiny.all_series(by_teacher)
 
     runs = {"teacher": by_teacher, "student": by_student}

@@ -9,8 +9,8 @@ from test_gpm import ADAM, after_one_task, train_task
 from labcore.data.stream import Batch
 from labcore.figures.build import build_figure
 from labcore.methods.layer_inputs import Matrices
+from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
-from labcore.training.checkpoints import Checkpoint
 
 VARIANTS = ["fs-gpm", "la-gpm", "dgpm", "fs-dgpm", "la-dgpm"]
 SMOOTH = {"model.activation": "tanh", "method.threshold": 0.8, "method.eta1": 0.5}

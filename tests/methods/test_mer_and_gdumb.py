@@ -8,7 +8,7 @@ import torch
 from labcore.errors import UserError
 from labcore.methods.gdumb import greedy_balanced
 from labcore.models.weights import Weights
-from labcore.training.plan import plan
+from labcore.training.estimate import plan
 
 MER, GDUMB = {"method.name": "mer"}, {"method.name": "gdumb", "method.epoch_factor": 1}
 

@@ -7,7 +7,7 @@ import torch
 
 from labcore.methods.pod_losses import flat_loss, margin_loss, pooled, softened_loss, spatial_loss
 from labcore.models.proxies import ProxyHead
-from labcore.training.checkpoints import Checkpoint
+from labcore.models.serialization import Checkpoint
 
 PODNET = {"method.name": "podnet", "method.memory": 12}
 

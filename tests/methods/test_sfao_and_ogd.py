@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export import render
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.decision_tally import Tally
 from labcore.methods.ogd import extended
 from labcore.methods.stored_gradients import whitening
@@ -191,7 +191,7 @@ def test_decisions_are_live_within_a_task_and_the_same_after_resuming(monkeypatc
     assert counts() == [10, 10]
     tiny.train_until(paused, 48 + 21, monkeypatch)
     assert counts() == [24, 24, 20, 20]
-    carry_on(paused)
+    train_here(paused)
     assert counts() == [24] * 4
     assert tiny.all_series(paused) == tiny.all_series(straight)
     ours, theirs = (render(build_figure("decisions", [run]), "csv") for run in (paused, straight))

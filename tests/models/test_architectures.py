@@ -9,8 +9,8 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.models.network import build
-from labcore.settings import validate
-from labcore.training import model_cost as costing
+from labcore.registry.settings import validate
+from labcore.training.parts import model_cost as costing
 
 
 def network(name, shape=(3, 32, 32), **keys):

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.data.dataset import Split, load_dataset, make_dataset
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.models.network import new_network
-from labcore.settings import validate
+from labcore.registry.settings import validate
 
 SMALL = {
     "mlp": {"hidden": [8, 8], "batchnorm": True, "dropout": 0.2},
@@ -64,7 +64,7 @@ def test_trains_and_resumes_exactly(table, monkeypatch):
     }
     straight, paused = tiny.train(settings), tiny.new_run(settings)
     tiny.train_until(paused, 1, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     assert tiny.weights_hash(straight) != straight.checkpoints.header("task-0000")["weights_sha256"]
 

@@ -5,7 +5,7 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 
 GDUMB = {"method.name": "gdumb", "method.epoch_factor": 1}
 
@@ -20,7 +20,7 @@ def test_gdumb_restarts_a_pretrained_backbone_without_its_source(
     learner, straight, paused = tiny.learner(keys), tiny.train(keys), tiny.new_run(keys)
     tiny.train_until(paused, 2, monkeypatch)
     shutil.rmtree(folder)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
 
     backbone = learner.method.model.backbone

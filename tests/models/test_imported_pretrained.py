@@ -5,7 +5,7 @@ import tiny
 from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.models import hub
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.files import write_json
@@ -24,13 +24,13 @@ def test_an_imported_pretrained_run_fetches_and_imports_nothing(
         header["spec"]["architecture"]["config"]["auto_map"] = {"AutoModel": "theirs.Model"}
         write_json(path, header)
     write_archive([run], tmp_path / "run.zip")
-    carry_on(run)
+    train_here(run)
 
     monkeypatch.setenv("FLATLAB_HOME", str(tmp_path / "other"))
     looked_for = []
     monkeypatch.setattr(hub, "_find", lambda *file: looked_for.append(file))
     (copy,) = import_archive(tmp_path / "run.zip").added
-    carry_on(copy)
+    train_here(copy)
     list(measure(copy, "hessian", make_request(copy, "hessian", {"samples": 8, "top": 1})))
     assert copy.config["model"]["source"] == "./ResNet"
     assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None

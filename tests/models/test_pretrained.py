@@ -6,11 +6,11 @@ import tiny
 import torch
 
 import labcore
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.models import hub
 from labcore.models.network import build, make_spec, new_network
 from labcore.models.pretrained import PretrainedSettings
-from labcore.training.model_cost import model_cost
+from labcore.training.parts.model_cost import model_cost
 
 
 def settings(folder, **keys):
@@ -48,7 +48,7 @@ def test_freezing_holds_batchnorm_too_and_a_run_outlives_its_folder(save_pretrai
     shutil.rmtree(folder)
     end = labcore.open_run(straight.id).model().backbone.state_dict()
     torch.testing.assert_close(end, start, rtol=0, atol=0)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight), paused.state()["message"]
 
 

@@ -8,13 +8,13 @@ import torch
 import labcore
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
+from labcore.models.serialization import Checkpoint
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store import checkpoints
 from labcore.store.forks import fork_points
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.thinning import thin_old_tasks
+from labcore.training.parts.thinning import thin_old_tasks
 
 FIVE_TASKS = {"data.tasks": 5, "data.scenario": "permuted", "train.epochs": 1}
 NO_BUDGET = {"train.checkpoint_mib": 0}
@@ -36,13 +36,13 @@ def test_thinning_keeps_what_analyses_read_and_changes_no_result(tmp_path, monke
     assert len(memories[0]) > 0
     np.testing.assert_array_equal(*memories)
     other_seed = tiny.new_run(FIVE_TASKS, {"seed": 1})
-    carry_on(other_seed)
+    train_here(other_seed)
     assert len(group_runs([thin, other_seed])) == 1
     with pytest.raises(UserError, match=r"keeps only its weights.*train\.checkpoint_mib"):
         fork_run(thin, 2)
 
     fork = fork_run(whole, 1, NO_BUDGET)
-    carry_on(fork)
+    train_here(fork)
     assert forkable(fork) == [0, 1, 4]
 
     write_archive([thin], tmp_path / "thin.zip")
@@ -69,10 +69,10 @@ def test_a_crash_between_its_two_writes_leaves_a_sound_checkpoint(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoints, "write_bytes", crashing)
-        carry_on(run)
+        train_here(run)
     header, before = run.checkpoints.read("task-0001")
     assert "thinned_from" in header
-    carry_on(run)
+    train_here(run)
     assert len(run.checkpoints.read("task-0001")[1]) < len(before)
 
 

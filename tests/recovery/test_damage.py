@@ -7,7 +7,7 @@ from app_pages import open_page
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
 from labcore.store.runs import delete_run, run_ids
 from labcore.store.studies import save_study
@@ -73,7 +73,7 @@ def test_a_run_falls_back_to_an_earlier_checkpoint_and_says_so(name, how, note, 
     straight, run = tiny.train(), tiny.new_run()
     tiny.train_until(run, 9, monkeypatch)
     spoil(run.path / name, how)
-    carry_on(run)
+    train_here(run)
     assert tiny.weights_hash(run) == tiny.weights_hash(straight)
     assert tiny.all_series(run) == tiny.all_series(straight)
     (only,) = run.history().events("note")
@@ -86,7 +86,7 @@ def test_a_torn_last_line_is_not_shown_and_is_cut_on_resuming(monkeypatch):
     with run.events_path.open("ab") as log:
         log.write(b'{"type":"steps","task":2,"step":11,"first":10,"values":{"loss":[0.')
     assert len(run.history().series("loss")[0]) == 9
-    carry_on(run)
+    train_here(run)
     assert tiny.all_series(run) == tiny.all_series(straight)
     assert run.history().events("damaged") == []
 
@@ -95,4 +95,4 @@ def test_an_emptied_config_is_not_resumed_as_the_default_experiment():
     run = tiny.new_run()
     spoil(run.path / "config.toml", "empty")
     with pytest.raises(UserError, match=r"damaged: config\.toml"):
-        carry_on(type(run)(run.path))
+        train_here(type(run)(run.path))

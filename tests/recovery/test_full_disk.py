@@ -11,7 +11,7 @@ import tiny
 from labcore.analysis.measure import make_request
 from labcore.errors import UserError
 from labcore.jobs import control
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
 from labcore.store.runs import run_ids
@@ -97,7 +97,7 @@ def test_a_run_whose_job_found_no_room_does_not_wait_for_ever(disk_full):
     with disk_full(), pytest.raises(UserError, match="The disk is full"):
         control.queue_run(run)
     assert run.status == "failed"
-    carry_on(run)
+    train_here(run)
     assert run.status == "finished"
 
 

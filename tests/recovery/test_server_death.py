@@ -9,9 +9,9 @@ import time
 import pytest
 from app_pages import open_page
 
+from labcore.config.sweep_files import expand
 from labcore.jobs import control
 from labcore.store import locks
-from labcore.study.expand import expand
 
 SERVER = """
 import sys

@@ -6,7 +6,7 @@ from app_pages import open_page
 
 from labcore.errors import UserError
 from labcore.jobs import control
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
 from labcore.store.runs import delete_run, run_ids, stored_run
@@ -41,7 +41,7 @@ def test_two_tabs_resume_once_and_one_may_delete_what_the_other_shows(monkeypatc
     (job,) = pending_jobs()
     delete_run(run.id)
     assert "may have been deleted" in tabs[1].run().warning[0].value
-    for late in (control.resume, control.pause, carry_on):
+    for late in (control.resume, control.pause, train_here):
         with pytest.raises(UserError, match="has been deleted"):
             late(run)
     job.attempt(perform)
@@ -58,7 +58,7 @@ def test_a_run_in_training_is_neither_resumed_again_nor_deleted(flatlab):
             with pytest.raises(UserError, match="Pause it before you delete it"):
                 delete_run(run.id)
 
-    carry_on(run, meddle)
+    train_here(run, meddle)
     assert "is training now" in refusals[0]
     assert pending_jobs() == []
     assert tiny.all_series(run) == tiny.all_series(tiny.train())

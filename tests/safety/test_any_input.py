@@ -18,14 +18,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from labcore import registry
-from labcore.config import DEFAULT_CHOICES, FIXED_TABLES, parse_experiment
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, parse_experiment
+from labcore.config.naming import run_names
+from labcore.config.sweep_files import expand, study_options
+from labcore.config.toml import parse_toml, parse_value
 from labcore.data import library
 from labcore.data.importing import add_dataset
 from labcore.errors import UserError
 from labcore.store.events import EventWriter, History
-from labcore.study.expand import expand, run_names
-from labcore.study.options import study_options
-from labcore.study.sources import parse_toml, parse_value
 
 
 def seeded(examples):
@@ -53,7 +53,7 @@ def experiments(draw, values):
     """Real names and keys, with `values` for some of the keys."""
     flat, keys = {}, ["seed", "device"]
     for kind in DEFAULT_CHOICES:
-        entries = [e for e in registry.declarations(kind) if e.origin.startswith("labcore.")]
+        entries = [e for e in registry.declared(kind) if e.origin.startswith("labcore.")]
         entry = draw(st.sampled_from(entries))
         flat[f"{kind}.name"] = entry.name
         keys += [f"{kind}.{key}" for key in entry.settings.model_fields]

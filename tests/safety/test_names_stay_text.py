@@ -10,12 +10,12 @@ from app_pages import open_page
 from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
+from labcore.config.sweep_files import StudyOptions
 from labcore.data.importing import add_dataset
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
 from labcore.jobs.sweeps import prepare_study
 from labcore.paths import BUNDLE
-from labcore.study.options import StudyOptions
 
 NAME = r"**a** <b> $\x$ ![](x) =1+1 100%_"
 QUICK = {"data.class_order": [0, 1, 2, 3], "train.batch_size": 512}
@@ -40,9 +40,9 @@ def fill_store(folder):
     study = prepare_study(arms, StudyOptions(name=NAME))
     runs = study.runs()
     for run in runs:
-        carry_on(run)
+        train_here(run)
     runs.append(fork_run(runs[0], 1, {"step.name": "sam"}, NAME))
-    carry_on(runs[-1])
+    train_here(runs[-1])
     runs.append(tiny.new_run(own))
     runs[-1].set_state("failed", NAME)
     for run in runs:

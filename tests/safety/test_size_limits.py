@@ -4,7 +4,7 @@ import tiny
 import labcore
 from labcore import registry
 from labcore.analysis.measure import make_request
-from labcore.config import DEFAULT_CHOICES, FIXED_TABLES, General
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.data.importing import add_dataset
 from labcore.errors import UserError
 from labcore.figures.printing import PrintStyle
@@ -25,7 +25,7 @@ def unbounded(schema):
 def test_every_declared_count_and_list_has_a_limit():
     declared = {"": General, "print": PrintStyle, **FIXED_TABLES}
     for kind in (*DEFAULT_CHOICES, "analysis", "figure"):
-        entries = (e for e in registry.declarations(kind) if e.origin.startswith("labcore."))
+        entries = (e for e in registry.declared(kind) if e.origin.startswith("labcore."))
         declared |= {f"{kind} {entry.name}": entry.settings for entry in entries}
     assert len(declared) > 80
     assert [

@@ -9,7 +9,7 @@ from zips import ODD, files_in, folder_files, packed, zipped
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
 from labcore.sharing import packing
 from labcore.sharing.archive import import_archive, write_archive
@@ -35,11 +35,11 @@ def test_a_run_resumes_and_measures_alike_in_another_lab(other_lab, monkeypatch)
     tiny.train_until(run, 8, monkeypatch)
     run.rename(ODD)
     file = packed([run])
-    carry_on(run)
+    train_here(run)
     other_lab()
     (copy,) = import_archive(file).added
     assert (copy.id, copy.name, copy.status) == (run.id, ODD, "paused")
-    carry_on(copy)
+    train_here(copy)
     assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
     assert hessian(copy) == hessian(run)
     assert import_archive(file).added == []

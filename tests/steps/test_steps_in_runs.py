@@ -6,7 +6,7 @@ import torch
 from labcore.errors import UserError
 from labcore.figures.catalogue.gate import gate
 from labcore.figures.sources import read_sources
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.base import Method, Phase
 
 QUICK = {"train.snapshots": 0, "train.evaluations": 1}
@@ -79,7 +79,7 @@ def assert_resumes(monkeypatch, stops, *chosen):
     straight, paused = tiny.train(*chosen), tiny.new_run(*chosen)
     for stop in stops:
         tiny.train_until(paused, stop, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     assert tiny.all_series(paused) == tiny.all_series(straight)
     assert paused.summary()["gradient_passes"] == straight.summary()["gradient_passes"]

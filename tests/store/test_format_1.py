@@ -18,9 +18,9 @@ from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of, live_figure_names
 from labcore.figures.export import render
+from labcore.models.serialization import weights_sha256
 from labcore.store.runs import read_each
 from labcore.store.studies import stored_studies, stored_study
-from labcore.training.checkpoints import weights_sha256
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "store-1.json").read_text())

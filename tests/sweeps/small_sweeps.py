@@ -6,8 +6,8 @@ import time
 
 import tomli_w
 
-from labcore.jobs.foreground import carry_on, new_runs
-from labcore.study.expand import expand
+from labcore.config.sweep_files import expand
+from labcore.jobs.foreground import new_runs, train_here
 
 BASE = {
     "device": "cpu",
@@ -23,7 +23,7 @@ from pathlib import Path
 
 from labcore.methods.finetune import FineTune
 from labcore.registry import register
-from labcore.settings import setting
+from labcore.registry.settings import setting
 from labcore import registry
 
 
@@ -65,7 +65,7 @@ def local_hashes(seeds):
     table = BASE | {"method": {"name": "finetune"}, "sweep": {"seed": seeds}}
     runs = list(new_runs(expand(table)))
     for run in runs:
-        carry_on(run)
+        train_here(run)
     return [run.summary()["weights_sha256"] for run in runs]
 
 

@@ -6,11 +6,11 @@ import tiny
 import torch
 
 from labcore.analysis.measure import make_request
+from labcore.config.sweep_files import StudyOptions
+from labcore.devices import resolve_device
 from labcore.jobs import capacity, control, planning, queue, sweeps
 from labcore.jobs.capacity import Need, Usher, most_at_once, need_of, usable_cores
 from labcore.jobs.worker import work
-from labcore.study.options import StudyOptions
-from labcore.training.devices import resolve_device
 
 
 @pytest.fixture(autouse=True)

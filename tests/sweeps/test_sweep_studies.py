@@ -13,17 +13,16 @@ from typer.testing import CliRunner
 from labcore.cli.app import app
 from labcore.comparison.groups import group_runs
 from labcore.comparison.metrics import has_curvature
+from labcore.config.sweep_files import StudyOptions, expand, study_options
 from labcore.errors import UserError
 from labcore.jobs import control, dispatch, sweeps
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.overview import choose_winner
 from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.trainer import Trainer
 from labcore.store.runs import run_ids, stored_run
 from labcore.store.studies import stored_studies
-from labcore.study.expand import expand
-from labcore.study.options import StudyOptions, study_options
 from labcore.training.runner import train_run
 
 RATES = {"data": {"validation": 0.2}, "sweep": {"optimizer.lr": [1e-6, 0.1], "seed": [0, 1]}}
@@ -108,7 +107,7 @@ def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
     fork, other, older = (tiny.new_run({"seed": seed}) for seed in range(3))
     fork.update_manifest(fork={"parent": older.id})
     other.update_manifest(data_fingerprint="other")
-    carry_on(older)
+    train_here(older)
     tiny.new_run({"seed": 2})
     del older.config["data"]["label_noise"]
     (older.path / "config.toml").write_text(tomli_w.dumps(older.config))

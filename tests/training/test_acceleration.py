@@ -6,15 +6,14 @@ import pytest
 import tiny
 import torch
 
+from labcore.devices import override, repeatable_kernels
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
-from labcore.landscape.isolation import override
 from labcore.methods.base import Phase
-from labcore.training import acceleration
-from labcore.training.devices import repeatable_kernels
 from labcore.training.learner import Learner
-from labcore.training.sgd import LeanSGD
+from labcore.training.optimizers import LeanSGD
+from labcore.training.parts import acceleration
 
 BF16, COMPILE = {"train.precision": "bf16"}, {"train.compile": True}
 CFLAT = {"step.name": "cflat"}
@@ -63,7 +62,7 @@ def test_a_failing_compiler_is_explained(monkeypatch):
 
     monkeypatch.setattr(acceleration, "BACKEND", backend)
     run = tiny.new_run(SHORT, COMPILE)
-    carry_on(run)
+    train_here(run)
     assert run.status == "failed"
     assert "set train.compile to false" in run.state()["message"]
 
@@ -112,14 +111,14 @@ def test_second_derivatives_stay_eager_and_in_float32_and_the_run_says_so(graphs
 def test_a_bf16_run_resumes_exactly(monkeypatch):
     paused = tiny.new_run(BF16, CFLAT)
     tiny.train_until(paused, 8, monkeypatch)
-    carry_on(paused)
+    train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(tiny.train(BF16, CFLAT))
 
 
 def test_a_fork_may_change_the_precision():
     parent = tiny.train(SHORT)
     fork = fork_run(parent, 1, BF16)
-    carry_on(fork)
+    train_here(fork)
     before, after = (run.history().series("loss")[1] for run in (parent, fork))
     assert after[:2].tolist() == before[:2].tolist()
     assert after[2] != before[2]
@@ -165,10 +164,10 @@ def test_running_out_of_memory_names_the_cure_and_the_run_resumes(monkeypatch, e
     run = tiny.new_run(SHORT)
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "step", step)
-        carry_on(run)
+        train_here(run)
     assert run.status == "failed"
     assert "lower train.batch_size" in run.state()["message"]
-    carry_on(run)
+    train_here(run)
     assert run.status == "finished"
 
 

@@ -10,20 +10,20 @@ import labcore
 from labcore import registry
 from labcore.cli.app import app
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
-from labcore.settings import parameters
+from labcore.models.serialization import Checkpoint
+from labcore.registry.settings import parameters
 from labcore.store.path_files import PathFiles
 from labcore.store.runs import delete_run, run_ids
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.plan import plan
+from labcore.training.estimate import plan
 
 GATED = {"step.name": "cflat++", "step.A": 4.0, "optimizer.momentum": 0.9}
 
 
 def forked(parent, task=None, changes=None):
     fork = fork_run(parent, task, changes)
-    carry_on(fork)
+    train_here(fork)
     assert fork.status == "finished", fork.state()["message"]
     return fork
 
@@ -60,7 +60,7 @@ def fork_notes(run):
 def test_a_fork_without_changes_repeats_its_parent(settings, monkeypatch):
     parent = paused(8, monkeypatch, settings)
     forks = [forked(parent), forked(parent, 0), forked(parent, 1)]
-    carry_on(parent)
+    train_here(parent)
     assert [fork.fork["step"] for fork in forks] == [8, 0, 6]
     for fork in forks:
         assert tiny.weights_hash(fork) == tiny.weights_hash(parent)
@@ -77,7 +77,7 @@ def test_the_parent_is_untouched_and_not_needed(monkeypatch):
     assert max(file.step for file in PathFiles(fork).files()) < 12
     assert fork.checkpoints.tasks() == [1, 2]
     delete_run(parent.id)
-    carry_on(fork)
+    train_here(fork)
     assert torch.equal(labcore.open_run(fork.id).model(1).head.weight, first.head.weight)
     passes = [event["gradient_passes"] for event in fork.history().events("evaluation")]
     assert passes == [3, 6, 9, 12, 18, 24]
@@ -151,7 +151,7 @@ def test_a_fork_resumes_with_its_own_state_and_notes_its_start_once(monkeypatch)
     for name in broken.checkpoints.newest_first()[:3]:  # as if it had been killed before them
         broken.checkpoints.remove(name)
     assert broken.checkpoints.newest_first()[0] == "step-0000000008"
-    carry_on(broken)
+    train_here(broken)
     assert tiny.weights_hash(broken) == tiny.weights_hash(whole)
     assert history(broken) == history(whole)
     assert len(fork_notes(broken)) == 1
@@ -214,11 +214,11 @@ def test_a_damaged_start_fails_and_retrains_nothing(suffix):
     fork, name = fork_run(parent, 2, {"step.name": "sam"}), f"checkpoints/task-0002.{suffix}"
     log = fork.events_path.read_bytes()
     (fork.path / name).write_bytes(b"torn")
-    carry_on(fork)
+    train_here(fork)
     assert fork.status == "failed" and "where this fork starts" in fork.state()["message"]
     assert fork.events_path.read_bytes() == log
     shutil.copy(parent.path / name, fork.path / name)
-    carry_on(fork)
+    train_here(fork)
     assert fork.summary()["gradient_passes"] == 12 + 2 * 6
 
 
@@ -241,7 +241,7 @@ def saved_values(value):
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-@pytest.mark.parametrize("entry", registry.declarations("method"), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", registry.declared("method"), ids=lambda entry: entry.name)
 def test_no_saved_state_overrides_a_key_that_a_fork_may_change(entry):
     base = {"method.name": entry.name, "model.hidden": [4]}
     if entry.name == "duct":

@@ -4,19 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from labcore.config import parse_experiment
+from labcore.config.experiment import parse_experiment
 from labcore.data.dataset import load_dataset
+from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import cut
 from labcore.landscape import quick_curvature as quick
 from labcore.landscape.hessian import Hessian
 from labcore.landscape.hessian_operator import HessianOperator
 from labcore.landscape.narrowing import Narrowed
 from labcore.landscape.snapshot import Snapshot
-from labcore.training import probe_budget
-from labcore.training.model_cost import model_cost
-from labcore.training.plan import plan
+from labcore.training import probes as probe_budget
+from labcore.training.estimate import plan
+from labcore.training.parts.model_cost import model_cost
 from labcore.training.probes import Prober
-from labcore.training.sampling import draw_sample
 
 
 def wide_problem(activation=nn.ReLU):

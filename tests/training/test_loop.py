@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 import labcore
 from labcore.errors import UserError
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
 from labcore.methods.base import Method
 from labcore.methods.finetune import FineTune
 from labcore.training import loop
@@ -115,7 +115,7 @@ def test_a_transformed_gradient_is_what_the_optimizer_gets(monkeypatch):
 @pytest.mark.parametrize("step", ["plain", "cflat++"])
 def test_a_nan_loss_ends_the_run_as_diverged_with_its_history(step):
     run = tiny.new_run({"optimizer.lr": 1e12, "step.name": step, "probe.enabled": True})
-    carry_on(run)
+    train_here(run)
     summary, (steps, losses) = run.summary(), run.history().series("loss")
     assert summary["status"] == "diverged"
     assert "lower learning rate" in summary["message"]
@@ -123,7 +123,7 @@ def test_a_nan_loss_ends_the_run_as_diverged_with_its_history(step):
     assert len(losses) > 1
     assert np.isfinite(losses[:-1]).all()
     with pytest.raises(UserError, match="diverged"):
-        carry_on(run)
+        train_here(run)
 
 
 def crash_at(run, step, monkeypatch, error):
@@ -137,7 +137,7 @@ def crash_at(run, step, monkeypatch, error):
 
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "step", crashing)
-        carry_on(run)
+        train_here(run)
 
 
 def test_an_interrupted_run_resumes_with_no_step_missing_or_doubled(monkeypatch):
@@ -146,7 +146,7 @@ def test_an_interrupted_run_resumes_with_no_step_missing_or_doubled(monkeypatch)
         crash_at(run, 11, monkeypatch, KeyboardInterrupt)
     assert run.status == "interrupted"
     assert len(run.history().series("loss")[0]) > 6  # beyond the checkpoint
-    carry_on(run)
+    train_here(run)
     assert tiny.weights_hash(run) == tiny.weights_hash(straight)
     assert tiny.all_series(run) == tiny.all_series(straight)
 
@@ -159,7 +159,7 @@ def test_a_failed_run_says_why_and_resumes_past_a_damaged_checkpoint(monkeypatch
     assert "out of luck" in run.summary()["message"]
     assert run.checkpoints.names("step") == ["step-0000000009", "step-0000000010"]
     (run.path / "checkpoints" / "step-0000000010.safetensors").write_bytes(b"torn")
-    carry_on(run)
+    train_here(run)
     assert tiny.weights_hash(run) == tiny.weights_hash(straight)
     assert "damaged" in run.history().events("note")[0]["text"]
     assert run.checkpoints.names("step") == []
@@ -170,5 +170,5 @@ def test_changed_data_is_refused_and_the_run_stays_paused(monkeypatch):
     tiny.train_until(run, 4, monkeypatch)
     run.update_manifest(data_fingerprint="another")
     with pytest.raises(UserError, match="has changed"):
-        carry_on(run)
+        train_here(run)
     assert run.status == "paused"

@@ -3,16 +3,16 @@ import pytest
 import tiny
 import torch
 
-from labcore.config import DataConfig
+from labcore.config.experiment import DataConfig
 from labcore.data.augment import augment
 from labcore.data.dataset import load_dataset
+from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import class_order, cut
 from labcore.methods.base import Phase
-from labcore.training.batching import batches
-from labcore.training.checkpoints import Checkpoint
-from labcore.training.metrics import summarise
+from labcore.models.serialization import Checkpoint
 from labcore.training.optimizers import SGDSettings, learning_rate
-from labcore.training.sampling import draw_sample
+from labcore.training.parts.batching import batches
+from labcore.training.parts.metrics import summarise
 
 
 def test_metrics_follow_a_hand_worked_matrix():

@@ -2,13 +2,13 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import carry_on
+from labcore.jobs.foreground import train_here
+from labcore.models.serialization import Checkpoint, read_snapshot
 from labcore.store.checkpoints import step_name
 from labcore.store.path_files import PathFiles
-from labcore.training import path_recorder
-from labcore.training.checkpoints import Checkpoint
 from labcore.training.learner import Learner
-from labcore.training.path_recorder import PathRecorder, read_snapshot
+from labcore.training.parts import path_recorder
+from labcore.training.parts.path_recorder import PathRecorder
 
 
 def contents(run):
@@ -56,8 +56,8 @@ def test_the_path_is_the_same_after_a_pause_and_a_kill(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Learner, "step", dying)
-        carry_on(run)
+        train_here(run)
     PathFiles(run).files()[-1].path.write_bytes(b"cut short")
     (run.path / "path" / ".half-written.tmp").touch()
-    carry_on(run)
+    train_here(run)
     assert contents(run) == contents(whole)

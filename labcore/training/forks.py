@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from labcore import registry
-from labcore.config import Experiment, parse_experiment
+from labcore.config.dotted import Flat, flatten
+from labcore.config.experiment import Experiment, parse_experiment
+from labcore.config.sweep_files import nest
 from labcore.errors import UserError
 from labcore.store.forks import Changes, Point
-from labcore.study.expand import Flat, flatten, nest
 
 _SWITCHABLE = ("step", "optimizer")
 # These place a task's samples in its steps.

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from labcore import registry
-from labcore.config import (
+from labcore.config.dotted import Flat, flatten
+from labcore.config.experiment import (
     DEFAULT_CHOICES,
     TABLES,
     Experiment,
@@ -15,8 +15,8 @@ from labcore.config import (
     parse_experiment,
     unknown_top_key,
 )
-from labcore.dotted import Flat, flatten, setting_words
 from labcore.errors import UserError
+from labcore.registry.settings import Settings, setting, validate
 
 MOST_RUNS = 1000
 _NOT_SETTINGS = ("about", "study", "sweep", "runs")
@@ -107,25 +107,31 @@ def _arms(layer: Mapping[str, Any]) -> list[Flat]:
     return [flatten(arm) for arm in arms]
 
 
-def run_names(experiments: Sequence[Experiment]) -> list[str]:
-    """Method and step, then whatever else tells the runs of one study apart."""
-    flats = [flatten(experiment.to_table()) for experiment in experiments]
-    values = defaultdict(set)
-    for flat in flats:
-        for key, value in flat.items():
-            values[_meaning(key, flat)].add(repr(value))
-    names = []
-    for experiment, flat in zip(experiments, flats, strict=True):
-        step = experiment.declaration("step").label
-        if experiment.step.name == DEFAULT_CHOICES["step"]:
-            own = getattr(experiment.declaration("method").target, "own_optimizer", "")
-            step = own or experiment.declaration("optimizer").label
-        details = [setting_words(k, flat[k]) for k in flat if len(values[_meaning(k, flat)]) > 1]
-        names.append(", ".join([f"{experiment.declaration('method').label} + {step}", *details]))
-    return names
+Selectable = Literal[
+    "average_accuracy",
+    "last_accuracy",
+    "forgetting",
+    "backward_transfer",
+    "old_task_accuracy",
+    "new_task_accuracy",
+]
+"""The figures that a run also scores on validation data."""
 
 
-def _meaning(key: str, flat: Flat) -> tuple[str, str]:
-    """Keys of two methods, or two steps, may share a name and mean different things."""
-    table = key.partition(".")[0]
-    return key, flat[f"{table}.name"] if table in ("method", "step") else ""
+class StudyOptions(Settings):
+    name: str = setting("", "What the study is listed as. Empty: its file's or preset's name.")
+    select: Selectable = setting(
+        "average_accuracy", "The figure that picks the winner, on validation data."
+    )
+    curvature: bool = setting(False, "Also measure λmax and the trace of every finished run.")
+
+
+def study_options(*layers: Mapping[str, Any]) -> StudyOptions:
+    """Later layers win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        table = layer.get("study", {})
+        if not isinstance(table, Mapping):
+            raise UserError("'study' must be a table, such as [study] name = \"Radius\".")
+        merged |= table
+    return validate(StudyOptions, merged, prefix="study.")

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labcore.config import TrainConfig
+from labcore.config.experiment import TrainConfig
 from labcore.errors import UserError
 
 BACKEND = "inductor"

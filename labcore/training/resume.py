@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from labcore.errors import UserError
+from labcore.models.serialization import Checkpoint
 from labcore.store.checkpoints import DamagedCheckpoint, step_name, task_name
 from labcore.store.run import RunFolder
-from labcore.training.checkpoints import Checkpoint
 
 
 def newest_checkpoint(run: RunFolder) -> Checkpoint | None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from labcore.config.dotted import flatten
+from labcore.config.sweep_files import nest
+from labcore.config.toml import read_toml
 from labcore.errors import UserError, suggestion
 from labcore.paths import ASSETS
-from labcore.study.expand import flatten, nest
-from labcore.study.sources import read_toml
 
 Preset = dict[str, Any]
 """A study. Its `about` has a `title`, a `description` and an `order`; and, for one at a paper's

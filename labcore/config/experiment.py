@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from labcore import registry
 from labcore.errors import UserError, unknown
-from labcore.settings import Settings, setting, validate
+from labcore.registry.settings import Settings, setting, validate
 
 # Tables whose `name` picks a registry entry, which then defines the other keys.
 DEFAULT_CHOICES = {"model": "mlp", "method": "er", "step": "plain", "optimizer": "sgd"}
@@ -238,7 +238,7 @@ def parse_experiment(table: Mapping[str, Any]) -> Experiment:
 
 def _refuse_keys_of_others(kind: str, given: Mapping[str, Any], settings: type[Settings]) -> None:
     for key in (key for key in given if key not in settings.model_fields):
-        owners = [e.name for e in registry.declarations(kind) if key in e.settings.model_fields]
+        owners = [e.name for e in registry.declared(kind) if key in e.settings.model_fields]
         if owners and key not in settings.tolerated:
             raise UserError(
                 f"The {kind} '{given['name']}' has no key {kind}.{key}. Remove it, or set "
@@ -254,7 +254,7 @@ def not_a_table(section: str, given: object) -> UserError:
 def unknown_top_key(key: str) -> UserError:
     """Also recognises a key that lacks its table, such as `lr` for `optimizer.lr`."""
     usual = [(kind, registry.get(kind, name).settings) for kind, name in DEFAULT_CHOICES.items()]
-    others = [(kind, e.settings) for kind in DEFAULT_CHOICES for e in registry.declarations(kind)]
+    others = [(kind, e.settings) for kind in DEFAULT_CHOICES for e in registry.declared(kind)]
     for section, settings in [*FIXED_TABLES.items(), *usual, *others]:
         if key != "name" and key in settings.model_fields:
             return UserError(f"Unknown key '{key}'. Did you mean '{section}.{key}'?")

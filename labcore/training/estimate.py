@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from labcore.config import Experiment
+from labcore.config.experiment import Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum, cut
+from labcore.devices import resolve_device
 from labcore.errors import UserError
-from labcore.training.batching import expected_steps
-from labcore.training.devices import resolve_device
-from labcore.training.model_cost import SECONDS_PER_PASS, model_cost
 from labcore.training.optimizers import rate_range
-from labcore.training.probe_budget import probe_budget
+from labcore.training.parts.batching import expected_steps
+from labcore.training.parts.model_cost import SECONDS_PER_PASS, model_cost
+from labcore.training.probes import probe_budget
 
 # The cost model, fitted on one x86 core with AVX2. It is meant to be right within a factor of two.
 _GPU_SPEED_UP = 30

@@ -6,8 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 import torch
-
-from labcore.steps.passes import random_state, set_random_state
+from torch import Tensor
 
 
 class Purpose(IntEnum):
@@ -39,3 +38,17 @@ def torch_seeded(seed: int, purpose: Purpose, device: torch.device) -> Iterator[
         yield
     finally:
         set_random_state(device, before)
+
+
+def random_state(device: torch.device) -> list[Tensor]:
+    """The state of torch's global generators that a forward pass on `device` may draw from."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return states
+
+
+def set_random_state(device: torch.device, states: list[Tensor]) -> None:
+    torch.set_rng_state(states[0])
+    if device.type != "cpu" and len(states) > 1:
+        torch.get_device_module(device).set_rng_state(states[1], device)

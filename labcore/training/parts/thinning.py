@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from labcore.models.serialization import STATE_PREFIX, THINNED, Checkpoint
 from labcore.store.checkpoints import KEPT_WHOLE, DamagedCheckpoint, task_name
 from labcore.store.run import RunFolder
-from labcore.training.checkpoints import STATE_PREFIX, THINNED, Checkpoint
 
 
 def thin_old_tasks(run: RunFolder, finished: int, budget_bytes: int) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from labcore.config import TrainConfig
+from labcore.config.experiment import TrainConfig
 from labcore.methods.base import Phase
-from labcore.training.randomness import Purpose, generator
+from labcore.randomness import Purpose, generator
 
 
 def steps_per_epoch(samples: int, batch_size: int) -> int:

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from labcore.config.experiment import Experiment
+from labcore.data.dataset import Dataset
 from labcore.data.stream import ClassLoss, Stream
 from labcore.errors import UserError
-from labcore.landscape.memory import halved, halving_note
-from labcore.models.network import normalises_by_batch
-from labcore.training.randomness import Purpose
+from labcore.randomness import Purpose
+from labcore.store.run import RunFolder
 
 BATCH_SIZE = 256
 SplitName = Literal["train", "test", "memory"]
@@ -49,22 +50,6 @@ class Sample:
             "batchnorm": "evaluation",
             "text": text[0].upper() + text[1:],
         }
-
-
-class BatchSize:
-    """Of a measurement on `samples` samples, which starts again whenever memory runs out."""
-
-    def __init__(self, samples: int) -> None:
-        self.size = self._first = min(samples, BATCH_SIZE)
-
-    def halve(self, model: nn.Module) -> None:
-        self.size = halved(self.size, independent=not normalises_by_batch(model))
-
-    def noted(self, measured_on: dict[str, Any]) -> dict[str, Any]:
-        if self.size == self._first:
-            return measured_on
-        text = f"{measured_on['text']} {halving_note(self.size)}"
-        return measured_on | {"halved_batch": self.size, "text": text}
 
 
 def draw_sample(
@@ -106,3 +91,19 @@ def name_tasks(tasks: Sequence[int]) -> str:
         return f"task {tasks[0]}"
     unbroken = list(tasks) == list(range(tasks[0], tasks[-1] + 1))
     return f"tasks {tasks[0]} to {tasks[-1]}" if unbroken else f"tasks {', '.join(map(str, tasks))}"
+
+
+def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) -> Stream:
+    """The run's data, provided that it is still what the run was trained on."""
+    stream = Stream(experiment.data, device)
+    check_data(run, experiment, stream.dataset)
+    return stream
+
+
+def check_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> None:
+    run.check_config()
+    if run.manifest.get("data_fingerprint") not in (None, dataset.fingerprint):
+        raise UserError(
+            f"Data set '{experiment.data.name}' has changed since run {run.id} was trained on it. "
+            "Put the original data back, or train a new run."
+        )

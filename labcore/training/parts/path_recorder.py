@@ -1,15 +1,11 @@
 """Keeps a few copies of the weights from within each task, to draw the training path."""
 
-import zlib
-from collections.abc import Mapping
-from contextlib import suppress
-
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import nn
 
-from labcore.store.path_files import PathFile, PathFiles
+from labcore.models.serialization import _crc32
+from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
 
 BUDGET_BYTES = 128 * 2**20
@@ -33,21 +29,3 @@ class PathRecorder:
             for name, tensor in model.state_dict().items()
         }
         self._files.write(task, step, safetensors.torch.save(weights, {"crc32": _crc32(weights)}))
-
-
-def read_snapshot(file: PathFile) -> dict[str, Tensor] | None:
-    """The model's `state_dict`, on the CPU. None if the file is damaged."""
-    with suppress(OSError, SafetensorError), safe_open(file.path, "pt") as stored:
-        names = stored.keys()
-        weights = {name: stored.get_tensor(name) for name in names}
-        if (stored.metadata() or {}).get("crc32") == _crc32(weights):
-            return weights
-    return None
-
-
-def _crc32(weights: Mapping[str, Tensor]) -> str:
-    checksum = 0
-    for name in sorted(weights):
-        checksum = zlib.crc32(name.encode(), checksum)
-        checksum = zlib.crc32(weights[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return f"{checksum:08x}"

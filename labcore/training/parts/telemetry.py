@@ -83,3 +83,14 @@ def _numbers(values: list) -> list[float]:
         values = torch.stack(values).tolist()
     # Seven digits are what float32 holds; more would double the log's size.
     return [value if isinstance(value, int) else float(f"{value:.7g}") for value in values]
+
+
+class Progress:
+    def __init__(self, first_step: int) -> None:
+        self._first_step, self._started = first_step, time.monotonic()
+
+    def seconds_left(self, step: int, total_steps: int) -> float | None:
+        if step <= self._first_step:
+            return None
+        pace = (time.monotonic() - self._started) / (step - self._first_step)
+        return pace * (total_steps - step)

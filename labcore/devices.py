@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
 from labcore.errors import UserError, unknown
-from labcore.landscape.isolation import full_precision, override
 
 
 def resolve_device(name: str) -> torch.device:
@@ -66,3 +66,33 @@ def keep_freed_memory() -> None:
     far. This block is never touched, so it costs nothing there or with another allocator.
     """
     torch.empty(2**24, dtype=torch.uint8, device="cpu")
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    with ExitStack() as stack:
+        _switch_off_reduced_precision(stack, device)
+        yield
+
+
+def _switch_off_reduced_precision(stack: ExitStack, device: torch.device) -> None:
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
+    if device.type == "cuda":
+        kernels += [backends.cudnn.conv, backends.cudnn.rnn]
+    before = [kernel.fp32_precision for kernel in kernels]
+    if set(before) <= {"none", "ieee"}:
+        return
+    for kernel, precision in zip(kernels, before, strict=True):
+        stack.callback(setattr, kernel, "fp32_precision", precision)
+    # The older switch must agree with the newer ones; reading it raises if only those were used.
+    with suppress(RuntimeError):
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
+
+
+def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)

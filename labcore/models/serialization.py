@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from labcore.models.network import Network, build
+from labcore.store.path_files import PathFile
 from labcore.store.run import RunFolder
 
 _MODEL = "model."
@@ -123,3 +128,21 @@ def _unpack(value: Any, tensors: dict[str, Tensor], device: torch.device) -> Any
         case list():
             return [_unpack(item, tensors, device) for item in value]
     return value
+
+
+def read_snapshot(file: PathFile) -> dict[str, Tensor] | None:
+    """The model's `state_dict`, on the CPU. None if the file is damaged."""
+    with suppress(OSError, SafetensorError), safe_open(file.path, "pt") as stored:
+        names = stored.keys()
+        weights = {name: stored.get_tensor(name) for name in names}
+        if (stored.metadata() or {}).get("crc32") == _crc32(weights):
+            return weights
+    return None
+
+
+def _crc32(weights: Mapping[str, Tensor]) -> str:
+    checksum = 0
+    for name in sorted(weights):
+        checksum = zlib.crc32(name.encode(), checksum)
+        checksum = zlib.crc32(weights[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"

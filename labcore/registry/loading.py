@@ -7,6 +7,7 @@ a browser field, an experiment or a run folder.
 import hashlib
 import os
 import sys
+import threading
 import traceback
 import warnings
 from contextlib import redirect_stdout
@@ -14,12 +15,14 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from labcore import registry
 from labcore.errors import UserError
+from labcore.registry.declarations import forget
 
 ENTRY_POINT_GROUP = "flatlab.plugins"
 
 _digests: dict[Path, str] = {}
+_installed_guard = threading.RLock()
+_installed_started = False
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
@@ -41,7 +44,7 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
         with redirect_stdout(sys.stderr):  # standard output may be promised to --json
             exec(compile(source, str(file), "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        registry.forget(module.__name__)
+        forget(module.__name__)
         del sys.modules[module.__name__]
         raise UserError(
             f"The plugin {file} failed{_line_in(file, error)}: {_explain(error)}"
@@ -59,13 +62,25 @@ def fingerprint() -> str:
 
 
 def load_installed() -> None:
-    """Import the modules that installed packages name. A broken one is left out, with a warning."""
+    """Import the modules that installed packages name, once.
+
+    Other threads wait for it, and a plugin may itself ask the registry.
+    """
+    global _installed_started
+    with _installed_guard:
+        if not _installed_started:
+            _installed_started = True
+            _import_entry_points()
+
+
+def _import_entry_points() -> None:
+    """A broken one is left out, with a warning."""
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             with redirect_stdout(sys.stderr):
                 entry.load()
         except (Exception, SystemExit) as error:
-            registry.forget(entry.value.partition(":")[0].strip())
+            forget(entry.value.partition(":")[0].strip())
             warnings.warn(
                 f"The installed plugin '{entry.name}' ({entry.value}) is left out; mend or "
                 f"uninstall it. {_explain(error)}",

@@ -2,7 +2,6 @@
 
 import pkgutil
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from labcore.errors import UserError, unknown
-from labcore.settings import Choice, Settings
+from labcore.registry.settings import Choice, Settings
 
 # Every module under these is imported when its kind is first asked for, so a new file is enough.
 _DECLARED_IN = {
@@ -26,7 +25,6 @@ _DECLARED_IN = {
     "analysis": "labcore.analysis",
     "figure": "labcore.figures.catalogue",
 }
-_PLUGIN_HINT = " If it comes from a plugin, start flatlab with --plugin FILE.py."
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def register(
         raise unknown("kind", kind, _DECLARED_IN)
     origin = sys._getframe(1).f_globals["__name__"]
     if not origin.startswith("labcore."):
-        _import_all(_DECLARED_IN[kind])  # so that a clash of names is the plugin's error
+        import_built_in(kind)  # so that a clash of names is the plugin's error
 
     def declare(target: T) -> T:
         if kind in ("method", "model"):
@@ -115,39 +113,16 @@ def provider(kind: str) -> Callable[[Provider], Provider]:
     return declare
 
 
-def declarations(kind: str) -> list[Declaration]:
-    _import_all(_DECLARED_IN[kind])
-    if kind != "figure":  # plugins import torch, which drawing does without
-        _load_installed_plugins()
+def registered(kind: str) -> list[Declaration]:
+    """Those declared or provided so far, in the order of listings."""
     provided = {entry.name: entry for provide in _providers[kind] for entry in provide()}
     return sorted(
         (_declarations[kind] | provided).values(), key=lambda entry: (entry.order, entry.name)
     )
 
 
-def names(kind: str) -> list[str]:
-    return [entry.name for entry in declarations(kind)]
-
-
-def get(kind: str, name: object) -> Declaration:
-    for entry in declarations(kind):
-        if entry.name == name:
-            return entry
-    error = unknown(kind, name, names(kind))
-    raise UserError(f"{error}{_PLUGIN_HINT}") if kind in ("method", "model") else error
-
-
-_plugins_guard = threading.RLock()
-_plugins_started = False
-
-
-def _load_installed_plugins() -> None:
-    """Once. Other threads wait for it, and a plugin may itself ask the registry."""
-    global _plugins_started
-    with _plugins_guard:
-        if not _plugins_started:
-            _plugins_started = True
-            import_module("labcore.plugins").load_installed()
+def import_built_in(kind: str) -> None:
+    _import_all(_DECLARED_IN[kind])
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Experiments: their keys, the files and presets that describe them, and their runs' names."""

@@ -1,0 +1,1 @@
+"""What the loop and the learner are built from."""
