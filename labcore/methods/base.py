@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +27,15 @@ class MethodSettings(Choice):
         "Whether the training loss covers the classes seen so far, or the whole head.",
         advanced=True,
     )
+
+
+S = TypeVar("S", bound=Choice)
+
+
+def settings_of(experiment: Experiment, declared: type[S]) -> S:
+    """The keys of the experiment's method, as the class that the method declares."""
+    assert isinstance(experiment.method, declared)
+    return experiment.method
 
 
 @dataclass(frozen=True)

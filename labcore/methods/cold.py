@@ -6,7 +6,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Method, MethodSettings, Objective
+from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
 from labcore.methods.memory import class_balanced, draw, too_small
 from labcore.methods.queues import Queues, drift_plus_penalty
 from labcore.models.network import Network, evaluating
@@ -80,11 +80,13 @@ class COLD(Method):
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         widest = max(len(task.classes) for task in curriculum.tasks)
-        return too_small(experiment.method.memory, widest * len(curriculum.tasks))
+        memory = settings_of(experiment, COLDSettings).memory
+        return too_small(memory, widest * len(curriculum.tasks))
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        return 1 + 1.3 * (task - 1) * experiment.method.replay_batch / experiment.train.batch_size
+        replayed = settings_of(experiment, COLDSettings).replay_batch
+        return 1 + 1.3 * (task - 1) * replayed / experiment.train.batch_size
 
     def prepare(self, ids: np.ndarray) -> Objective:
         if not self.memories:

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from labcore.config.experiment import Experiment
-from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase
+from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
 from labcore.methods.frequent_directions import left_svd, principal, sketched
 from labcore.methods.layer_inputs import matrix_layers
 from labcore.methods.subspace_adam import SubspaceAdam, as_matrix, as_weight
@@ -109,7 +109,7 @@ class CoSO(Method):
 
     @classmethod
     def fork_refusal(cls, before: Experiment, after: Experiment) -> str | None:
-        if bool(before.method.lr) != bool(after.method.lr):
+        if bool(settings_of(before, CoSOSettings).lr) != bool(settings_of(after, CoSOSettings).lr):
             return (
                 "method.lr = 0 freezes the backbone from the start, so a fork cannot change it to "
                 "or from 0. Train a new run."
@@ -126,7 +126,7 @@ class CoSO(Method):
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
         """The SVDs, or the way back through a backbone that would otherwise be frozen."""
-        return 2.5 if experiment.method.lr else 1.0
+        return 2.5 if settings_of(experiment, CoSOSettings).lr else 1.0
 
     def begin_task(self) -> None:
         if self.task == 1:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method, MethodSettings, Objective
+from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
 from labcore.methods.memory import Memory, draw
 from labcore.models.network import Network
 from labcore.registry import register
@@ -61,7 +61,7 @@ class DarkReplay(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        method = experiment.method
+        method = settings_of(experiment, DarkReplaySettings)
         draws = (method.alpha > 0) + (method.beta > 0)
         return 1 + draws * min(method.replay_batch, method.memory) / experiment.train.batch_size
 

@@ -11,11 +11,12 @@ from torch.optim import Optimizer
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase
+from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
 from labcore.methods.sinkhorn import transport_plan
 from labcore.methods.task_vectors import State, distance, state_of, with_task_vector
 from labcore.models.domain_blocks import DomainNetwork
 from labcore.models.network import Backbone, Network, evaluating
+from labcore.models.pretrained import PretrainedSettings
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting
 
@@ -135,13 +136,13 @@ class DUCT(Method):
                 f"{experiment.data.scenario} scenario brings new ones. Set data.scenario to "
                 "domain, rotated or permuted."
             )
-        if getattr(experiment.model, "freeze", False):
+        if isinstance(experiment.model, PretrainedSettings) and experiment.model.freeze:
             return "duct tunes the backbone on each domain. Set model.freeze = false."
         return None
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        settings, epochs = experiment.method, experiment.train.epochs
+        settings, epochs = settings_of(experiment, DUCTSettings), experiment.train.epochs
         forwards = math.ceil(settings.retrain_length * epochs) + 1 + settings.similarity
         return 1 + 0.4 * forwards / epochs
 

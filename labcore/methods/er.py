@@ -4,7 +4,7 @@ import numpy as np
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Method, MethodSettings, Objective
+from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
 from labcore.methods.memory import Memory, too_small
 from labcore.models.network import Network
 from labcore.registry import register
@@ -43,13 +43,14 @@ class ExperienceReplay(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        if experiment.method.sampling == "reservoir":
+        settings = settings_of(experiment, ERSettings)
+        if settings.sampling == "reservoir":
             return None
-        return too_small(experiment.method.memory, len(curriculum.class_order))
+        return too_small(settings.memory, len(curriculum.class_order))
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        return 1 + experiment.method.replay_batch / experiment.train.batch_size
+        return 1 + settings_of(experiment, ERSettings).replay_batch / experiment.train.batch_size
 
     def prepare(self, ids: np.ndarray) -> Objective:
         return super().prepare(np.concatenate([ids, self.memory.draw(self.settings.replay_batch)]))

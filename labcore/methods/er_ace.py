@@ -7,7 +7,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method, MethodSettings, Objective
+from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
 from labcore.models.proxies import ProxyNetwork
@@ -59,7 +59,8 @@ class ERACE(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        drawn = min(experiment.method.replay_batch, experiment.method.memory)
+        settings = settings_of(experiment, ERACESettings)
+        drawn = min(settings.replay_batch, settings.memory)
         return 1 + (task > 1) * drawn / experiment.train.batch_size
 
     def prepare(self, ids: np.ndarray) -> Objective:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase
+from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase, settings_of
 from labcore.methods.herding import class_means, herd, nearness
 from labcore.methods.memory import too_small
 from labcore.models.network import Network, evaluating
@@ -58,10 +58,11 @@ class ExemplarMethod(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        if experiment.method.per_class:
+        settings = settings_of(experiment, ExemplarSettings)
+        if settings.per_class:
             return None
         shares = sum(len(task.classes) for task in curriculum.tasks)
-        return too_small(experiment.method.memory, shares)
+        return too_small(settings.memory, shares)
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:

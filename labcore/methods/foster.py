@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
-from labcore.methods.base import Classifier, Context, Objective, Phase
+from labcore.methods.base import Classifier, Context, Objective, Phase, settings_of
 from labcore.methods.distillation import distillation
 from labcore.methods.exemplars import ExemplarSettings
 from labcore.methods.expansion import FORWARD, ExpansionMethod
@@ -77,7 +77,8 @@ class FOSTER(ExpansionMethod):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        both_phases = 1 + FORWARD + experiment.method.compression * (1 + 2 * FORWARD)
+        compression = settings_of(experiment, FOSTERSettings).compression
+        both_phases = 1 + FORWARD + compression * (1 + 2 * FORWARD)
         return super().work(experiment, task) * (both_phases if task > 1 else 1)
 
     def phases(self, task: int) -> list[Phase]:

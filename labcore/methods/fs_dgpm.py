@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from labcore.config.experiment import Experiment
 from labcore.data.stream import Batch
-from labcore.methods.base import Context, Objective, Phase
+from labcore.methods.base import Context, Objective, Phase, settings_of
 from labcore.methods.bases import along
 from labcore.methods.gpm import BasisMethod, GPMSettings
 from labcore.methods.layer_inputs import Matrices
@@ -81,7 +81,7 @@ class LookAheadGPM(BasisMethod):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        settings = experiment.method
+        settings = settings_of(experiment, LookAheadSettings)
         passes = 1
         if cls._looks_ahead(experiment, task):
             passes = (3 + cls.learns_importances) * (1 + (settings.look_ahead == "second-order"))

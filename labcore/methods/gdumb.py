@@ -6,7 +6,8 @@ from torch import Tensor
 from labcore.config.experiment import DataConfig, Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum, cut
-from labcore.methods.base import Context, Method, MethodSettings, Phase
+from labcore.methods.base import Context, Method, MethodSettings, Phase, settings_of
+from labcore.methods.memory import too_small
 from labcore.models.network import Backbone, Network, build
 from labcore.registry import register
 from labcore.registry.settings import setting
@@ -52,16 +53,12 @@ class GDumb(Method):
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         groups = sum(len(task.classes) for task in curriculum.tasks)
-        if experiment.method.memory >= groups:
-            return None
-        return (
-            f"method.memory must be at least {groups}, one sample for each class of each task, "
-            f"not {experiment.method.memory}."
-        )
+        memory = settings_of(experiment, GDumbSettings).memory
+        return too_small(memory, groups, "class of each task")
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        data, settings = experiment.data, experiment.method
+        data, settings = experiment.data, settings_of(experiment, GDumbSettings)
         sizes = _task_sizes(data.model_dump_json(), load_dataset(data.name).fingerprint)
         return settings.epoch_factor * min(settings.memory, sum(sizes[:task])) / sizes[task - 1]
 

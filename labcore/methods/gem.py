@@ -8,8 +8,8 @@ from torch import Tensor
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method, MethodSettings
-from labcore.methods.memory import draw
+from labcore.methods.base import Context, Method, MethodSettings, settings_of
+from labcore.methods.memory import draw, too_small
 from labcore.methods.task_gradients import group_gradients, mean_gradient
 from labcore.models.network import Network
 from labcore.registry import register
@@ -51,10 +51,8 @@ class EpisodicMethod(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        memory, tasks = experiment.method.memory, len(curriculum.tasks)
-        if memory >= tasks:
-            return None
-        return f"method.memory must be at least {tasks}, one sample for each task, not {memory}."
+        memory = settings_of(experiment, EpisodicSettings).memory
+        return too_small(memory, len(curriculum.tasks), "task")
 
     def project(self, gradient: Tensor) -> tuple[Tensor, Tensor | float]:
         """The gradient to use, and 1 if it is not the one given or else 0."""
@@ -101,9 +99,9 @@ class GEM(EpisodicMethod):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        tasks = experiment.data.tasks
+        tasks, memory = experiment.data.tasks, settings_of(experiment, GEMSettings).memory
         filled = (task - 1) / (tasks if isinstance(tasks, int) else task)
-        return 1 + filled * experiment.method.memory / experiment.train.batch_size
+        return 1 + filled * memory / experiment.train.batch_size
 
     def project(self, gradient: Tensor) -> tuple[Tensor, float]:
         blocks = group_gradients(self.model, self.memories, self.batch, self.loss())
@@ -134,7 +132,8 @@ class AGEM(EpisodicMethod):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        drawn = min(experiment.method.replay_batch, experiment.method.memory)
+        settings = settings_of(experiment, AGEMSettings)
+        drawn = min(settings.replay_batch, settings.memory)
         return 1 + (task > 1) * drawn / experiment.train.batch_size
 
     def project(self, gradient: Tensor) -> tuple[Tensor, Tensor]:

@@ -62,8 +62,8 @@ def class_balanced(
     return interleave([shuffled[of_shuffled == label] for label in np.unique(of_shuffled)])[:count]
 
 
-def too_small(memory: int, classes: int) -> str | None:
-    """The refusal for a class-balanced memory that would leave a class out."""
-    if memory >= classes:
+def too_small(memory: int, shares: int, each: str = "class") -> str | None:
+    """The refusal of a memory in equal shares that would leave a share empty."""
+    if memory >= shares:
         return None
-    return f"method.memory must be at least {classes}, one sample for each class, not {memory}."
+    return f"method.memory must be at least {shares}, one sample for each {each}, not {memory}."

@@ -3,7 +3,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Method, MethodSettings, Objective, Phase
+from labcore.methods.base import Context, Method, MethodSettings, Objective, Phase, settings_of
 from labcore.methods.memory import Memory
 from labcore.models.network import Network
 from labcore.registry import register
@@ -68,9 +68,10 @@ class MER(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
+        settings = settings_of(experiment, MERSettings)
         least = min(2, experiment.train.batch_size)  # BatchNorm needs two
-        most = experiment.method.replay_batch // least + 1
-        if experiment.method.inner_steps <= most:
+        most = settings.replay_batch // least + 1
+        if settings.inner_steps <= most:
             return None
         return (
             f"method.inner_steps must be at most {most}, so that every step has {least} or more "
@@ -79,7 +80,7 @@ class MER(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        settings = experiment.method
+        settings = settings_of(experiment, MERSettings)
         return settings.batches * (1 + settings.replay_batch / experiment.train.batch_size)
 
     def phases(self, task: int) -> list[Phase]:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Method
+from labcore.methods.base import Context, Method, settings_of
 from labcore.methods.memory import draw
 from labcore.methods.outline import outline
 from labcore.methods.stored_gradients import (
@@ -54,19 +54,19 @@ class OGD(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        assert isinstance(experiment.method, OGDSettings)
         if normalises_by_batch(outline(experiment, curriculum)):
             return (
                 f"ogd stores gradients of single samples, and {experiment.model.name} makes a "
                 "sample's output depend on its batch. Choose another model."
             )
-        rows = sum(min(experiment.method.gradients, len(task.train)) for task in curriculum.tasks)
+        gradients = settings_of(experiment, OGDSettings).gradients
+        rows = sum(min(gradients, len(task.train)) for task in curriculum.tasks)
         return too_large(experiment, curriculum, rows, "gradients")
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        assert isinstance(experiment.method, OGDSettings)
-        return 1 + 3 * experiment.method.gradients * (task - 1) / experiment.train.batch_size
+        gradients = settings_of(experiment, OGDSettings).gradients
+        return 1 + 3 * gradients * (task - 1) / experiment.train.batch_size
 
     def transform_gradient(self, gradient: Tensor) -> Tensor:
         """So that Adam's moments are not fed what would be removed."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Objective, Phase
+from labcore.methods.base import Context, Objective, Phase, settings_of
 from labcore.methods.distillation import frozen_copy
 from labcore.methods.exemplars import ExemplarMethod, ExemplarSettings, needs_new_classes
 from labcore.methods.pod_losses import flat_loss, margin_loss, pooled, softened_loss, spatial_loss
@@ -114,7 +114,7 @@ class PODNet(ExemplarMethod):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        later = 1.6 + 0.7 * experiment.method.finetune_length
+        later = 1.6 + 0.7 * settings_of(experiment, PODNetSettings).finetune_length
         return super().work(experiment, task) * (1 if task == 1 else later)
 
     def phases(self, task: int) -> list[Phase]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method
+from labcore.methods.base import Context, Method, settings_of
 from labcore.methods.decision_tally import BINS, DECISIONS, Tally
 from labcore.methods.memory import draw
 from labcore.methods.stored_gradients import (
@@ -106,8 +106,7 @@ class SFAO(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        settings = experiment.method
-        assert isinstance(settings, SFAOSettings)
+        settings = settings_of(experiment, SFAOSettings)
         if settings.project_above > settings.accept_above:
             return (
                 f"method.project_above ({settings.project_above:g}) must be at most "
@@ -118,8 +117,7 @@ class SFAO(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        settings = experiment.method
-        assert isinstance(settings, SFAOSettings)
+        settings = settings_of(experiment, SFAOSettings)
         rows = min(settings.capacity, settings.gradients * (task - 1))
         return 1 + 3 * rows / experiment.train.batch_size
 

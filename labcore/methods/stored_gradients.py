@@ -9,7 +9,7 @@ from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch
 from labcore.data.transfer import send
-from labcore.methods.base import MethodSettings
+from labcore.methods.base import MethodSettings, settings_of
 from labcore.methods.outline import outline
 from labcore.models.network import Network, evaluating
 from labcore.models.weights import Weights
@@ -34,14 +34,14 @@ class StoringSettings(MethodSettings):
 
 def too_large(experiment: Experiment, curriculum: Curriculum, rows: int, key: str) -> str | None:
     """The refusal for `rows` gradients that exceed the limit. The setting `key` lowers them."""
-    assert isinstance(experiment.method, StoringSettings)
+    limit = settings_of(experiment, StoringSettings).limit_mb
     parameters = Weights(outline(experiment, curriculum).parameters()).parameters
     megabytes = rows * sum(parameter.nbytes for parameter in parameters) / 1e6
-    if megabytes <= experiment.method.limit_mb:
+    if megabytes <= limit:
         return None
     return (
         f"{rows:,} stored gradients of {sum(p.numel() for p in parameters):,} parameters would "
-        f"take {megabytes:,.1f} MB, and method.limit_mb is {experiment.method.limit_mb:,}. Lower "
+        f"take {megabytes:,.1f} MB, and method.limit_mb is {limit:,}. Lower "
         f"method.{key}, choose a smaller model, or raise the limit if the memory is there."
     )
 
