@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from labcore.landscape.hessian import Hessian
     from labcore.landscape.surface import loss_surface
     from labcore.registry.loading import load_plugin
-    from labcore.steps.optimizers import SAM, CFlat, CFlatPlusPlus
+    from labcore.steps.torch_wrappers import SAM, CFlat, CFlatPlusPlus
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
 ]
 
 _MODULE_OF = {
-    "SAM": "labcore.steps.optimizers",
-    "CFlat": "labcore.steps.optimizers",
-    "CFlatPlusPlus": "labcore.steps.optimizers",
+    "SAM": "labcore.steps.torch_wrappers",
+    "CFlat": "labcore.steps.torch_wrappers",
+    "CFlatPlusPlus": "labcore.steps.torch_wrappers",
     "Hessian": "labcore.landscape.hessian",
     "UserError": "labcore.errors",
     "load_plugin": "labcore.registry.loading",

@@ -2,7 +2,7 @@
 
 from labcore.errors import UserError
 from labcore.methods.base import Method, MethodSettings
-from labcore.methods.memory import Memory
+from labcore.methods.parts.memory import Memory
 from labcore.models.network import Backbone
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch, ClassLoss, Stream
-from labcore.methods.memory import Memory
+from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network
 from labcore.registry.settings import Choice, setting
 
@@ -112,14 +112,17 @@ class Method:
         pass
 
     def phases(self, task: int) -> list[Phase]:
-        """Has no side effects: it is also called on resuming, and ahead of time for progress."""
+        """The task's phases. It must have no side effects.
+
+        It is also called on resuming, and ahead of time to show progress.
+        """
         return [Phase(self.stream.train.ids(task), self.epochs(task))]
 
     def begin_phase(self) -> None:
-        """`self.phase` is its name. It may replace or freeze the model. Not called on resuming."""
+        """May replace or freeze the model for the phase `self.phase`. Not called on resuming."""
 
     def make_optimizer(self, parameters: list[Tensor], usual: MakeOptimizer) -> Optimizer:
-        """Has no side effects: it is also called on resuming."""
+        """The phase's optimizer. It is also called on resuming, so it must have no side effects."""
         return usual(parameters)
 
     def prepare(self, ids: np.ndarray) -> Objective:

@@ -7,8 +7,8 @@ from torch import Tensor
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
-from labcore.methods.memory import class_balanced, draw, too_small
-from labcore.methods.queues import Queues, drift_plus_penalty
+from labcore.methods.parts.memory import class_balanced, draw
+from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
 from labcore.registry import register
 from labcore.registry.settings import setting
@@ -143,6 +143,50 @@ class COLD(Method):
 )
 class COLDOracle(COLD):
     oracle = True
+
+
+class Queues:
+    """One queue Q_k and one reference loss r_k for each finished task k.
+
+    Tasks lie along the last axis. Any axes before it hold independent learners.
+    """
+
+    def __init__(
+        self,
+        delta: float,
+        initial: float,
+        oracle: bool,
+        like: Tensor,
+        learners: tuple[int, ...] = (),
+    ) -> None:
+        """`like` gives the device and dtype, and `learners` the leading axes."""
+        self._delta, self._initial, self._oracle = delta, initial, oracle
+        self.lengths = like.new_empty((*learners, 0))
+        self.references = like.new_empty((*learners, 0))
+
+    def if_ended(self, losses: Tensor) -> Tensor:
+        """max(Q_k + Φ̂_k − r_k − δ, 0): the queues, were the task to end with these old losses."""
+        return (self.lengths + losses - self.references - self._delta).clamp_(min=0)
+
+    def end_task(self, losses: Tensor) -> None:
+        """`losses` has one entry for each old task, then one for the task that ends."""
+        old, new = losses[..., :-1], losses[..., -1:]
+        self.lengths = torch.cat([self.if_ended(old), torch.full_like(new, self._initial)], -1)
+        kept = torch.minimum(self.references, old) if self._oracle else old
+        self.references = torch.cat([kept, new], -1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lengths": self.lengths, "references": self.references}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.lengths, self.references = state["lengths"], state["references"]
+
+
+def drift_plus_penalty(
+    V: float | Tensor, new_loss: Tensor, weights: Tensor, old_losses: Tensor
+) -> Tensor:
+    """(VΦ_t + Σq_kΦ̂_k)/(V + Σq_k). Dividing keeps V from acting as a learning rate."""
+    return (V * new_loss + torch.linalg.vecdot(weights, old_losses)) / (V + weights.sum(-1))
 
 
 def _means(values: Tensor, sizes: list[int]) -> Tensor:

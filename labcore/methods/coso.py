@@ -7,10 +7,16 @@ from torch.optim import Optimizer
 
 from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
-from labcore.methods.frequent_directions import left_svd, principal, sketched
 from labcore.methods.layer_inputs import matrix_layers
-from labcore.methods.subspace_adam import SubspaceAdam, as_matrix, as_weight
-from labcore.models.network import Network
+from labcore.methods.parts.low_rank import (
+    SubspaceAdam,
+    as_matrix,
+    as_weight,
+    left_svd,
+    principal,
+    sketched,
+)
+from labcore.models.network import Network, layers_with_running_statistics
 from labcore.models.weights import Weights
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting
@@ -136,8 +142,7 @@ class CoSO(Method):
                 "the schedule applies."
             )
         if self.task == 2 or not self.history:  # no subspace can protect running statistics
-            modules = self.model.named_modules()
-            running = [name for name, m in modules if getattr(m, "track_running_stats", False)]
+            running = layers_with_running_statistics(self.model)
             self.model.freeze(dict.fromkeys([*self.model.spec["frozen"], *running]))
 
     def phases(self, task: int) -> list[Phase]:

@@ -6,15 +6,15 @@ from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
-from labcore.methods.memory import Memory, draw
+from labcore.methods.base import Context, Method, Objective, settings_of
+from labcore.methods.er import ReplaySettings
+from labcore.methods.parts.memory import Memory, draw
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting
 
 
-class DarkReplaySettings(MethodSettings):
-    memory: int = setting(500, "Old samples kept, over all tasks.", ge=1, le=10_000_000)
+class DarkReplaySettings(ReplaySettings):
     replay_batch: int = setting(64, "Old samples drawn for each of α and β.", ge=1, le=65_536)
     alpha: float = setting(
         0.2, "α, the weight of matching the stored logits.", ge=0, le=1e6, label="Logit weight α"

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
-from labcore.methods.alignment import align
 from labcore.methods.base import Objective
-from labcore.methods.exemplars import ExemplarSettings
-from labcore.methods.expansion import FORWARD, ExpansionMethod
+from labcore.methods.parts.exemplars import ExemplarSettings
+from labcore.methods.parts.expansion import FORWARD, ExpansionMethod
+from labcore.methods.wa import align
 from labcore.models.branched import Branched, grow
 from labcore.registry import register
 from labcore.registry.settings import setting

@@ -12,11 +12,16 @@ from torch.optim import Optimizer
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
-from labcore.methods.sinkhorn import transport_plan
-from labcore.methods.task_vectors import State, distance, state_of, with_task_vector
-from labcore.models.domain_blocks import DomainNetwork
-from labcore.models.network import Backbone, Network, evaluating
-from labcore.models.pretrained import PretrainedSettings
+from labcore.methods.parts.merging import (
+    State,
+    distance,
+    state_of,
+    transport_plan,
+    with_task_vector,
+)
+from labcore.models.backbones.pretrained import PretrainedSettings
+from labcore.models.cosine_heads import DomainNetwork
+from labcore.models.network import Network, evaluating, is_pretrained
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting
 
@@ -117,7 +122,7 @@ class DUCT(Method):
         shape = {"name": "domain-blocks", "domains": context.stream.tasks, "seen": 1}
         network = DomainNetwork({**model.spec, "network": shape}, model.backbone)
         super().__init__(settings, context, network.to(context.stream.device))
-        self.pretrained = type(model.backbone).load_pretrained is not Backbone.load_pretrained
+        self.pretrained = is_pretrained(model.backbone)
         own = model.backbone.named_parameters(prefix="backbone")
         self.always_fixed = [name for name, parameter in own if not parameter.requires_grad]
         self.origin: State = {}
@@ -166,7 +171,7 @@ class DUCT(Method):
         self.merged = state_of(backbone)
         self.origin = self.origin or self.merged
         backbone.load_state_dict(self.origin)
-        self.centres.append(self._class_centres())
+        self.centres.append(self.class_centres())
 
     def begin_phase(self) -> None:
         self._train_blocks(range(self.task - 1, self.task), backbone=self.phase != _RETRAIN)
@@ -192,13 +197,13 @@ class DUCT(Method):
         backbone = self.model.backbone
         if self._makes_origin(self.task):
             self.origin = state_of(backbone)
-            self.centres.append(self._class_centres())
+            self.centres.append(self.class_centres())
             self.report = {"task_vector": 0.0, "merged_vector": 0.0}
         elif self.phase != _RETRAIN:
             self.report = {"task_vector": distance(backbone, self.origin)}
             weight = self.settings.alpha_backbone
             if self.settings.similarity:
-                cosines = F.cosine_similarity(self.centres[-1], self._class_centres())
+                cosines = F.cosine_similarity(self.centres[-1], self.class_centres())
                 self.report["similarity"] = max(cosines.mean().item(), 0.0)
                 weight *= self.report["similarity"]
             backbone.load_state_dict(self._merged_with(weight))
@@ -215,7 +220,7 @@ class DUCT(Method):
             carried = plan.T.to(new) @ new
             old.lerp_(carried * classes if settings.rescale else carried, settings.alpha_head)
             plans.append(plan)
-        self._train_blocks(range(self.task))  # so that instruments measure all that predicts
+        self._train_blocks(range(self.task))  # so that analyses measure all that predicts
         return self.report | {"sigma": self.model.head.sigma.abs().item()} | _summary(plans)
 
     def predict(self, x: Tensor) -> Tensor:
@@ -237,8 +242,8 @@ class DUCT(Method):
         self.model.freeze([*others, *(self.always_fixed if backbone else ["backbone"])])
 
     @torch.no_grad()
-    def _class_centres(self) -> Tensor:
-        """Of this domain. A class that it lacks stands at the domain's mean."""
+    def class_centres(self) -> Tensor:
+        """Each class's mean features in this domain. A class that it lacks gets the mean of all."""
         train = self.stream.train
         ids = np.random.default_rng(0).permutation(train.ids(self.task))  # as batches in training
         sums = torch.zeros(self.stream.classes, self.model.backbone.width, dtype=torch.float64)

@@ -5,15 +5,19 @@ import numpy as np
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
-from labcore.methods.memory import Memory, too_small
+from labcore.methods.parts.memory import Memory
+from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting
 
 
-class ERSettings(MethodSettings):
+class ReplaySettings(MethodSettings):
     memory: int = setting(500, "Old samples kept, over all tasks.", ge=1, le=10_000_000)
     replay_batch: int = setting(64, "Old samples added to each batch.", ge=1, le=65_536)
+
+
+class ERSettings(ReplaySettings):
     sampling: Literal["reservoir", "balanced"] = setting(
         "reservoir",
         "reservoir: a uniform sample of the stream, filled during each task's first epoch. "

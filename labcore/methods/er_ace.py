@@ -1,4 +1,3 @@
-import math
 from typing import Literal
 
 import numpy as np
@@ -7,17 +6,16 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.transfer import send
-from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
-from labcore.methods.memory import Memory
+from labcore.methods.base import Context, Method, Objective, settings_of
+from labcore.methods.er import ReplaySettings
+from labcore.methods.parts.memory import Memory
+from labcore.models.cosine_heads import with_proxies
 from labcore.models.network import Network
-from labcore.models.proxies import ProxyNetwork
 from labcore.registry import register
 from labcore.registry.settings import setting
 
 
-class ERACESettings(MethodSettings):
-    memory: int = setting(500, "Old samples kept, over all tasks.", ge=1, le=10_000_000)
-    replay_batch: int = setting(64, "Old samples added to each batch.", ge=1, le=65_536)
+class ERACESettings(ReplaySettings):
     scale: float = setting(
         10.0, "The factor from cosines to logits.", advanced=True, ge=0.01, le=1000
     )
@@ -49,10 +47,7 @@ class ERACE(Method):
 
     def __init__(self, settings: ERACESettings, context: Context, model: Network) -> None:
         # With one proxy a class and a fixed σ, the proxy head is a cosine head.
-        spec = {**model.spec, "network": {"name": "proxies", "proxies": 1}}
-        network = ProxyNetwork(spec, model.backbone)
-        torch.nn.init.constant_(network.head.log_sigma, math.log(settings.scale))
-        network.freeze([*spec.get("frozen", []), "head.log_sigma"])
+        network = with_proxies(model, 1, settings.scale, learn_sigma=False)
         super().__init__(settings, context, network.to(context.stream.device))
         self.memory = Memory(settings.memory, context.memory_random)
         self.met = np.zeros(self.stream.classes, dtype=bool)

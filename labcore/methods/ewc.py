@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from labcore.config.experiment import Experiment
-from labcore.methods.anchoring import Anchored
 from labcore.methods.base import Context, MethodSettings
-from labcore.methods.fisher import fisher_diagonal, is_quick
+from labcore.methods.parts.anchoring import Anchored
+from labcore.methods.parts.gradients import fisher_diagonal, has_quick_fisher
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting
@@ -91,7 +91,11 @@ class EWC(Anchored):
         train, count = self.stream.train, self.settings.fisher_samples
         everything = train.ids(self.task)
         if count == "auto":
-            count = "all" if is_quick(self.model, train.batch(everything[:2]).x) else SLOW_SAMPLES
+            count = (
+                "all"
+                if has_quick_fisher(self.model, train.batch(everything[:2]).x)
+                else SLOW_SAMPLES
+            )
         size = len(everything) if count == "all" else count
         ids = train.balanced([self.task], size, seed=[self.context.experiment.seed])
         # Even batches, since a last one of a single sample could not be normalised.

@@ -7,9 +7,9 @@ from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.methods.base import Classifier, Context, Objective, Phase, settings_of
-from labcore.methods.distillation import distillation
-from labcore.methods.exemplars import ExemplarSettings
-from labcore.methods.expansion import FORWARD, ExpansionMethod
+from labcore.methods.parts.distillation import distillation
+from labcore.methods.parts.exemplars import ExemplarSettings
+from labcore.methods.parts.expansion import FORWARD, ExpansionMethod
 from labcore.models.branched import grow
 from labcore.models.network import Network
 from labcore.registry import register

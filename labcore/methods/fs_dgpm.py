@@ -11,10 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from labcore.config.experiment import Experiment
 from labcore.data.stream import Batch
 from labcore.methods.base import Context, Objective, Phase, settings_of
-from labcore.methods.bases import along
-from labcore.methods.gpm import BasisMethod, GPMSettings
+from labcore.methods.gpm import BasisMethod, GPMSettings, along
 from labcore.methods.layer_inputs import Matrices
-from labcore.methods.memory import Memory
+from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network, same_draws_after
 from labcore.models.weights import Weights
 from labcore.registry import register

@@ -7,8 +7,9 @@ from labcore.config.experiment import DataConfig, Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import Curriculum, cut
 from labcore.methods.base import Context, Method, MethodSettings, Phase, settings_of
-from labcore.methods.memory import too_small
-from labcore.models.network import Backbone, Network, build
+from labcore.methods.parts.merging import state_of
+from labcore.methods.parts.refusals import too_small
+from labcore.models.network import Network, build, is_pretrained
 from labcore.registry import register
 from labcore.registry.settings import setting
 
@@ -47,8 +48,8 @@ class GDumb(Method):
         # Kept with the run, since its source may be gone by the next task.
         self.pretrained: dict[str, Tensor] = {}
         backbone = model.backbone
-        if _is_pretrained(backbone) and any(p.requires_grad for p in backbone.parameters()):
-            self.pretrained = {name: value.clone() for name, value in backbone.state_dict().items()}
+        if is_pretrained(backbone) and any(p.requires_grad for p in backbone.parameters()):
+            self.pretrained = state_of(backbone)
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
@@ -80,7 +81,7 @@ class GDumb(Method):
         if self.task == 1:
             return
         fresh, backbone = build(self.model.spec), self.model.backbone
-        if _is_pretrained(backbone):  # a frozen one is still as it came
+        if is_pretrained(backbone):  # a frozen one is still as it came
             fresh.backbone.load_state_dict(self.pretrained or backbone.state_dict())
         self.model.load_state_dict(fresh.state_dict())
 
@@ -112,10 +113,6 @@ def greedy_balanced(
         groups[own].append(sample)
         sizes[own] += 1
     return [np.array(group, dtype=np.int64) for group in groups]
-
-
-def _is_pretrained(backbone: Backbone) -> bool:
-    return type(backbone).load_pretrained is not Backbone.load_pretrained
 
 
 @lru_cache(maxsize=8)

@@ -9,8 +9,9 @@ from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, MethodSettings, settings_of
-from labcore.methods.memory import draw, too_small
-from labcore.methods.task_gradients import group_gradients, mean_gradient
+from labcore.methods.parts.gradients import group_gradients, mean_gradient
+from labcore.methods.parts.memory import draw
+from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting

@@ -5,12 +5,14 @@ import torch
 from torch import Tensor
 
 from labcore.methods.base import Context, Method, MethodSettings
-from labcore.methods.bases import along, extended
 from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers, matrix_parameters
-from labcore.methods.memory import draw
-from labcore.models.network import Network
+from labcore.methods.parts.memory import draw
+from labcore.models.network import Network, layers_with_running_statistics
 from labcore.registry import register
 from labcore.registry.settings import setting
+
+# Energy below this share of the whole is the rounding of single-precision inputs and bases.
+ROUNDING = 1e-10
 
 
 class GPMSettings(MethodSettings):
@@ -35,7 +37,10 @@ class GPMSettings(MethodSettings):
 
 
 class BasisMethod(Method):
-    """Keeps a basis M of each layer's inputs. The head has one only if classes are shared."""
+    """Keeps a basis M of each layer's inputs, as orthonormal columns.
+
+    The head has one only if the tasks share their classes.
+    """
 
     settings: GPMSettings
     when_full = "can no longer learn"
@@ -118,5 +123,26 @@ class GPM(BasisMethod):
         protected = {parameter for layer in layers for parameter in matrix_parameters(layer)}
         return [
             *(n for n, p in model.named_parameters() if p.requires_grad and p not in protected),
-            *(n for n, m in model.named_modules() if getattr(m, "track_running_stats", False)),
+            *layers_with_running_statistics(model),
         ]
+
+
+def extended(basis: Tensor, inputs: Tensor, threshold: float) -> Tensor:
+    """M with the fewest left singular vectors of R̂ = R − MMᵀR for which ‖MᵀR‖² ≥ ε‖R‖²."""
+    old = basis.to(inputs.device).to(inputs.dtype)
+    residual = inputs
+    for _ in range(2):  # M is stored rounded, so once leaves a trace of it in a small residual
+        residual = residual - old @ (old.T @ residual)
+    vectors, values, _ = torch.linalg.svd(residual, full_matrices=False)
+    left_out = values.square().flip(0).cumsum(0).flip(0)  # if j vectors are taken, at index j
+    allowed = (max(1 - threshold, 0) + ROUNDING) * inputs.square().sum()
+    count = min(int((left_out > allowed).sum()), len(basis) - basis.shape[1])
+    return torch.cat(
+        [basis, vectors[:, :count].to(basis.dtype).to(basis.device)], dim=1
+    ).contiguous()
+
+
+def along(matrix: Tensor, basis: Tensor, importances: Tensor | None = None) -> Tensor:
+    """G·M·diag(Λ)·Mᵀ, with Λ = 1 unless given."""
+    coordinates = matrix @ basis
+    return (coordinates if importances is None else coordinates * importances) @ basis.T

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.methods.base import Classifier, Context, Method, Objective
-from labcore.methods.distillation import distillation, frozen_copy, temperature_setting
-from labcore.methods.exemplars import NEAREST_MEAN, ExemplarMethod, ExemplarSettings
-from labcore.methods.herding import nearness
+from labcore.methods.parts.distillation import distillation, frozen_copy, temperature_setting
+from labcore.methods.parts.exemplars import NEAREST_MEAN, ExemplarMethod, ExemplarSettings, nearness
 from labcore.models.network import Network
 from labcore.registry import register
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, Objective
-from labcore.methods.distillation import distillation, frozen_copy, temperature_setting
+from labcore.methods.parts.distillation import distillation, frozen_copy, temperature_setting
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting

@@ -3,16 +3,15 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.base import Context, Method, MethodSettings, Objective, Phase, settings_of
-from labcore.methods.memory import Memory
+from labcore.methods.base import Context, Method, Objective, Phase, settings_of
+from labcore.methods.er import ReplaySettings
+from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting
 
 
-class MERSettings(MethodSettings):
-    memory: int = setting(500, "Old samples kept, over all tasks.", ge=1, le=10_000_000)
-    replay_batch: int = setting(64, "Old samples added to each batch.", ge=1, le=65_536)
+class MERSettings(ReplaySettings):
     batches: int = setting(
         2,
         "s, how many times each batch of new samples is trained on, each time with other old ones.",

@@ -7,11 +7,11 @@ from torch.nn import functional as F
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, settings_of
-from labcore.methods.memory import draw
-from labcore.methods.outline import outline
-from labcore.methods.stored_gradients import (
+from labcore.methods.parts.gradients import gradient_rows
+from labcore.methods.parts.memory import draw
+from labcore.methods.parts.refusals import empty_network
+from labcore.methods.parts.stored_gradients import (
     StoringSettings,
-    collect,
     is_memoryless,
     too_large,
     whitening,
@@ -54,7 +54,7 @@ class OGD(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
-        if normalises_by_batch(outline(experiment, curriculum)):
+        if normalises_by_batch(empty_network(experiment, curriculum)):
             return (
                 f"ogd stores gradients of single samples, and {experiment.model.name} makes a "
                 "sample's output depend on its batch. Choose another model."
@@ -78,7 +78,7 @@ class OGD(Method):
     def end_task(self) -> dict[str, Any]:
         train = self.stream.train
         ids = draw(train.ids(self.task), self.settings.gradients, self.context.memory_random)
-        gradients = collect(
+        gradients = gradient_rows(
             self.model, train.batches(ids, 1), lambda logits, y: logits.gather(1, y[:, None]).sum()
         )
         self.basis = extended(self.basis, gradients)

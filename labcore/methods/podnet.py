@@ -4,18 +4,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Objective, Phase, settings_of
-from labcore.methods.distillation import frozen_copy
-from labcore.methods.exemplars import ExemplarMethod, ExemplarSettings, needs_new_classes
-from labcore.methods.pod_losses import flat_loss, margin_loss, pooled, softened_loss, spatial_loss
+from labcore.methods.parts.distillation import frozen_copy
+from labcore.methods.parts.exemplars import ExemplarMethod, ExemplarSettings
+from labcore.methods.parts.refusals import needs_new_classes
+from labcore.models.cosine_heads import ProxyNetwork, unit, with_proxies
 from labcore.models.network import Network
-from labcore.models.proxies import ProxyNetwork
 from labcore.models.weights import Weights
 from labcore.registry import register
 from labcore.registry.settings import setting
+
+# Every task starts at distance zero, where the norm has a corner. It is rounded over this length.
+ROUNDING = 1e-4
 
 
 class PODNetSettings(ExemplarSettings):
@@ -99,10 +103,7 @@ class PODNet(ExemplarMethod):
     fixed_in_task = ("finetune_length",)
 
     def __init__(self, settings: PODNetSettings, context: Context, model: Network) -> None:
-        spec = {**model.spec, "network": {"name": "proxies", "proxies": settings.proxies}}
-        network = ProxyNetwork(spec, model.backbone)
-        torch.nn.init.constant_(network.head.log_sigma, math.log(settings.sigma))
-        network.freeze([] if settings.learn_sigma else ["head.log_sigma"])
+        network = with_proxies(model, settings.proxies, settings.sigma, settings.learn_sigma)
         super().__init__(settings, context, network.to(context.stream.device))
         self.teacher: ProxyNetwork | None = None
         self.balancing: list[np.ndarray] = []
@@ -168,3 +169,40 @@ class PODNet(ExemplarMethod):
     def end_task(self) -> dict[str, Any]:
         self.teacher, self.balancing = frozen_copy(self.model), []
         return super().end_task() | {"sigma": self.model.head.sigma.item()}
+
+
+def margin_loss(logits: Tensor, labels: Tensor, margin: Tensor) -> Tensor:
+    """max(0, −(z_y − margin) + log Σ_{c≠y} exp z_c)."""
+    own = labels[:, None]
+    rivals = logits.scatter(1, own, torch.finfo(logits.dtype).min).logsumexp(1)
+    return F.relu(rivals - logits.gather(1, own).squeeze(1) + margin).mean()
+
+
+def softened_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """−z′_y + log(1 + Σ_{c≠y} exp z′_c), where z′ = z − max z."""
+    own, shifted = labels[:, None], logits - logits.amax(1, keepdim=True)
+    return (shifted.scatter(1, own, 0).logsumexp(1) - shifted.gather(1, own).squeeze(1)).mean()
+
+
+def pooled(stage: Tensor) -> Tensor:
+    """A unit vector for each sample: the squared outputs, summed along each of the last two axes.
+
+    Those are height and width, or tokens and channels. A flat stage has nothing to sum along.
+    """
+    energy = stage.square()
+    if stage.dim() > 2:
+        energy = torch.cat([energy.sum(-1).flatten(1), energy.sum(-2).flatten(1)], dim=1)
+    return unit(energy)
+
+
+def spatial_loss(stages: list[Tensor], teacher_pooled: list[Tensor]) -> Tensor | float:
+    """The Euclidean distance between pooled outputs, averaged over the stages."""
+    pairs = zip(stages, teacher_pooled, strict=True)
+    squares = ((pooled(stage) - target).square().sum(1) for stage, target in pairs)
+    distances = [((square + ROUNDING**2).sqrt() - ROUNDING).mean() for square in squares]
+    return sum(distances) / max(len(distances), 1)
+
+
+def flat_loss(features: Tensor, teacher_features: Tensor) -> Tensor:
+    """1 − cos(f, f°)."""
+    return 1 - (unit(features) * unit(teacher_features)).sum(1).mean()

@@ -1,4 +1,4 @@
-from labcore.methods.exemplars import ExemplarMethod, ExemplarSettings
+from labcore.methods.parts.exemplars import ExemplarMethod, ExemplarSettings
 from labcore.registry import register
 
 

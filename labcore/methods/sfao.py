@@ -11,11 +11,10 @@ from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
 from labcore.methods.base import Context, Method, settings_of
-from labcore.methods.decision_tally import BINS, DECISIONS, Tally
-from labcore.methods.memory import draw
-from labcore.methods.stored_gradients import (
+from labcore.methods.parts.gradients import gradient_rows
+from labcore.methods.parts.memory import draw
+from labcore.methods.parts.stored_gradients import (
     StoringSettings,
-    collect,
     is_memoryless,
     too_large,
     whitening,
@@ -24,7 +23,10 @@ from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting
 
+DECISIONS = ("discard", "project", "accept")
 DISCARD, PROJECT, ACCEPT = map(DECISIONS.index, ("discard", "project", "accept"))
+BINS = 80
+"""Parts of [−1, 1] for cosines. Each includes its upper edge, as each decision's range does."""
 NEGLIGIBLE_NORM = 1e-8
 DUPLICATE_COSINE = 0.95
 NEARLY_ALL = 0.8
@@ -168,7 +170,9 @@ class SFAO(Method):
             self.stream.train.batch(draw(ids, settings.gradient_batch, self.context.memory_random))
             for _ in range(settings.gradients)
         )
-        for layer, gradients in enumerate(self._layers(collect(self.model, batches, self.loss()))):
+        for layer, gradients in enumerate(
+            self._layers(gradient_rows(self.model, batches, self.loss()))
+        ):
             self.store(layer, gradients)
         return report | {"buffers": dict(zip(self.sizes, map(len, self.buffers), strict=True))}
 
@@ -228,3 +232,47 @@ def layer_sizes(model: Network) -> dict[str, int]:
         if parameter.requires_grad:
             sizes[name.rpartition(".")[0]] += parameter.numel()
     return dict(sizes)
+
+
+class Tally:
+    """Counts of a task's decisions and cosines. They stay on the device between reports."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.steps = 0
+        self.counts: dict[str, Tensor] = {}
+
+    def add(self, decisions: Tensor, cosines: Tensor) -> None:
+        """One step: each layer's index into DECISIONS, and the cosines that were measured."""
+        kinds, bins = (torch.arange(n, device=decisions.device) for n in (len(DECISIONS), BINS))
+        places = torch.bucketize(cosines, (bins[1:] - BINS // 2).to(cosines) / (BINS // 2))
+        new = {"layers": decisions[:, None] == kinds, "cosines": places[:, None] == bins}
+        for name, count in (("layers", new["layers"].long()), ("cosines", new["cosines"].sum(0))):
+            self.counts[name] = self.counts[name] + count if self.steps else count
+        self.steps += 1
+
+    def report(self) -> dict[str, list[int]]:
+        """Each decision's count by layer, and the cosines' by bin."""
+        by_decision = zip(DECISIONS, self.counts["layers"].T.tolist(), strict=True)
+        return {**dict(by_decision), "cosines": self.counts["cosines"].tolist()}
+
+    def series(self) -> dict[str, int]:
+        """The report, flat and without its zeros."""
+        return {
+            f"{name}/{index}": count
+            for name, counts in self.report().items()
+            for index, count in enumerate(counts)
+            if count
+        }
+
+    def discarded(self) -> list[float]:
+        """Each layer's share."""
+        return [count / self.steps for count in self.report()["discard"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "counts": self.counts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.counts = state["steps"], state["counts"]

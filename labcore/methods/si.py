@@ -3,8 +3,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from labcore.methods.anchoring import Anchored
 from labcore.methods.base import Context, MethodSettings
+from labcore.methods.parts.anchoring import Anchored
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.registry.settings import setting

@@ -1,10 +1,12 @@
 from typing import Any, Literal
 
+import torch
+from torch import Tensor
+
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.alignment import align
-from labcore.methods.exemplars import needs_new_classes
 from labcore.methods.icarl import DistilledReplay, DistilledSettings
+from labcore.methods.parts.refusals import needs_new_classes
 from labcore.registry import register
 from labcore.registry.settings import setting
 
@@ -46,3 +48,14 @@ class WeightAligning(DistilledReplay):
         old, seen = self.stream.seen(self.task - 1), self.stream.seen(self.task)
         gamma = align(self.model.head.weight, old, seen)
         return super().end_task() | {"gamma": gamma}
+
+
+@torch.no_grad()
+def align(head_weight: Tensor, old: int, seen: int) -> float:
+    """Scale rows `old` to `seen` in place, to the old rows' mean norm. Gives the factor γ."""
+    if old in (0, seen):
+        return 1.0
+    norms = head_weight[:seen].norm(dim=1)
+    gamma = norms[:old].mean() / norms[old:].mean()
+    head_weight[old:seen] *= gamma
+    return float(gamma)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
-from typing import Any, ClassVar, Self, overload
+from typing import Any, ClassVar, NotRequired, Self, TypedDict, overload
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,20 @@ from labcore import registry
 from labcore.errors import UserError
 from labcore.registry.settings import Choice, validate
 
-Spec = dict[str, Any]
+
+class Spec(TypedDict):
+    """All that `build` needs to make a network again. A checkpoint stores it as JSON."""
+
+    model: dict[str, Any]
+    """The experiment's model table."""
+    input_shape: list[int]
+    classes: int
+    architecture: NotRequired[dict[str, Any]]
+    """What `SourcedSettings.architecture` gave."""
+    network: NotRequired[dict[str, Any]]
+    """The `name` of a registered subclass of Network, with the keys that this class reads."""
+    frozen: NotRequired[list[str]]
+    """The names last given to `Network.freeze`."""
 
 
 class Backbone(nn.Sequential):
@@ -71,6 +84,24 @@ class SourcedSettings(Choice):
         raise NotImplementedError
 
 
+def image_shape(
+    model: str, input_shape: tuple[int, ...], smallest_side: int = 1
+) -> tuple[int, int, int]:
+    """Channels, height and width, or a UserError if `model` cannot take such inputs."""
+    if len(input_shape) != 3:
+        raise UserError(
+            f"The model '{model}' needs images, and this data set has feature vectors. "
+            "Set model.name to mlp."
+        )
+    channels, height, width = input_shape
+    if min(height, width) < smallest_side:
+        raise UserError(
+            f"The model '{model}' needs images of at least {smallest_side}×{smallest_side} pixels, "
+            f"and these are {height}×{width}. Use larger images, or set model.name to cnn or mlp."
+        )
+    return channels, height, width
+
+
 class Network(nn.Module):
     """The head has a row for every class from the start, so all checkpoints share one space."""
 
@@ -117,11 +148,7 @@ def make_spec(model: Choice, input_shape: tuple[int, ...], classes: int) -> Spec
 
 
 def build(spec: Spec) -> Network:
-    """A network with random weights, from the spec alone. It draws from torch's global stream.
-
-    A method that needs another head, or more branches, names a registered subclass of Network in
-    `spec["network"]`, with whatever else that class needs.
-    """
+    """A network with random weights, from the spec alone. It draws from torch's global stream."""
     declaration = registry.get("model", spec["model"]["name"])
     settings = validate(declaration.settings, spec["model"], prefix="model.")
     described = [spec["architecture"]] if isinstance(settings, SourcedSettings) else []
@@ -147,8 +174,16 @@ def new_network(model: Choice, input_shape: tuple[int, ...], classes: int) -> Ne
     return network
 
 
+def is_pretrained(backbone: Backbone) -> bool:
+    return type(backbone).load_pretrained is not Backbone.load_pretrained
+
+
+def layers_with_running_statistics(model: nn.Module) -> list[str]:
+    return [name for name, m in model.named_modules() if getattr(m, "track_running_stats", False)]
+
+
 def normalises_by_batch(model: nn.Module) -> bool:
-    """Even in evaluation mode."""
+    """Whether a sample's output depends on its batch even in evaluation mode."""
     return any(isinstance(m, _BatchNorm) and m.running_mean is None for m in model.modules())
 
 

@@ -1,12 +1,15 @@
 """Parameters seen as one vector."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
 class Weights:
+    """The trainable ones among `parameters`, in their order."""
+
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._sizes = [parameter.numel() for parameter in self.parameters]
@@ -25,6 +28,10 @@ class Weights:
                 for piece, parameter in zip(pieces, self.parameters, strict=True)
             ]
         )
+
+    def gradient(self, value: Tensor, **options: Any) -> Tensor:
+        """A scalar's gradient as one vector. `options` are those of `torch.autograd.grad`."""
+        return self.join(torch.autograd.grad(value, self.parameters, allow_unused=True, **options))
 
     @torch.no_grad()
     def read(self) -> Tensor:

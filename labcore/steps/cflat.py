@@ -4,9 +4,8 @@ from torch import Tensor
 
 from labcore.registry import register
 from labcore.registry.settings import setting
+from labcore.steps.base import SharpSettings, SharpStep, StepPosition
 from labcore.steps.passes import Passes, scaled_to
-from labcore.steps.plain import Place
-from labcore.steps.sharp import SharpSettings, SharpStep
 
 
 class CFlatSettings(SharpSettings):
@@ -45,8 +44,8 @@ class CFlatStep(SharpStep):
         if self._exact:
             self.sharp_passes = 8.0  # six passes, of which the two second-order ones cost double
 
-    def uses_hessian(self, place: Place) -> bool:
-        return self._exact and self.may_fire(place)
+    def uses_hessian(self, position: StepPosition) -> bool:
+        return self._exact and self.may_fire(position)
 
     def sharp_gradient(self, passes: Passes) -> Tensor:
         if self._exact:

@@ -3,8 +3,8 @@ from typing import Literal
 
 from labcore.registry import register
 from labcore.registry.settings import setting
+from labcore.steps.base import StepPosition
 from labcore.steps.cflat import CFlatSettings, CFlatStep
-from labcore.steps.plain import Place
 
 
 class HybridSettings(CFlatSettings):
@@ -35,14 +35,18 @@ class HybridStep(CFlatStep):
         super().__init__(settings)
         self.expected_share = settings.share
 
-    def may_fire(self, place: Place) -> bool:
-        if not super().may_fire(place):
+    def may_fire(self, position: StepPosition) -> bool:
+        if not super().may_fire(position):
             return False
-        sharp = math.floor(self.settings.share * place.steps + 0.5)
+        sharp = math.floor(self.settings.share * position.steps + 0.5)
         if self.settings.placement == "spread":
-            return (place.step + 1) * sharp // place.steps > place.step * sharp // place.steps
-        step = min(place.step, place.steps - 1)  # a task can outlast its plan
-        return step < sharp if self.settings.placement == "first" else step >= place.steps - sharp
+            return (
+                position.step + 1
+            ) * sharp // position.steps > position.step * sharp // position.steps
+        step = min(position.step, position.steps - 1)  # a task can outlast its plan
+        return (
+            step < sharp if self.settings.placement == "first" else step >= position.steps - sharp
+        )
 
     def telemetry(self) -> dict[str, float]:
         return super().telemetry() | {"fired": int(self.fired)}

@@ -14,7 +14,7 @@ Gradients = Sequence[Tensor | None]
 Evaluate = Callable[[], tuple[Tensor, Gradients]]
 
 
-class Guide(Protocol):
+class PassHooks(Protocol):
     """A method's say in the passes. A step may later overwrite the gradients that it is shown."""
 
     def perturb(self, offset: Tensor) -> Tensor: ...
@@ -35,11 +35,11 @@ class Passes:
         weights: Weights,
         buffers: list[Tensor],
         evaluate: Evaluate,
-        guide: Guide | None = None,
+        hooks: PassHooks | None = None,
         with_graph: Evaluate | None = None,
     ) -> None:
         self._weights, self._buffers, self._evaluate = weights, buffers, evaluate
-        self._guide, self._with_graph = guide, with_graph
+        self._hooks, self._with_graph = hooks, with_graph
         self._device = weights.parameters[0].device
         self._random_state = random_state(self._device)
         self._theta: Tensor | None = None
@@ -50,8 +50,8 @@ class Passes:
         self.gradient = weights.join(gradients)
         self.norm_sq = squared_norm(self.gradient)
         self.count = 1
-        if guide:
-            guide.after_pass(None, self.gradient)
+        if hooks:
+            hooks.after_pass(None, self.gradient)
 
     @property
     def theta(self) -> Tensor:
@@ -62,8 +62,8 @@ class Passes:
         self._move(self._perturb(offset))
         self.count += 1
         gradient = self._weights.join(self._run(self._evaluate)[1])
-        if self._guide:
-            self._guide.after_pass(offset, gradient)
+        if self._hooks:
+            self._hooks.after_pass(offset, gradient)
         return gradient
 
     def curvature_at(self, offset: Tensor | None, radius: float) -> Tensor:
@@ -78,11 +78,11 @@ class Passes:
         with torch.enable_grad():
             gradient = self._weights.join(self._run(self._with_graph)[1])
         uphill = scaled_to(gradient.detach(), radius)
-        if self._guide and offset is not None:  # it has seen the gradient at θ
-            self._guide.after_pass(offset, gradient.detach().clone())
+        if self._hooks and offset is not None:  # the method has seen the gradient at θ
+            self._hooks.after_pass(offset, gradient.detach().clone())
         if not gradient.requires_grad:  # a linear loss
             return torch.zeros_like(gradient)
-        # The guide bends this move as it would that of a finite difference.
+        # The method bends this move as it would that of a finite difference.
         if offset is None or moved is None:
             uphill = self._perturb(uphill)
         else:
@@ -92,7 +92,7 @@ class Passes:
         return self._weights.join(product)
 
     def _perturb(self, offset: Tensor) -> Tensor:
-        return self._guide.perturb(offset) if self._guide else offset
+        return self._hooks.perturb(offset) if self._hooks else offset
 
     def _move(self, offset: Tensor | None) -> None:
         """Get ready to repeat the first pass at θ + offset."""

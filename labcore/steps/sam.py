@@ -2,8 +2,8 @@ from torch import Tensor
 
 from labcore.registry import register
 from labcore.registry.settings import setting
+from labcore.steps.base import SharpSettings, SharpStep
 from labcore.steps.passes import Passes, scaled_to
-from labcore.steps.sharp import SharpSettings, SharpStep
 
 
 class SAMSettings(SharpSettings):

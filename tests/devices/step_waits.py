@@ -6,11 +6,11 @@ from collections import Counter
 MUST_WAIT = {
     "steps/cflat_plus_plus.py": (1, "the gate decides on the host how many passes follow"),
     "methods/gem.py": (2, "the host tests for a conflict, then solves the quadratic programme"),
-    "methods/stored_gradients.py": (
+    "methods/parts/stored_gradients.py": (
         2,
         "SFAO with project_on = 'sample' factorises each layer's sample on the host, in float64",
     ),
-    "methods/frequent_directions.py": (
+    "methods/parts/low_rank.py": (
         2,
         "CoSO's two SVDs for each layer, once in `interval` steps: torch reads each one's status",
     ),

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 import labcore
-from labcore.methods.queues import Queues, drift_plus_penalty
+from labcore.methods.cold import Queues, drift_plus_penalty
 
 
 def losses(*values):

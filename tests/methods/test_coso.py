@@ -7,8 +7,14 @@ import torch
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export import render
 from labcore.jobs.foreground import train_here
-from labcore.methods.frequent_directions import left_svd, principal, shrunk, sketched
-from labcore.methods.subspace_adam import SubspaceAdam, as_matrix
+from labcore.methods.parts.low_rank import (
+    SubspaceAdam,
+    as_matrix,
+    left_svd,
+    principal,
+    shrunk,
+    sketched,
+)
 from labcore.models.weights import Weights
 
 COSO = {"method.name": "coso", "method.lr": 0.01, "method.interval": 2, "train.snapshots": 0}

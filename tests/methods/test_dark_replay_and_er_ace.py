@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from labcore.methods.memory import Memory
+from labcore.methods.parts.memory import Memory
 
 DARK = {"method.name": "dark-replay"}
 ACE = {"method.name": "er-ace"}

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from labcore.errors import UserError
-from labcore.methods.alignment import align
-from labcore.methods.distillation import distillation
+from labcore.methods.parts.distillation import distillation
+from labcore.methods.wa import align
 from labcore.models.serialization import Checkpoint
 
 

@@ -10,8 +10,7 @@ from torch import nn
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs.foreground import train_here
-from labcore.methods.sinkhorn import transport_plan
-from labcore.methods.task_vectors import state_of, with_task_vector
+from labcore.methods.parts.merging import state_of, transport_plan, with_task_vector
 from labcore.models.network import build, evaluating
 
 DUCT = {"method.name": "duct", "data.scenario": "rotated", "train.snapshots": 0}
@@ -147,7 +146,7 @@ def test_a_class_that_a_domain_lacks_stands_at_its_mean():
     train.labels[train.labels == 5] = 0
     mean = method.model.backbone(train.batch(train.ids(1)).x).mean(0)
     method.task = 1
-    torch.testing.assert_close(method._class_centres()[5], mean)
+    torch.testing.assert_close(method.class_centres()[5], mean)
 
 
 @pytest.mark.parametrize("scenario", ["class", "task"])

@@ -6,7 +6,7 @@ import torch
 
 from labcore.jobs.foreground import train_here
 from labcore.methods import ewc
-from labcore.methods.anchoring import COLLAPSE
+from labcore.methods.parts.anchoring import COLLAPSE
 from labcore.models.weights import Weights
 
 EWC, SI = {"method.name": "ewc"}, {"method.name": "si"}

@@ -6,7 +6,7 @@ import tiny
 import torch
 
 from labcore.errors import UserError
-from labcore.methods.herding import class_means, herd, nearness
+from labcore.methods.parts.exemplars import class_means, herd, nearness
 
 
 def at_angles(*degrees):

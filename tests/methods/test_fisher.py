@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from labcore.data.stream import Batch
-from labcore.methods.fisher import fisher_diagonal, is_quick
+from labcore.methods.parts.gradients import fisher_diagonal, has_quick_fisher
 
 LOSSES = partial(F.cross_entropy, reduction="none")
 
@@ -65,7 +65,7 @@ def test_is_the_mean_of_each_examples_squared_gradient(name, by_likelihood, exam
         model, [Batch(x[:5], y[:5]), Batch(x[5:], y[5:])], LOSSES, by_likelihood
     )
     assert torch.allclose(fisher, torch.stack(squares).mean(0), atol=1e-7)
-    assert is_quick(model, x) == (name in QUICK)
+    assert has_quick_fisher(model, x) == (name in QUICK)
 
 
 def test_examples_that_are_normalised_together_still_count_one_by_one(examples):

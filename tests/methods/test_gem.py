@@ -9,9 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from labcore.errors import UserError
-from labcore.methods import task_gradients
 from labcore.methods.gem import RIDGE, solve_dual, without_conflict
-from labcore.methods.task_gradients import group_gradients
+from labcore.methods.parts.gradients import group_gradients
 from labcore.models.weights import Weights
 
 GEM = {"method.name": "gem", "method.memory": 30}
@@ -120,7 +119,7 @@ def share_a_layer(model):
     ],
 )
 def test_group_gradients_equal_separate_passes(settings, change, sizes, one_pass, monkeypatch):
-    monkeypatch.setattr(task_gradients, "SAMPLES_AT_ONCE", 4)
+    monkeypatch.setattr("labcore.methods.parts.gradients.SAMPLES_AT_ONCE", 4)
     _, method = in_task_three(GEM, {"model.hidden": [8, 8]}, settings)
     if change:
         change(method.model)

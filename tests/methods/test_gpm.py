@@ -6,7 +6,7 @@ from torch import nn
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export import render
 from labcore.methods import layer_inputs
-from labcore.methods.bases import extended
+from labcore.methods.gpm import extended
 from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers
 from labcore.models.network import evaluating
 from labcore.models.weights import Weights

@@ -1,6 +1,6 @@
 import numpy as np
 
-from labcore.methods.memory import Memory
+from labcore.methods.parts.memory import Memory
 
 
 def test_reservoir_holds_every_sample_equally_often():

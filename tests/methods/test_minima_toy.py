@@ -3,8 +3,7 @@ import pytest
 
 from labcore.figures.description import Points
 from labcore.figures.export import render
-from labcore.toys.minima import Walk, loss_at, top_eigenvalue, walk
-from labcore.toys.minima_figure import MINIMA
+from labcore.toys.minima import MINIMA, Descent, descend, loss_at, top_eigenvalue
 
 # Due east of the flat minimum (1.8, 0.9) the narrow wells are not felt, and at a distance r the
 # slope is s(r) = 0.16r + (1.6/1.44)r·exp(−r²/2.88). These are s(1.2), s(1.5) and s(1.8).
@@ -24,7 +23,7 @@ C_FLAT = UPHILL + 0.2 * (FURTHER - UPHILL)
     ],
 )
 def test_first_steps_are_the_hand_worked_ones(step, A, gradient, passes):
-    taken = walk(step, {"rho": 0.3, "lam": 0.2, "A": A}, (3.0, 0.9), lr=0.1, steps=1)
+    taken = descend(step, {"rho": 0.3, "lam": 0.2, "A": A}, (3.0, 0.9), lr=0.1, steps=1)
     np.testing.assert_allclose(taken.path, [[3, 0.9], [3 - 0.1 * gradient, 0.9]], atol=2e-7, rtol=0)
     assert taken.passes.tolist() == [passes]
     assert taken.firing_rate == (passes > 1)
@@ -37,9 +36,9 @@ def test_loss_and_curvature_in_the_wells():
     assert top_eigenvalue(np.array([-2.2, -1.1])) == pytest.approx(0.16 + 1 / 0.22**2 + 0.00107)
 
 
-def test_a_walk_knows_rest_from_swinging_from_travel():
+def test_a_descent_knows_rest_from_swinging_from_travel():
     def along(x):
-        return Walk(np.stack([x, np.zeros(20)], 1), np.ones(19))
+        return Descent(np.stack([x, np.zeros(20)], 1), np.ones(19))
 
     steps = np.arange(20.0)
     assert along(0 * steps).at_rest

@@ -5,8 +5,8 @@ import pytest
 import tiny
 import torch
 
-from labcore.methods.pod_losses import flat_loss, margin_loss, pooled, softened_loss, spatial_loss
-from labcore.models.proxies import ProxyHead
+from labcore.methods.podnet import flat_loss, margin_loss, pooled, softened_loss, spatial_loss
+from labcore.models.cosine_heads import ProxyHead
 from labcore.models.serialization import Checkpoint
 
 PODNET = {"method.name": "podnet", "method.memory": 12}

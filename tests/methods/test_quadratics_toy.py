@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from labcore.figures.export import render
-from labcore.toys.quadratics import Problems, descend, low_and_high_variation
-from labcore.toys.quadratics_figure import QUADRATICS
+from labcore.toys.quadratics import QUADRATICS, Problems, descend, low_and_high_variation
 
 TWO_TASKS = Problems(
     optima=np.array([[[2.0, 0.0], [1.0, 2.0]]]),

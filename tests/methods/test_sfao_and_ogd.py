@@ -12,9 +12,9 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export import render
 from labcore.jobs.foreground import train_here
-from labcore.methods.decision_tally import Tally
 from labcore.methods.ogd import extended
-from labcore.methods.stored_gradients import whitening
+from labcore.methods.parts.stored_gradients import whitening
+from labcore.methods.sfao import Tally
 from labcore.models.weights import Weights
 
 SFAO, OGD = {"method.name": "sfao"}, {"method.name": "ogd", "method.gradients": 10}

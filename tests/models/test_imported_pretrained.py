@@ -6,7 +6,7 @@ from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
 from labcore.jobs.foreground import train_here
-from labcore.models import hub
+from labcore.models.backbones import hub
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.files import write_json
 
@@ -28,7 +28,7 @@ def test_an_imported_pretrained_run_fetches_and_imports_nothing(
 
     monkeypatch.setenv("FLATLAB_HOME", str(tmp_path / "other"))
     looked_for = []
-    monkeypatch.setattr(hub, "_find", lambda *file: looked_for.append(file))
+    monkeypatch.setattr(hub, "find_file", lambda *file: looked_for.append(file))
     (copy,) = import_archive(tmp_path / "run.zip").added
     train_here(copy)
     list(measure(copy, "hessian", make_request(copy, "hessian", {"samples": 8, "top": 1})))
@@ -52,7 +52,7 @@ def test_the_fork_dialog_reads_the_source_only_on_starting(save_pretrained, monk
     )
     tiny.train_until(run, 8, monkeypatch)
     looked_for = []
-    monkeypatch.setattr(hub, "_find", lambda *file: looked_for.append(file))
+    monkeypatch.setattr(hub, "find_file", lambda *file: looked_for.append(file))
     page = AppTest.from_function(dialog, args=(run.id,), default_timeout=60).run()
     assert (looked_for, list(page.error), list(page.exception)) == ([], [], [])
     assert any("may download" in caption.value for caption in page.caption)

@@ -7,9 +7,9 @@ import torch
 
 import labcore
 from labcore.jobs.foreground import train_here
-from labcore.models import hub
+from labcore.models.backbones import hub
+from labcore.models.backbones.pretrained import PretrainedSettings
 from labcore.models.network import build, make_spec, new_network
-from labcore.models.pretrained import PretrainedSettings
 from labcore.training.parts.model_cost import model_cost
 
 

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.models.weights import Weights
+from labcore.steps.base import StepPosition
 from labcore.steps.passes import Passes
-from labcore.steps.plain import Place
 
 RANDOM = np.random.default_rng(0)
 X, Y, THETA = RANDOM.normal(size=(20, 4)), RANDOM.integers(3, size=20), RANDOM.normal(size=12)
@@ -41,15 +41,15 @@ def rule_of(name, **keys):
     return declaration.target(declaration.settings(name=name, **keys))
 
 
-def taken(name, guide=None, rate_level=1.0, **keys):
+def taken(name, hooks=None, rate_level=1.0, **keys):
     weight = torch.tensor(THETA.reshape(3, 4), requires_grad=True)
 
     def evaluate(graph=False):
         loss = F.cross_entropy(torch.tensor(X) @ weight.T, torch.tensor(Y))
         return loss, torch.autograd.grad(loss, [weight], create_graph=graph)
 
-    with Passes(Weights([weight]), [], evaluate, guide, lambda: evaluate(True)) as passes:
-        result = rule_of(name, **keys).gradient(passes, Place(rate_level=rate_level))
+    with Passes(Weights([weight]), [], evaluate, hooks, lambda: evaluate(True)) as passes:
+        result = rule_of(name, **keys).gradient(passes, StepPosition(rate_level=rate_level))
     assert weight.flatten().tolist() == THETA.tolist()
     return result.numpy()
 
@@ -104,24 +104,24 @@ class Projecting:
         self.seen.append((offset, gradient.clone()))
 
 
-@pytest.mark.parametrize("guide", [lambda: None, Projecting])
-def test_the_two_forms_penalties_meet_as_the_radius_shrinks(guide):
+@pytest.mark.parametrize("hooks", [lambda: None, Projecting])
+def test_the_two_forms_penalties_meet_as_the_radius_shrinks(hooks):
     def relative_gap(rho):
-        sam = taken("sam", guide(), rho=rho)
-        by_product = taken("cflat", guide(), rho=rho, curvature="exact") - sam
-        by_difference = taken("cflat", guide(), rho=rho) - sam
+        sam = taken("sam", hooks(), rho=rho)
+        by_product = taken("cflat", hooks(), rho=rho, curvature="exact") - sam
+        by_difference = taken("cflat", hooks(), rho=rho) - sam
         return np.linalg.norm(by_product - by_difference) / np.linalg.norm(by_product)
 
     assert relative_gap(1e-3) == pytest.approx(relative_gap(1e-2) / 10, rel=0.05)
     assert relative_gap(1e-3) < 1e-3
 
 
-def test_the_guide_sees_each_point_of_the_exact_form_once():
-    guide = Projecting()
-    taken("cflat", guide, rho=0.3, curvature="exact")
-    assert [offset is None for offset, _ in guide.seen] == [True, False, False]
-    for offset, seen in guide.seen[1:]:
-        assert_close(seen, gradient(THETA + guide.perturb(offset).numpy()))
+def test_the_hooks_see_each_point_of_the_exact_form_once():
+    hooks = Projecting()
+    taken("cflat", hooks, rho=0.3, curvature="exact")
+    assert [offset is None for offset, _ in hooks.seen] == [True, False, False]
+    for offset, seen in hooks.seen[1:]:
+        assert_close(seen, gradient(THETA + hooks.perturb(offset).numpy()))
 
 
 def covered(**keys):
@@ -199,4 +199,7 @@ def test_a_cover_refuses_keys_that_need_an_experiment():
 )
 def test_where_hybrid_puts_its_steps(placement, share, expected):
     rule, steps = rule_of("hybrid", placement=placement, share=share), len(expected)
-    assert "".join(str(int(rule.may_fire(Place(1, i, steps)))) for i in range(steps)) == expected
+    assert (
+        "".join(str(int(rule.may_fire(StepPosition(1, i, steps)))) for i in range(steps))
+        == expected
+    )

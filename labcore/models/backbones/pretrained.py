@@ -8,10 +8,9 @@ from pydantic import field_validator
 from torch import Tensor, nn
 
 from labcore.errors import UserError
-from labcore.models import hub
-from labcore.models.families import family_of, make_parts, safe_config
-from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone, SourcedSettings
+from labcore.models.backbones import hub
+from labcore.models.backbones.families import family_of, make_parts, safe_config
+from labcore.models.network import Backbone, SourcedSettings, image_shape
 from labcore.registry import register
 from labcore.registry.settings import setting
 

@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from labcore.errors import UserError
-from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone
+from labcore.models.network import Backbone, image_shape
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting
 

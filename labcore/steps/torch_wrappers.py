@@ -1,24 +1,25 @@
 """The steps as torch optimizers, for training loops outside Flatlab."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, enable_grad, nn
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
 
 from labcore import registry
 from labcore.errors import UserError
 from labcore.models.weights import Weights
 from labcore.registry.settings import validate
-from labcore.steps.closures import differentiable_gradients_of, gradients_of
-from labcore.steps.passes import Passes
-from labcore.steps.plain import Place
+from labcore.steps.base import StepPosition
+from labcore.steps.passes import Gradients, Passes
 
 
-class _Cover(Optimizer):
-    """Shares its groups and state with the wrapped optimizer, so schedulers work on either."""
+class _Wrapper(Optimizer):
+    """A step around an optimizer. They share groups and state, so schedulers work on either."""
 
     def __init__(self, optimizer: Optimizer, model: nn.Module, name: str, **keys: Any) -> None:
         if not isinstance(optimizer, Optimizer) or not isinstance(model, nn.Module):
@@ -62,12 +63,12 @@ class _Cover(Optimizer):
         if not weights.parameters:
             raise UserError("No parameter of the optimizer requires a gradient. Unfreeze one.")
 
-        place, with_graph = Place(), None
-        evaluate = partial(gradients_of, closure, weights.parameters)
-        if self._rule.uses_hessian(place):
-            with_graph = partial(differentiable_gradients_of, closure, weights.parameters)
+        position, with_graph = StepPosition(), None
+        evaluate = partial(_gradients_of, closure, weights.parameters)
+        if self._rule.uses_hessian(position):
+            with_graph = partial(_differentiable_gradients_of, closure, weights.parameters)
         with Passes(weights, list(self._model.buffers()), evaluate, None, with_graph) as passes:
-            passes.assign(self._rule.gradient(passes, place))
+            passes.assign(self._rule.gradient(passes, position))
         self._optimizer.step()
         torch.clear_autocast_cache()
         return passes.loss
@@ -82,7 +83,7 @@ class _Cover(Optimizer):
         self._share()
 
 
-class SAM(_Cover):
+class SAM(_Wrapper):
     """Sharpness-aware minimisation around a torch optimizer."""
 
     def __init__(
@@ -91,7 +92,7 @@ class SAM(_Cover):
         super().__init__(optimizer, model, "sam", rho=rho, adaptive=adaptive)
 
 
-class CFlat(_Cover):
+class CFlat(_Wrapper):
     """C-Flat around a torch optimizer. `lam = 0` is SAM."""
 
     def __init__(
@@ -106,7 +107,7 @@ class CFlat(_Cover):
         super().__init__(optimizer, model, "cflat", rho=rho, lam=lam, curvature=curvature)
 
 
-class CFlatPlusPlus(_Cover):
+class CFlatPlusPlus(_Wrapper):
     """C-Flat on the steps where the gate fires. `gate` takes `A`, `k`, `i0`, `eta0`, `squared`."""
 
     def __init__(
@@ -129,3 +130,57 @@ class CFlatPlusPlus(_Cover):
     def begin_task(self) -> None:
         """Restart the gate, as the paper does for each task."""
         self._rule.begin_task()
+
+
+def _gradients_of(closure: Callable[[], Any], parameters: list[Tensor]) -> tuple[Any, Gradients]:
+    """The loss and gradients from torch's usual closure, which calls `backward` itself."""
+    for parameter in parameters:
+        parameter.grad = None
+    with enable_grad():
+        loss = closure()
+        gradients = [None if p.grad is None else p.grad.to_dense() for p in parameters]
+    if all(gradient is None for gradient in gradients):
+        raise UserError("The closure made no gradients. Call loss.backward() in it.")
+    return loss, gradients
+
+
+def _differentiable_gradients_of(
+    closure: Callable[[], Any], parameters: list[Tensor]
+) -> tuple[Any, Gradients]:
+    try:
+        with _KeepingGraphs(parameters) as kept:
+            result = _gradients_of(closure, parameters)
+        if kept.marks != _marks(parameters):
+            raise UserError(
+                'curvature="exact" differentiates the gradients, so the closure must make them '
+                "with loss.backward() and leave them as they are. Clip or scale them in a step "
+                'pre-hook of the wrapped optimizer, or use curvature="finite-difference".'
+            )
+        return result
+    finally:
+        for parameter in parameters:
+            parameter.grad = None  # it and its graph would keep each other alive
+
+
+class _KeepingGraphs(TorchFunctionMode):
+    """Within it, `loss.backward()` has `create_graph=True`."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        super().__init__()
+        self._parameters = parameters
+        self.marks: list[tuple[int, int]] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.backward:
+            return func(*args, **(kwargs or {}))
+        inputs = self._parameters if kwargs.get("inputs") is None else kwargs["inputs"]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=r"Using backward\(\) with create_graph=True")
+            args[0].backward(kwargs.get("gradient"), create_graph=True, inputs=inputs)
+        self.marks = _marks(self._parameters)
+        return None
+
+
+def _marks(parameters: list[Tensor]) -> list[tuple[int, int]]:
+    """These change when a gradient is replaced or written to."""
+    return [(id(p.grad), p.grad._version) for p in parameters if p.grad is not None]

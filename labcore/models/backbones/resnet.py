@@ -5,8 +5,7 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone, ConvolutionalSettings
+from labcore.models.network import Backbone, ConvolutionalSettings, image_shape
 from labcore.registry import register
 from labcore.registry.settings import setting
 

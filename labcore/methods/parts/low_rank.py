@@ -1,4 +1,9 @@
-"""Adam whose moments live in a low-rank subspace of each weight matrix."""
+"""Low-rank subspaces of a weight matrix's gradients: a sketch of them, and an Adam within one.
+
+The sketch is Frequent Directions: a few columns S with SSᵀ ≈ ΣGGᵀ over a stream of matrices G.
+With r columns and A = [G₁, G₂, …], AAᵀ − SSᵀ is positive semidefinite, and its norm is at most
+‖A − A_k‖²_F / (r + 1 − k) for every k ≤ r, where A_k is the best approximation of rank k.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,6 +13,38 @@ import torch
 from torch import Tensor
 
 EPSILON = 1e-6
+
+
+def left_svd(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """U and σ. It does not fail on a diverging run, which the loop is left to report."""
+    vectors, values, _ = torch.linalg.svd(matrix.nan_to_num(0, 0, 0), full_matrices=False)
+    return vectors, values
+
+
+def shrunk(vectors: Tensor, values: Tensor, rank: int) -> Tensor:
+    """U[:, :r]·diag √(σᵢ² − σ²ᵣ₊₁), where a σᵣ₊₁ that does not exist is 0."""
+    floor = values[rank].square() if rank < len(values) else 0
+    return vectors[:, :rank] * (values[:rank].square() - floor).clamp(min=0).sqrt()
+
+
+def sketched(sketch: Tensor | None, vectors: Tensor, values: Tensor, rank: int) -> Tensor:
+    """The sketch with one more matrix in it, which is given as its U and σ."""
+    new = shrunk(vectors, values, rank)
+    return new if sketch is None else shrunk(*left_svd(torch.cat([sketch, new], dim=1)), rank)
+
+
+def principal(sketch: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """The left singular vectors whose cumulative shares of Σσ² stay below `threshold`.
+
+    Also every vector's own share, which is 0 throughout for an empty sketch.
+    """
+    vectors, values = left_svd(sketch)
+    if values[0] == 0:
+        return vectors[:, :0], values
+    energies = (values / values[0]).square()
+    running = energies.cumsum(0)
+    count = int((running / running[-1] < threshold).sum())
+    return vectors[:, :count], energies / running[-1]
 
 
 def as_matrix(weight: Tensor, side: str) -> Tensor:

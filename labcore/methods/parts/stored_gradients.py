@@ -1,17 +1,13 @@
-"""What OGD and SFAO share: gradients kept as rows, their span, and the room that they take."""
-
-from collections.abc import Callable, Iterable
+"""What OGD and SFAO share: the span of their stored gradients, and the room that they take."""
 
 import torch
 from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.data.stream import Batch
 from labcore.data.transfer import send
 from labcore.methods.base import MethodSettings, settings_of
-from labcore.methods.outline import outline
-from labcore.models.network import Network, evaluating
+from labcore.methods.parts.refusals import empty_network
 from labcore.models.weights import Weights
 from labcore.registry.settings import setting
 
@@ -35,7 +31,7 @@ class StoringSettings(MethodSettings):
 def too_large(experiment: Experiment, curriculum: Curriculum, rows: int, key: str) -> str | None:
     """The refusal for `rows` gradients that exceed the limit. The setting `key` lowers them."""
     limit = settings_of(experiment, StoringSettings).limit_mb
-    parameters = Weights(outline(experiment, curriculum).parameters()).parameters
+    parameters = Weights(empty_network(experiment, curriculum).parameters()).parameters
     megabytes = rows * sum(parameter.nbytes for parameter in parameters) / 1e6
     if megabytes <= limit:
         return None
@@ -44,20 +40,6 @@ def too_large(experiment: Experiment, curriculum: Curriculum, rows: int, key: st
         f"take {megabytes:,.1f} MB, and method.limit_mb is {limit:,}. Lower "
         f"method.{key}, choose a smaller model, or raise the limit if the memory is there."
     )
-
-
-def collect(
-    model: Network, batches: Iterable[Batch], scalar: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    """A row for each batch: the gradient of `scalar(logits, labels)` in evaluation mode."""
-    weights, rows = Weights(model.parameters()), []
-    with evaluating(model):
-        for batch in batches:
-            value = scalar(model(batch.x), batch.y)
-            rows.append(
-                weights.join(torch.autograd.grad(value, weights.parameters, allow_unused=True))
-            )
-    return torch.stack(rows)
 
 
 def whitening(rows: Tensor) -> Tensor:

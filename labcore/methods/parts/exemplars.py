@@ -1,4 +1,4 @@
-"""What the methods that keep herded exemplars have in common."""
+"""Exemplars chosen by iCaRL's herding, and the base of the methods that replay them."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase, settings_of
-from labcore.methods.herding import class_means, herd, nearness
-from labcore.methods.memory import too_small
+from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
 from labcore.registry.settings import setting
 
@@ -27,17 +27,6 @@ class ExemplarSettings(MethodSettings):
         "A fixed number of exemplars for each class. It replaces the shared memory.",
         advanced=True,
         label="Exemplars per class",
-    )
-
-
-def needs_new_classes(experiment: Experiment, curriculum: Curriculum) -> str | None:
-    """The refusal of a method that weighs new classes against old."""
-    if not curriculum.shares_classes:
-        return None
-    return (
-        f"{experiment.method.name} weighs new classes against old, and in the "
-        f"{experiment.data.scenario} scenario every task has the same classes. Set data.scenario "
-        "to class or task, or method.name to replay or icarl."
     )
 
 
@@ -134,3 +123,30 @@ class ExemplarMethod(Method):
         with evaluating(self.model):
             parts = [self.features(batch.x) for batch in self.stream.train.batches(ids[order])]
         return torch.cat(parts)[np.argsort(order).tolist()]
+
+
+def herd(features: Tensor, count: int) -> np.ndarray:
+    """Up to `count` rows, in an order that keeps the mean of each prefix near the mean of all.
+
+    With unit features f and their mean μ, pick j minimises ‖μ − (f + Σ earlier picks)/j‖.
+    """
+    unit = F.normalize(features.cpu().double(), dim=1)
+    mean, squared_norms = unit.mean(0), unit.square().sum(1)
+    wanted, picks = mean.clone(), []  # jμ − Σ earlier picks
+    for _ in range(min(count, len(unit))):
+        pick = int((squared_norms - 2 * (unit @ wanted)).argmin())
+        picks.append(pick)
+        squared_norms[pick] = torch.inf
+        wanted += mean - unit[pick]
+    return np.array(picks, dtype=np.int64)
+
+
+def class_means(features: Tensor, labels: np.ndarray, classes: int) -> Tensor:
+    """The direction of each class's mean unit feature. Zero for a class without samples."""
+    members = features.new_tensor(np.arange(classes)[:, None] == labels)
+    return F.normalize(members @ F.normalize(features, dim=1), dim=1)
+
+
+def nearness(features: Tensor, means: Tensor) -> Tensor:
+    """Cosines: between unit vectors, the largest belongs to the nearest mean."""
+    return F.normalize(features, dim=1) @ means.T

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from labcore.errors import UserError
-from labcore.models.vit import ClassToken
+from labcore.models.backbones.vit import ClassToken
 
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "quick_gelu", "silu", "swish")
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "deviation": [0.229, 0.224, 0.225]}

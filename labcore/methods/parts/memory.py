@@ -60,10 +60,3 @@ def class_balanced(
     shuffled = random.permutation(ids)
     of_shuffled = labels[shuffled]
     return interleave([shuffled[of_shuffled == label] for label in np.unique(of_shuffled)])[:count]
-
-
-def too_small(memory: int, shares: int, each: str = "class") -> str | None:
-    """The refusal of a memory in equal shares that would leave a share empty."""
-    if memory >= shares:
-        return None
-    return f"method.memory must be at least {shares}, one sample for each {each}, not {memory}."

@@ -3,8 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from labcore.models.inputs import image_shape
-from labcore.models.network import Backbone
+from labcore.models.network import Backbone, image_shape
 from labcore.registry import register
 from labcore.registry.settings import Choice, setting
 

@@ -1,13 +1,73 @@
-"""What the sharpness-aware steps share: a radius, its schedule, and the task they start at."""
+"""The plain step, which every step refines, and the base of the sharpness-aware steps."""
 
-from typing import Annotated, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from labcore.registry import register
 from labcore.registry.settings import Choice, setting
 from labcore.steps.passes import Passes
-from labcore.steps.plain import Place, Step
+
+
+@dataclass(frozen=True)
+class StepPosition:
+    """Where in a run a step is."""
+
+    task: int = 1
+    step: int = 0
+    """The steps of this task that are done."""
+    steps: int = 1
+    """The task's steps over all its phases, as planned at its start."""
+    rate_level: float = 1.0
+    """(η − η₋)/(η₊ − η₋) for the phase's learning rates; 1 where they are all the same."""
+
+
+@register(
+    "step",
+    "plain",
+    label="Plain",
+    description="The ordinary gradient, in one pass.",
+    order=0,
+)
+class Step:
+    """Turns the passes of one step into a gradient. On its own, this is the plain step."""
+
+    restarted_by: ClassVar[tuple[str, ...]] = ()
+    """Keys that the saved state grew from. A fork that changes one starts that state afresh."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def refusal(self, tasks: int, rate_falls: bool) -> str | None:
+        """Why this step cannot run an experiment, and what to change."""
+        return None
+
+    def expected_passes(self, task: int) -> float:
+        """A step's mean cost in plain steps, for the estimate of a run's time."""
+        return 1.0
+
+    def begin_task(self) -> None:
+        pass
+
+    def uses_hessian(self, position: StepPosition) -> bool:
+        """Whether `gradient` may ask for Hessian-vector products."""
+        return False
+
+    def gradient(self, passes: Passes, position: StepPosition) -> Tensor:
+        """What the optimizer receives."""
+        return passes.gradient
+
+    def telemetry(self) -> dict[str, float]:
+        """Series to log for the step just taken."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
 
 
 class SharpSettings(Choice):
@@ -73,18 +133,18 @@ class SharpStep(Step):
     def expected_passes(self, task: int) -> float:
         return 1 + (task >= self.settings.from_task) * self.expected_share * (self.sharp_passes - 1)
 
-    def gradient(self, passes: Passes, place: Place) -> Tensor:
+    def gradient(self, passes: Passes, position: StepPosition) -> Tensor:
         if (lowest := self.settings.rho_min) is not None:
-            self.rho = lowest + (self.settings.rho - lowest) * place.rate_level
-        self.fired = self.may_fire(place) and self.fires(passes)
+            self.rho = lowest + (self.settings.rho - lowest) * position.rate_level
+        self.fired = self.may_fire(position) and self.fires(passes)
         return self.sharp_gradient(passes) if self.fired else passes.gradient
 
-    def may_fire(self, place: Place) -> bool:
-        """What can be said before the first pass. Has no side effects."""
-        return place.task >= self.settings.from_task
+    def may_fire(self, position: StepPosition) -> bool:
+        """Whether the step can fire here, before any pass is known. It has no side effects."""
+        return position.task >= self.settings.from_task
 
     def fires(self, passes: Passes) -> bool:
-        """The last word, given the first pass."""
+        """Whether it does fire, given the first pass."""
         return True
 
     def sharp_gradient(self, passes: Passes) -> Tensor:

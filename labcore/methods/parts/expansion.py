@@ -4,8 +4,8 @@ from typing import Any
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.methods.exemplars import ExemplarMethod, needs_new_classes
-from labcore.methods.outline import outline
+from labcore.methods.parts.exemplars import ExemplarMethod
+from labcore.methods.parts.refusals import empty_network, needs_new_classes
 from labcore.models.branched import Branched
 from labcore.models.network import Backbone
 from labcore.models.weights import Weights
@@ -19,7 +19,7 @@ class ExpansionMethod(ExemplarMethod):
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         if refusal := needs_new_classes(experiment, curriculum):
             return refusal
-        backbone = outline(experiment, curriculum).backbone
+        backbone = empty_network(experiment, curriculum).backbone
         if not Weights(backbone.parameters()).parameters:
             label = experiment.declaration("method").label
             return (

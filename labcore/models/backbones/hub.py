@@ -30,7 +30,7 @@ def folder_of(source: str) -> Path | None:
 
 def read_table(source: str, name: str) -> dict[str, Any] | None:
     """A JSON file of the model, or None if it has none of that name."""
-    if (path := _find(source, name)) is None:
+    if (path := find_file(source, name)) is None:
         return None
     try:
         table = json.loads(path.read_bytes())
@@ -42,7 +42,7 @@ def read_table(source: str, name: str) -> dict[str, Any] | None:
 
 
 def read_weights(source: str) -> dict[str, Tensor]:
-    if (path := _find(source, WEIGHTS)) is None:
+    if (path := find_file(source, WEIGHTS)) is None:
         raise UserError(
             f"model.source '{source}' has no {WEIGHTS}. Other formats can run code, so they are "
             "not read: save the model as one such file with save_pretrained."
@@ -57,17 +57,17 @@ def _damaged(path: Path, cause: object) -> UserError:
     return UserError(f"{path} cannot be read ({cause}). Save or download the model again.")
 
 
-def _find(source: str, name: str) -> Path | None:
-    """Downloads the file only if the hub's cache knows nothing of it."""
+def find_file(source: str, name: str) -> Path | None:
+    """The file's path, if it exists. It is downloaded only if the cache knows nothing of it."""
     if folder := folder_of(source):
         return folder / name if (folder / name).is_file() else None
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache, utils
 
-    cure = "Give a folder, or a Hugging Face name such as facebook/dinov2-small."
+    hint = "Give a folder, or a Hugging Face name such as facebook/dinov2-small."
     try:
         utils.validate_repo_id(source)
     except errors.HFValidationError:
-        raise UserError(f"model.source '{source}' is not a folder. {cure}") from None
+        raise UserError(f"model.source '{source}' is not a folder. {hint}") from None
     if (cached := try_to_load_from_cache(source, name)) is not None:
         return Path(cached) if isinstance(cached, str) else None  # else known not to exist
     try:
@@ -78,5 +78,8 @@ def _find(source: str, name: str) -> Path | None:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
             f"model.source '{source}' is not a folder, and its {name} could not be downloaded "
-            f"({cause}). Check the connection. {cure}"
+            f"({cause}). Check the connection. {hint}"
         ) from None
+
+
+_find = find_file  # MOVED

@@ -1,0 +1,1 @@
+"""What several methods share, and mathematics that would crowd a method's own file."""

@@ -1,0 +1,1 @@
+"""The declared models: layers that turn inputs into features, one family to a file."""
