@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
@@ -25,6 +25,9 @@ class Mark:
     dash: Dash = "solid"
     details: Mapping[str, Any] = field(default_factory=dict)
     """Further CSV columns: one value, or an array with a value for each point."""
+
+
+_Kind = TypeVar("_Kind", bound=Mark)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -170,14 +173,17 @@ class Panel:
     cell: Cell = Cell()
     equal_aspect: bool = False
 
+    def marks_of(self, kind: type[_Kind]) -> list[_Kind]:
+        return [mark for mark in self.marks if isinstance(mark, kind)]
+
     @property
-    def headed(self) -> bool:
+    def has_task_names(self) -> bool:
         """Whether tasks' names stand above it."""
-        return any(isinstance(mark, Boundaries) and mark.names for mark in self.marks)
+        return any(mark.names for mark in self.marks_of(Boundaries))
 
     def colour_scales(self) -> list[ColourScale]:
-        """Those that need a colour bar."""
-        return [mark.scale for mark in self.marks if isinstance(mark, Field) and not mark.colour]
+        """The scales that need a colour bar."""
+        return [mark.scale for mark in self.marks_of(Field) if not mark.colour]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -17,12 +17,11 @@ from made_up_runs import add_hessian, add_surface, made_up_run
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.figures.description import Axis, Band, Figure, Panel, Strip
-from labcore.figures.export import export, render
-from labcore.figures.layout import lay_out
-from labcore.figures.renderers.page import themed_json
-from labcore.figures.renderers.paper import to_matplotlib
-from labcore.figures.renderers.screen import to_plotly
-from labcore.figures.sampling import extremes, strip_shares
+from labcore.figures.export.files import export, render
+from labcore.figures.render.geometry import extremes, strip_shares
+from labcore.figures.render.paper import to_matplotlib
+from labcore.figures.render.screen import themed_json, to_plotly
+from labcore.figures.render.screen_layout import lay_out
 
 AWKWARD_NAMES = [r"**a** <b> $\x$ ![](x) =1+1 100%_", "=1+1", "_first", "</script> 中文 %{x}"]
 # Those that the made-up runs have data for.
@@ -187,7 +186,7 @@ def test_the_suffix_picks_the_format(tmp_path):
 
 def test_describing_figures_imports_nothing_heavy():
     code = (
-        "import sys, labcore.figures.build as build, labcore.figures.export;"
+        "import sys, labcore.figures.build as build, labcore.figures.export.files;"
         "build.live_figure_names([]);"
         "print({'torch', 'streamlit', 'matplotlib', 'plotly'} & set(sys.modules))"
     )

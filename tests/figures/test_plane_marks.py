@@ -7,11 +7,11 @@ import plotly.graph_objects as go
 import pytest
 
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region, Surface
-from labcore.figures.export import render
-from labcore.figures.layout import lay_out
-from labcore.figures.outlines import outlines
-from labcore.figures.renderers.page import themed_json
-from labcore.figures.renderers.paper import to_matplotlib
+from labcore.figures.export.files import render
+from labcore.figures.render.geometry import outlines
+from labcore.figures.render.paper import to_matplotlib
+from labcore.figures.render.screen import themed_json
+from labcore.figures.render.screen_layout import lay_out
 from labcore.figures.scales import ColourScale
 
 AXIS = np.linspace(-2, 2, 81)

@@ -12,14 +12,12 @@ from matplotlib.text import Text
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Panel
-from labcore.figures.export import render
-from labcore.figures.layout import lay_out
-from labcore.figures.printing import PrintStyle
-from labcore.figures.reflow import reflowed
-from labcore.figures.renderers.page import themed_json
-from labcore.figures.renderers.paper import to_matplotlib
-from labcore.figures.renderers.screen import to_plotly
-from labcore.figures.restyle import parse_labels, restyled
+from labcore.figures.export.files import render
+from labcore.figures.print_style import PrintStyle, apply_style, parse_labels
+from labcore.figures.render.paper import to_matplotlib
+from labcore.figures.render.paper_rows import wrap_panels
+from labcore.figures.render.screen import themed_json, to_plotly
+from labcore.figures.render.screen_layout import lay_out
 from labcore.figures.scales import ColourScale
 from labcore.registry.settings import validate
 
@@ -108,10 +106,10 @@ def test_the_page_and_the_font_have_the_size_asked_for(style, points):
 def test_a_narrow_page_gives_each_run_a_row_and_each_row_its_numbers():
     made = runs(3)
     surface = build_figure("surface", made)
-    places = [(p.cell.row, p.cell.column, bool(p.z)) for p in reflowed(surface, 390).panels]
+    places = [(p.cell.row, p.cell.column, bool(p.z)) for p in wrap_panels(surface, 390).panels]
     assert places == [(row, column, not column) for row in range(3) for column in range(2)]
-    assert [p.cell for p in reflowed(surface, 810).panels] == [p.cell for p in surface.panels]
-    curves = reflowed(build_figure("accuracy", made), 390).panels[:5]
+    assert [p.cell for p in wrap_panels(surface, 810).panels] == [p.cell for p in surface.panels]
+    curves = wrap_panels(build_figure("accuracy", made), 390).panels[:5]
     assert [panel.cell.row for panel in curves] == [0, 0, 0, 1, 1]
     assert [panel.y.label for panel in curves] == ["Accuracy (%)", "", "", "Accuracy (%)", ""]
 
@@ -126,7 +124,7 @@ def test_labels_are_reworded_everywhere_and_stay_text():
     with pytest.raises(UserError, match="Did you mean 'Step'"):
         parse_labels(figure, ["Stepp=Iteration"])
     with pytest.raises(UserError, match="Two entries of the legend"):
-        restyled(figure, PrintStyle(labels={"ρ=1": "ρ=1=b"}))
+        apply_style(figure, PrintStyle(labels={"ρ=1": "ρ=1=b"}))
 
 
 def test_switches_camera_and_colours():

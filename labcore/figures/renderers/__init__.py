@@ -1,1 +1,0 @@
-"""From a description to Plotly (`screen`, `page`), Matplotlib (`paper`) or CSV (`table`)."""

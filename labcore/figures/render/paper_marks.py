@@ -1,5 +1,6 @@
-"""Marks as Matplotlib artists, all of them vector."""
+"""Marks as Matplotlib artists, all of them vector, and the text written on them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
+from matplotlib.transforms import offset_copy
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from labcore.figures.description import (
@@ -24,16 +26,31 @@ from labcore.figures.description import (
     Strip,
     Surface,
 )
-from labcore.figures.layout import bar_places, heights
-from labcore.figures.outlines import fill_opacity, joined, outlines
-from labcore.figures.sampling import band_points, line_points, strip_shares
+from labcore.figures.render.geometry import (
+    LEAST_STRIP_OPACITY,
+    Box,
+    band_points,
+    bar_opacities,
+    bar_places,
+    bar_texts,
+    bar_tips,
+    cell_texts,
+    fill_opacity,
+    has_markers,
+    heights,
+    join_paths,
+    line_points,
+    named_places,
+    outlines,
+    strip_shares,
+)
+from labcore.figures.render.paper_text import printable, scaled
 from labcore.figures.scales import Array, ColourScale
 
 INK = "#1A1A1A"
 MUTED = "#666666"
-POINTS = 0.6
+POINTS_PER_PIXEL = 0.6
 """Printer's points to a pixel of the description."""
-
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _HATCHES = {"solid": "", "dash": "/////", "dot": ".....", "dashdot": "xxxxx"}
 
@@ -42,15 +59,15 @@ def colour_map(scale: ColourScale) -> LinearSegmentedColormap:
     return LinearSegmentedColormap.from_list(scale.label, scale.colours)
 
 
-def raised(values: Array, panel: Panel) -> Array:
+def _drawn_heights(values: Array, panel: Panel) -> Array:
     """Heights as they are drawn: Matplotlib's 3-D axes have no dependable log scale."""
     return np.log10(heights(values, panel)) if panel.z and panel.z.log else values
 
 
-def draw(axes: Any, mark: Mark, panel: Panel) -> None:
+def draw_mark(axes: Any, mark: Mark, panel: Panel) -> None:
     match mark:
         case Line() if mark.z is not None:
-            axes.plot(mark.x, mark.y, raised(mark.z, panel), **_line_style(mark), zorder=4)
+            axes.plot(mark.x, mark.y, _drawn_heights(mark.z, panel), **_line_style(mark), zorder=4)
         case Line():
             _line(axes, mark)
         case Region():
@@ -100,9 +117,9 @@ def _line_style(line: Line) -> dict[str, Any]:
     return {
         "color": line.colour or INK,
         "linestyle": _DASHES[line.dash],
-        "linewidth": line.width * POINTS,
+        "linewidth": line.width * POINTS_PER_PIXEL,
         "alpha": line.opacity,
-        "marker": "o" if line.markers or len(line.x) == 1 else "",
+        "marker": "o" if has_markers(line) else "",
         "markersize": 2.8,
         "markeredgewidth": 0,
     }
@@ -128,7 +145,7 @@ def _line(axes: Any, line: Line) -> None:
 
 
 def _points(axes: Any, points: Points, panel: Panel) -> None:
-    height = () if points.z is None else (raised(points.z, panel),)
+    height = () if points.z is None else (_drawn_heights(points.z, panel),)
     axes.plot(points.x, points.y, *height, **_point_style(points), zorder=5, clip_on=False)
 
 
@@ -140,7 +157,11 @@ def _region(axes: Any, region: Region) -> None:
             fill = to_rgba(colour, fill_opacity(region))
             axes.add_patch(PathPatch(shape, facecolor=fill, linewidth=0))
         axes.plot(
-            *joined(lines), color=colour, linestyle=dash, linewidth=width * POINTS, zorder=1.5
+            *join_paths(lines),
+            color=colour,
+            linestyle=dash,
+            linewidth=width * POINTS_PER_PIXEL,
+            zorder=1.5,
         )
 
 
@@ -151,8 +172,7 @@ def _error_bars(axes: Any, x: Array, y: Array, error: Array, colour: str) -> Non
 def _bars(axes: Any, bars: Bars, panel: Panel) -> None:
     centres, width = bar_places(panel, bars)
     colour = bars.colour or INK
-    hollow = np.zeros(len(centres), bool) if bars.doubtful is None else bars.doubtful
-    fills = [to_rgba(colour, 0.12 if flag else 1) for flag in hollow]
+    fills = [to_rgba(colour, opacity) for opacity in bar_opacities(bars)]
     axes.bar(centres, bars.y, width, color=fills, edgecolor=colour, linewidth=0.8)
     if hatch := _HATCHES[bars.dash]:
         axes.bar(centres, bars.y, width, fill=False, edgecolor="white", linewidth=0, hatch=hatch)
@@ -165,7 +185,8 @@ def _strip(axes: Any, strip: Strip) -> None:
     # Equal neighbours merge, or viewers would show hairlines between them.
     starts = np.flatnonzero(np.diff(shares, prepend=-1))
     widths = np.diff(np.append(edges[starts], edges[-1]))
-    fills = [to_rgba(strip.colour or INK, 0.06 + 0.94 * share) for share in shares[starts]]
+    opacities = np.interp(shares[starts], (0, 1), (LEAST_STRIP_OPACITY, 1))
+    fills = [to_rgba(strip.colour or INK, opacity) for opacity in opacities]
     spans = list(zip(edges[starts], widths, strict=True))
     axes.broken_barh(spans, (0, 1), facecolors=fills, linewidth=0)
 
@@ -190,7 +211,7 @@ def _contours(axes: Any, contours: Contours) -> None:
 
 def _surface(axes: Any, surface: Surface, panel: Panel) -> None:
     """A panel's surfaces are drawn with its first, as one mesh, so that they sort by depth."""
-    surfaces = [mark for mark in panel.marks if isinstance(mark, Surface)]
+    surfaces = panel.marks_of(Surface)
     if surface is surfaces[0]:
         parts = zip(*(_facets(each, panel) for each in surfaces), strict=True)
         facets, fills, edges = map(np.concatenate, parts)
@@ -207,7 +228,9 @@ def _facets(surface: Surface, panel: Panel) -> tuple[Array, Array, Array]:
         return np.stack(corners, axis=-1).reshape(-1, 4)
 
     x, y = np.meshgrid(surface.x, surface.y, indexing="ij")
-    facets = np.stack([at_corners(c) for c in (x, y, raised(surface.values, panel))], axis=-1)
+    facets = np.stack(
+        [at_corners(c) for c in (x, y, _drawn_heights(surface.values, panel))], axis=-1
+    )
     positions = at_corners(surface.scale.position(surface.values)).mean(axis=1)
     whole = np.isfinite(positions) & np.isfinite(facets).all(axis=(1, 2))
     if surface.colour:
@@ -222,3 +245,68 @@ def _boundaries(axes: Any, boundaries: Boundaries) -> None:
     for x in boundaries.x:
         colour = boundaries.colour or "#999999"
         axes.axvline(x, color=colour, linewidth=0.5, linestyle=(0, (2, 3)), zorder=1)
+
+
+def annotate_marks(axes: Any, panel: Panel, box: Box) -> None:
+    """Write numbers and names where the panel's final size, `box` in pixels, leaves room."""
+    for mark in panel.marks:
+        match mark:
+            case Bars():
+                _bar_numbers(axes, mark, panel, box)
+            case HeatMap():
+                texts, size = cell_texts(mark, box)
+                look = {
+                    "size": scaled(0.88 * size * POINTS_PER_PIXEL),
+                    "ha": "center",
+                    "va": "center",
+                }
+                for x, y, text, colour in texts:
+                    axes.text(x, y, text, color=colour, **look)
+            case Points():
+                _point_names(axes, mark, panel)
+            case Boundaries():
+                _task_names(axes, mark)
+
+
+def _bar_numbers(axes: Any, bars: Bars, panel: Panel, box: Box) -> None:
+    centres, _ = bar_places(panel, bars)
+    box = replace(box, width=0.85 * box.width)  # digits are wider here than on a screen
+    look = {"textcoords": "offset points", "ha": "center", "size": scaled(6)}
+    for x, y, text in zip(centres, bar_tips(bars), bar_texts(panel, bars, box), strict=True):
+        if text:
+            axes.annotate(text, (x, y), (0, 2), **look)
+
+
+def _point_names(axes: Any, points: Points, panel: Panel) -> None:
+    """Write each name above its point; below it or not at all if an earlier one is in the way."""
+    plate = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
+    look = {"size": scaled(6), "ha": "center", "zorder": 6, "bbox": plate}
+
+    def shifted(x: float, y: float) -> Any:
+        return offset_copy(axes.transData, axes.figure, x, y, "points")
+
+    for name, (x, y, *z) in named_places(points, panel):
+        for lift, side in ((4.5, "bottom"), (-4.5, "top")):
+            at = (x, y, *_drawn_heights(np.array(z), panel))
+            text = axes.text(*at, printable(name), transform=shifted(0, lift), va=side, **look)
+            if z:
+                break
+            extent = text.get_window_extent()
+            inward = max(axes.bbox.x0 - extent.x0, 0) + min(axes.bbox.x1 - extent.x1, 0)
+            text.set_transform(shifted(inward * 72 / axes.figure.dpi, lift))
+            if not _collides(text, axes) and extent.y1 <= axes.bbox.y1 + extent.height / 2:
+                break
+            text.remove()
+
+
+def _task_names(axes: Any, boundaries: Boundaries) -> None:
+    look = {"transform": axes.get_xaxis_transform(), "size": scaled(6), "color": MUTED}
+    for x, name in boundaries.names:
+        text = axes.text(x, 1.015, printable(name), ha="center", **look)
+        if _collides(text, axes):
+            text.remove()
+
+
+def _collides(text: Any, axes: Any) -> bool:
+    extent = text.get_window_extent().padded(1)
+    return any(extent.overlaps(other.get_window_extent()) for other in axes.texts if other != text)

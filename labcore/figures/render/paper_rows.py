@@ -12,11 +12,11 @@ Stack = list[Panel]
 """Panels one above the other, which stay together."""
 
 
-def reflowed(figure: Figure, width: float) -> Figure:
+def wrap_panels(figure: Figure, width: float) -> Figure:
     """`width` is in the description's pixels, in which text is about 12 high."""
     panels: list[Panel] = []
     heights: list[int] = []
-    for band in _bands(figure):
+    for band in _row_groups(figure):
         stacks = _stacks(band)
         if all(_share(stack) * width >= _narrowest(stack) for stack in stacks):
             first = min(panel.cell.row for panel in band)
@@ -27,15 +27,15 @@ def reflowed(figure: Figure, width: float) -> Figure:
             own = [[_height(panel, figure) for panel in stack] for stack in line]
             for column, stack in enumerate(line):
                 for row, panel in enumerate(stack):
-                    x = _spelt_out(panel, "x", figure) if panel is stack[-1] else panel.x
-                    y = _spelt_out(panel, "y", figure) if column == 0 else panel.y
+                    x = _with_labels(panel, "x", figure) if panel is stack[-1] else panel.x
+                    y = _with_labels(panel, "y", figure) if column == 0 else panel.y
                     cell = Cell(len(heights) + row, column, columns)
                     panels.append(replace(panel, x=x, y=y, cell=cell))
             heights += map(max, zip(*own, strict=True))
     return replace(figure, panels=tuple(panels), row_heights=tuple(heights))
 
 
-def _bands(figure: Figure) -> list[list[Panel]]:
+def _row_groups(figure: Figure) -> list[list[Panel]]:
     """The panels, cut between those rows that do not belong together."""
     bands: list[list[Panel]] = []
     by_row = sorted(figure.panels, key=lambda panel: panel.cell.row)
@@ -73,7 +73,7 @@ def _stacks(band: list[Panel]) -> list[Stack]:
 
 
 def _is_picture(panel: Panel) -> bool:
-    return panel.equal_aspect or any(isinstance(mark, Field) for mark in panel.marks)
+    return panel.equal_aspect or bool(panel.marks_of(Field))
 
 
 def _narrowest(stack: Stack) -> int:
@@ -113,7 +113,7 @@ def _moved(panel: Panel, rows: int) -> Panel:
     return replace(panel, cell=replace(panel.cell, row=panel.cell.row + rows))
 
 
-def _spelt_out(panel: Panel, letter: str, figure: Figure) -> Axis:
+def _with_labels(panel: Panel, letter: str, figure: Figure) -> Axis:
     """The axis with the numbers and label that it had left to a neighbour."""
     axis: Axis = getattr(panel, letter)
     if axis.numbered and not (axis.share or axis.column):

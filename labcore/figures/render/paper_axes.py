@@ -8,10 +8,9 @@ from typing import Any
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
 
 from labcore.figures.description import Axis, Bars, Field, Panel
-from labcore.figures.layout import Box, height_label
-from labcore.figures.printing import PrintStyle
-from labcore.figures.renderers.fonts import printable
-from labcore.figures.renderers.paper_text import sized, text_width, wrapped
+from labcore.figures.print_style import PrintStyle
+from labcore.figures.render.geometry import SCENE_HEIGHT, Box, height_label
+from labcore.figures.render.paper_text import printable, scaled, text_width, wrapped
 from labcore.figures.scales import log_ticks, tick_text
 
 TICK_SIZE = 6.5
@@ -36,7 +35,7 @@ def add_axes(sheet: Any, panel: Panel, leaders: dict[tuple[str, str], Any]) -> A
 
 def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
     """All that does not depend on the panel's size."""
-    if any(isinstance(mark, Bars) for mark in panel.marks):
+    if panel.marks_of(Bars):
         axes.margins(y=0.1)  # room for the numbers
     for letter, axis in _by_letter(axes, panel).items():
         if axis.limits:
@@ -45,7 +44,7 @@ def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
             getattr(axes, f"{letter}axis").set_tick_params(label1On=False)
     if panel.z is not None:
         _finish_scene(axes, style)
-    elif any(isinstance(mark, Field) for mark in panel.marks):
+    elif panel.marks_of(Field):
         axes.spines[:].set_visible(False)
     elif panel.y.ticks is None or len(panel.y.ticks) > 1:
         axes.grid(axis="y")
@@ -56,7 +55,7 @@ def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
 def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
     """As many ticks as there is room for, and the title and labels wrapped to the box."""
     if panel.title:
-        axes.set_title(wrapped(panel.title, box.width + sized(6), sized(TITLE_SIZE)), y=1)
+        axes.set_title(wrapped(panel.title, box.width + scaled(6), scaled(TITLE_SIZE)), y=1)
     lengths = {"x": box.width, "y": box.height}
     if panel.z is not None:
         side = min(box.width, box.height)
@@ -67,15 +66,15 @@ def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
         lengths = dict(zip("xy", drawn, strict=True))
     for letter, axis in _by_letter(axes, panel).items():
         drawn, length = getattr(axes, f"{letter}axis"), lengths[letter]
-        room = max(length + sized(8), sized(60) if panel.z else sized(44))
+        room = max(length + scaled(8), scaled(60) if panel.z else scaled(44))
         drawn.set_label_text(wrapped(axis.label, room, drawn.label.get_size()))
         if axis.ticks is None:
-            _number(drawn, axis, length, sideways=letter == "x")
+            _set_automatic_ticks(drawn, axis, length, sideways=letter == "x")
         else:
-            _name(drawn, axis, length, page_width)
+            _set_given_ticks(drawn, axis, length, page_width)
 
 
-def part_corners(axes: Any) -> None:
+def drop_touching_ticks(axes: Any) -> None:
     """Of two numbers that touch where a drawn scene's axes meet, leave out the later."""
     taken: list[Any] = []
     for drawn in (axes.xaxis, axes.zaxis, axes.yaxis):
@@ -95,12 +94,12 @@ def _by_letter(axes: Any, panel: Panel) -> dict[str, Axis]:
     return {"x": panel.x, "y": panel.y, "z": replace(z, label=height_label(panel))}
 
 
-def _number(drawn: Any, axis: Axis, length: float, sideways: bool) -> None:
+def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, sideways: bool) -> None:
     def text(value: float, _: object = None) -> str:
         return tick_text(round(value, 12) or value)
 
     low, high = sorted(drawn.get_view_interval())
-    most = min(max(int(length / sized(36 if sideways else 24)) + 1, 4 if axis.log else 3), 7)
+    most = min(max(int(length / scaled(36 if sideways else 24)) + 1, 4 if axis.log else 3), 7)
     if axis.log:
         ticks = log_ticks(low, high, max(most, 4))
         drawn.set_minor_formatter(NullFormatter())
@@ -108,26 +107,26 @@ def _number(drawn: Any, axis: Axis, length: float, sideways: bool) -> None:
         slack = 1e-9 * (high - low)
         found = MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high)
         ticks = [float(tick) for tick in found if low - slack <= tick <= high + slack]
-    size = sized(TICK_SIZE)
+    size = scaled(TICK_SIZE)
     widest = max((text_width(text(tick), size) for tick in ticks), default=0)
-    needed = widest + sized(2) if sideways else 1.15 * size
-    stride = math.ceil(needed / _pitch(drawn, ticks, length))
+    needed = widest + scaled(2) if sideways else 1.15 * size
+    stride = math.ceil(needed / _tick_spacing(drawn, ticks, length))
     start = ticks.index(0) % stride if 0 in ticks else 0
     drawn.set_major_locator(FixedLocator(ticks[start::stride]))
     drawn.set_major_formatter(FuncFormatter(text))
 
 
-def _name(drawn: Any, axis: Axis, length: float, page_width: float) -> None:
+def _set_given_ticks(drawn: Any, axis: Axis, length: float, page_width: float) -> None:
     """Crowded numbers are thinned out. Names are all kept: wrapped, or else turned upright."""
-    texts, size = dict(axis.ticks or ()), sized(TICK_SIZE)
-    pitch, across = _pitch(drawn, list(texts), length), drawn.axis_name == "x"
+    texts, size = dict(axis.ticks or ()), scaled(TICK_SIZE)
+    pitch, across = _tick_spacing(drawn, list(texts), length), drawn.axis_name == "x"
     named = any(sum(map(str.isalpha, text)) > 1 for text in texts.values())
     shown = {place: printable(text) for place, text in texts.items()}
     if named:
-        room = pitch - sized(3) if across else 0.33 * page_width
+        room = pitch - scaled(3) if across else 0.33 * page_width
         shown = {place: wrapped(text, room, size) for place, text in texts.items()}
     widest = max((text_width(text, size) for text in shown.values()), default=0)
-    needed = widest + sized(2) if across else 1.15 * size
+    needed = widest + scaled(2) if across else 1.15 * size
     if across and named:
         upright = needed > pitch or any(text.count("\n") > 3 for text in shown.values())
         drawn.set_tick_params(labelrotation=90 * upright)
@@ -138,7 +137,7 @@ def _name(drawn: Any, axis: Axis, length: float, page_width: float) -> None:
     drawn.set_major_formatter(FuncFormatter(lambda place, _: shown.get(place, "")))
 
 
-def _pitch(drawn: Any, ticks: list[float], length: float) -> float:
+def _tick_spacing(drawn: Any, ticks: list[float], length: float) -> float:
     """The least distance between two ticks."""
     start, end, *places = drawn.get_transform().transform([*drawn.get_view_interval(), *ticks])
     gaps = (b - a for a, b in pairwise(sorted(places)) if b > a)
@@ -154,17 +153,17 @@ def _in_decades(axes: Any, z: Axis) -> Axis:
 
 def _finish_scene(axes: Any, style: PrintStyle) -> None:
     axes.view_init(elev=style.elevation, azim=style.azimuth)
-    axes.set_box_aspect((1, 1, 0.75), zoom=1.0)
+    axes.set_box_aspect((1, 1, SCENE_HEIGHT), zoom=1.0)
     axes.set_anchor("N")
     axes.patch.set_visible(False)
-    axes.tick_params(pad=sized(5) - 8, labelsize=sized(5.5))
+    axes.tick_params(pad=scaled(5) - 8, labelsize=scaled(5.5))
     for drawn in (axes.xaxis, axes.yaxis, axes.zaxis):
         drawn.set_rotate_label(True)
         drawn.set_pane_color((1, 1, 1, 0))
-        drawn.label.set_fontsize(sized(6.5))
-        drawn.labelpad = sized(13.5) - 21
+        drawn.label.set_fontsize(scaled(6.5))
+        drawn.labelpad = scaled(13.5) - 21
     # The x and y axes meet in front, where their labels would touch.
-    axes.yaxis.set_tick_params(pad=sized(7) - 8)
-    axes.yaxis.labelpad = sized(16.5) - 21
+    axes.yaxis.set_tick_params(pad=scaled(7) - 8)
+    axes.yaxis.labelpad = scaled(16.5) - 21
     if style.elevation > 75:  # seen from above, the heights' numbers would fall on each other
         axes.zaxis.set_tick_params(label1On=False)

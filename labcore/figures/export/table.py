@@ -1,0 +1,85 @@
+"""A figure's numbers as tidy CSV: one row a value, and none left out."""
+
+import csv
+import io
+import math
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from labcore.comparison.table_formats import without_formula
+from labcore.figures.description import (
+    Band,
+    Bars,
+    Field,
+    Figure,
+    HeatMap,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Region,
+    Strip,
+)
+
+_LAST_COLUMNS = ("value", "low", "high", "error", "residual", "converged", "measured_on")
+
+
+def to_csv(figure: Figure) -> str:
+    tables = [
+        _columns(panel, mark) for panel in figure.panels for mark in panel.marks if mark.quantity
+    ]
+    names = dict.fromkeys(name for table in tables for name in table)
+    header = [name for name in names if name not in _LAST_COLUMNS]
+    header += [name for name in _LAST_COLUMNS if name in names]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    for table in tables:
+        columns = [table.get(name, "") for name in header]
+        cells = [
+            map(_cell, column.tolist()) if isinstance(column, np.ndarray) else repeat(_cell(column))
+            for column in columns
+        ]
+        writer.writerows(zip(*cells, strict=False))
+    return text.getvalue()
+
+
+def _columns(panel: Panel, mark: Mark) -> dict[str, Any]:
+    x, y = panel.x.column, panel.y.column
+    data: dict[str, Any]
+    match mark:
+        case Line() if mark.z is not None:
+            data = {x: mark.x, y: mark.y, "value": mark.z}
+        case Line() | Bars():
+            data = {x: mark.x, "value": mark.y}
+            if mark.error is not None:
+                data["error"] = mark.error
+        case Band():
+            data = {x: mark.x, "low": mark.low, "high": mark.high}
+        case Strip():
+            data = {x: mark.x, "value": mark.happened}
+        case Points():
+            data = {x: mark.x, y or "value": mark.y}
+            if mark.z is not None:
+                data["value"] = mark.z
+            if mark.names:
+                data["name"] = np.array(mark.names)
+        case Field() | Region():
+            present = np.isfinite(mark.values) | (not isinstance(mark, HeatMap))
+            i, j = np.nonzero(present)
+            data = {x: mark.x[i], y: mark.y[j], "value": mark.values[i, j]}
+        case _:
+            raise TypeError(f"{type(mark).__name__} holds no numbers to export.")
+    data.pop("", None)  # an axis without a column only places the mark
+    run = {"run": mark.run.name, "run_id": mark.run.id} if mark.run else {}
+    return {**run, "quantity": mark.quantity, **data, **mark.details}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return ""
+        return int(value) if value.is_integer() and abs(value) < 1e15 else value
+    return without_formula(value)

@@ -1,0 +1,1 @@
+"""The two renderers of a description: `screen` (Plotly) and `paper` (Matplotlib)."""

@@ -1,0 +1,312 @@
+"""A figure as Plotly's JSON. Plain dictionaries skip the slow validation of its Python classes."""
+
+import html
+import json
+import math
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from labcore.figures.description import Axis, Bars, Boundaries, Field, Figure, Panel, Points
+from labcore.figures.render.geometry import SCENE_HEIGHT, Box, bar_tips, height_label, named_places
+from labcore.figures.render.screen_layout import (
+    COLOUR_BAR_WIDTH,
+    ScreenLayout,
+    fitted_title,
+    lay_out,
+)
+from labcore.figures.render.screen_marks import Json, colour_stops, escape, traces
+from labcore.figures.scales import ColourScale, finite_range, linear_ticks, log_ticks, tick_text
+
+CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,
+    "showTips": False,
+    "scrollZoom": False,
+    "doubleClick": "autosize",
+    "modeBarButtonsToRemove": [
+        "toImage", "select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "resetScale2d",
+        "resetCameraDefault3d", "orbitRotation",
+    ],
+}  # fmt: skip
+_CAMERA = {"eye": {"x": 0.95, "y": -1.9, "z": 0.95}, "center": {"x": 0, "y": 0, "z": -0.2}}
+FONT = '"Source Sans", "Source Sans Pro", "Helvetica Neue", Arial, sans-serif'
+_CLEAR = "rgba(0,0,0,0)"
+
+
+def _template(ink: str, muted: str, grid: str, background: str) -> Json:
+    """A Plotly template. A figure's own data is the same in both themes."""
+    axis = {
+        "gridcolor": grid,
+        "linecolor": muted,
+        "tickcolor": muted,
+        "tickfont": {"size": 12},
+        "title": {"font": {"size": 13}, "standoff": 8},
+        "exponentformat": "power",
+        "zeroline": False,
+    }
+    flat_axis = {**axis, "showline": True, "ticks": "outside", "ticklen": 3}
+    scene_axis = {
+        "gridcolor": muted,
+        "showbackground": False,
+        "showspikes": False,
+        "zeroline": False,
+        "exponentformat": "power",
+        "nticks": 5,
+        "tickangle": 0,
+        "tickfont": {"size": 11},
+        "title": {"font": {"size": 12}},
+    }
+    return {
+        "data": {"bar": [{"error_y": {"color": ink}}]},
+        "layout": {
+            "font": {"family": FONT, "size": 13, "color": ink},
+            "colorway": [ink],  # so that a mark without a colour is drawn in ink
+            "paper_bgcolor": _CLEAR,
+            "plot_bgcolor": _CLEAR,
+            "xaxis": {**flat_axis, "showgrid": False},
+            "yaxis": flat_axis,
+            "scene": dict.fromkeys(("xaxis", "yaxis", "zaxis"), scene_axis),
+            "shapedefaults": {"line": {"color": muted}},
+            "hoverlabel": {"bgcolor": background, "font": {"color": ink, "family": FONT}},
+            "modebar": {"bgcolor": _CLEAR, "color": muted, "activecolor": ink},
+        },
+    }
+
+
+TEMPLATES = {
+    "light": _template(ink="#262730", muted="#A3A8B4", grid="#ECEEF2", background="#FFFFFF"),
+    "dark": _template(ink="#E6E8EE", muted="#646B7A", grid="#262A33", background="#0E1117"),
+}
+
+
+def to_plotly(figure: Figure, theme: str = "light") -> Json:
+    """`data`, `layout` and `config`, ready for `Plotly.react`."""
+    places = lay_out(figure)
+    area, legend = places.area, figure.legend()
+    layout = _frame(places, _legend_height(list(legend), area.width))
+    data: list[Json] = []
+    leaders: dict[tuple[str, str], str] = {}
+    ranks = {label: rank for rank, label in enumerate(legend)}
+    for number, (panel, box) in enumerate(zip(figure.panels, places.panels, strict=True), 1):
+        domain = _domain(box, area)
+        if panel.z is None:
+            home = _add_axes(layout, panel, number, domain, leaders)
+        else:
+            home = {"scene": _numbered("scene", number)}
+            layout[home["scene"]] = _scene(panel, panel.z, _domain(_widened(box, area), area))
+        if panel.title:
+            title = _text_above(fitted_title(panel, box), sum(domain["x"]) / 2, "paper", domain)
+            layout["annotations"].append({**title, "font": {"size": 13, "weight": 600}})
+        for mark in panel.marks:
+            if isinstance(mark, Boundaries):
+                _add_boundaries(layout, mark, home["xaxis"], domain)
+                continue
+            if isinstance(mark, Points):
+                _add_names(layout, mark, panel, home)
+            for index, trace in enumerate(traces(mark, panel, box)):
+                trace |= home
+                trace["showlegend"] = index == 0 and legend.get(mark.label) is mark
+                if mark.label:
+                    name, rank = escape(mark.label), ranks[mark.label]
+                    trace |= {"name": name, "legendgroup": name, "legendrank": rank}
+                data.append(trace)
+    data.sort(key=lambda trace: "fill" not in trace)  # so that no fill dims another mark's line
+    flat = next((trace for trace in data if "xaxis" in trace), None)
+    if flat is None:  # the colour bars' traces need axes to stand on
+        layout |= {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
+    home = {name: flat[name] for name in ("xaxis", "yaxis")} if flat else {}
+    data += [_colour_bar(scale, box, area) | home for scale, box in places.colour_bars.items()]
+    return {"data": data, "layout": {**layout, "template": TEMPLATES[theme]}, "config": CONFIG}
+
+
+def themed_json(figure: Figure) -> str:
+    """The Plotly `figure`, and the `templates` from which a browser picks light or dark."""
+    content = {"figure": to_plotly(figure), "templates": TEMPLATES}
+    return json.dumps(content, separators=(",", ":"), allow_nan=False)
+
+
+def plotly_script() -> Path:
+    """The plotly.js of the installed Plotly."""
+    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+
+def _legend_height(labels: list[str], width: float) -> int:
+    """Estimate the legend's height. Where it falls short, Plotly takes the rest from the panels."""
+    return 10 + 20 * math.ceil(sum(45 + 6 * len(label) for label in labels) / width)
+
+
+def _frame(places: ScreenLayout, legend_height: int) -> Json:
+    area = places.area
+    return {
+        "height": round(places.height + legend_height),
+        "margin": {
+            "l": area.left,
+            "r": places.width - area.right,
+            "t": area.top + legend_height,
+            "b": places.height - area.bottom,
+        },
+        "showlegend": True,
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1 + area.top / area.height,
+            "yanchor": "bottom",
+            "tracegroupgap": 0,
+        },
+        "hovermode": "closest",
+        "barmode": "overlay",
+        "uirevision": "kept",
+        "annotations": [],
+        "shapes": [],
+    }
+
+
+def _numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}{number}"
+
+
+def _widened(box: Box, area: Box) -> Box:
+    """A scene's box with some of the gaps beside it, since it clips its labels at its edges."""
+    left, right = max(box.left - 16, area.left), min(box.right + 16, area.right)
+    return Box(left, box.top, right - left, box.height)
+
+
+def _domain(box: Box, area: Box) -> Json:
+    def shares(*lengths: float, of: float) -> list[float]:
+        return [round(length / of, 5) + 0.0 for length in lengths]
+
+    return {
+        "x": shares(box.left - area.left, box.right - area.left, of=area.width),
+        "y": shares(area.bottom - box.bottom, area.bottom - box.top, of=area.height),
+    }
+
+
+def _add_axes(
+    layout: Json, panel: Panel, number: int, domain: Json, leaders: dict[tuple[str, str], str]
+) -> dict[str, str]:
+    ids = {letter: _numbered(letter, number) for letter in "xy"}
+    for letter, other, axis in (("x", "y", panel.x), ("y", "x", panel.y)):
+        entry = {**_axis(axis), "domain": domain[letter], "anchor": ids[other]}
+        if axis.share and leaders.setdefault((letter, axis.share), ids[letter]) != ids[letter]:
+            entry["matches"] = leaders[letter, axis.share]
+        if panel.marks_of(Field):
+            entry |= {"showgrid": False, "showline": False}
+        if axis.ticks is not None and len(axis.ticks) == 1:
+            entry["showgrid"] = False
+        tips = [bar_tips(mark) for mark in panel.marks_of(Bars)]
+        if tips and letter == "y" and not axis.limits:  # room for the numbers
+            entry["autorangeoptions"] = {"include": 1.08 * finite_range([*tips, np.zeros(1)])[1]}
+        if panel.equal_aspect:
+            entry["constrain"] = "domain"
+            if letter == "y":
+                entry["scaleanchor"] = ids["x"]
+        layout[_numbered(f"{letter}axis", number)] = entry
+    return {"xaxis": ids["x"], "yaxis": ids["y"]}
+
+
+def _axis(axis: Axis) -> Json:
+    kind = "log" if axis.log else "linear"
+    entry: Json = {
+        "type": kind,
+        "title": {"text": escape(axis.label)},
+        "showticklabels": axis.numbered,
+        "uirevision": f"{kind} {axis.column} {axis.share}",  # a zoom is void on another axis
+    }
+    if axis.log:
+        entry |= {"minorloglabels": "complete", "tickformat": "~g", "nticks": 4}
+    if axis.limits:
+        low, high = sorted(axis.limits)  # in data units, unlike a logarithmic axis's `range`
+        entry["autorangeoptions"] = {"minallowed": low, "maxallowed": high}
+        # Shared limits grow during training, and a new `range` would discard the user's zoom.
+        if not axis.share:
+            entry["range"] = _range(axis, axis.limits)
+            entry["fixedrange"] = axis.ticks is not None
+    if axis.ticks is not None:
+        entry["tickvals"] = [place for place, _ in axis.ticks]
+        entry["ticktext"] = [escape(text) for _, text in axis.ticks]
+    return entry
+
+
+def _range(axis: Axis, limits: tuple[float, float]) -> list[float]:
+    return [math.log10(limit) if axis.log else limit for limit in limits]
+
+
+def _scene(panel: Panel, z: Axis, domain: Json) -> Json:
+    scene: Json = {
+        "domain": domain,
+        "camera": _CAMERA,
+        "aspectmode": "manual",
+        "aspectratio": {"x": 1, "y": 1, "z": SCENE_HEIGHT},
+        "dragmode": "turntable",
+    }
+    for letter, axis in zip("xyz", (panel.x, panel.y, z), strict=True):
+        # A scene's titles know no templates or TeX, and would show their escapes as written.
+        label = height_label(panel) if letter == "z" else axis.label
+        entry: Json = {"title": {"text": html.escape(label, quote=False)}}
+        entry["type"] = "log" if axis.log else "linear"
+        if axis.limits:
+            entry["range"] = _range(axis, axis.limits)
+        scene[f"{letter}axis"] = entry
+    if z.limits:
+        low, high = z.limits
+        ticks = log_ticks(low, high, 5) if z.log else linear_ticks(low, high)
+        ticks = [tick for tick in ticks if tick > low]  # on the floor it would touch the x axis's
+        scene["zaxis"] |= {"tickvals": ticks, "ticktext": [tick_text(tick) for tick in ticks]}
+    return scene
+
+
+def _add_names(layout: Json, points: Points, panel: Panel, home: dict[str, str]) -> None:
+    """Write the points' names as annotations, since only they can have a plate behind the text."""
+    plate = {"bgcolor": "rgba(255,255,255,0.85)", "font": {"size": 11, "color": "#1A1A1A"}}
+    for name, place in named_places(points, panel):
+        axes = zip("xyz", (panel.x, panel.y, panel.z), place, strict=False)
+        at = {key: math.log10(value) if axis and axis.log else value for key, axis, value in axes}
+        note = {"text": escape(name), "showarrow": False, "yanchor": "bottom", "yshift": 7}
+        if "scene" in home:
+            layout[home["scene"]].setdefault("annotations", []).append(note | plate | at)
+        else:
+            references = {"xref": home["xaxis"], "yref": home["yaxis"], "xanchor": "center"}
+            layout["annotations"].append(note | plate | at | references)
+
+
+def _colour_bar(scale: ColourScale, box: Box, area: Box) -> Json:
+    """A colour bar on an empty trace, because contours and surfaces cannot share a `coloraxis`."""
+    positions, texts = scale.ticks()
+    bar = {
+        "title": {"text": escape(scale.label), "side": "right", "font": {"size": 13}},
+        "tickvals": positions.tolist(),
+        "ticktext": texts,
+        "tickfont": {"size": 12},
+        "x": 1,
+        "xpad": box.left - area.right,
+        "y": sum(_domain(box, area)["y"]) / 2,
+        "ypad": 0,
+        "len": box.height / area.height,
+        "thickness": COLOUR_BAR_WIDTH,
+        "outlinewidth": 0,
+    }
+    marker = {"color": [0], "cmin": 0, "cmax": 1, "colorscale": colour_stops(scale)}
+    marker |= {"colorbar": bar, "showscale": True}
+    empty = {"x": [None], "y": [None], "showlegend": False, "hoverinfo": "skip"}
+    return {"type": "scatter", "mode": "markers", "marker": marker, **empty}
+
+
+def _text_above(text: str, x: float, x_reference: str, domain: Json) -> Json:
+    place = {"x": x, "xref": x_reference, "y": domain["y"][1], "yref": "paper"}
+    anchors = {"xanchor": "center", "yanchor": "bottom"}
+    return {"text": escape(text), "showarrow": False, **place, **anchors}
+
+
+def _add_boundaries(layout: Json, mark: Boundaries, x_axis: str, domain: Json) -> None:
+    line = {"width": 1, "dash": "2px,3px", **({"color": mark.colour} if mark.colour else {})}
+    span = {"y0": domain["y"][0], "y1": domain["y"][1], "yref": "paper"}
+    layout["shapes"] += [
+        {"type": "line", "layer": "below", "xref": x_axis, "x0": x, "x1": x, "line": line, **span}
+        for x in mark.x
+    ]
+    layout["annotations"] += [
+        {**_text_above(name, x, x_axis, domain), "font": {"size": 11}, "opacity": 0.65}
+        for x, name in mark.names
+    ]

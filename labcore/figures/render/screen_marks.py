@@ -1,0 +1,343 @@
+"""Marks as Plotly traces. A mark's first trace is the one that a legend shows."""
+
+import html
+import math
+from typing import Any
+
+import numpy as np
+
+from labcore.figures.description import (
+    Band,
+    Bars,
+    Contours,
+    Field,
+    HeatMap,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Region,
+    Strip,
+    Surface,
+)
+from labcore.figures.palette import rgb
+from labcore.figures.render.geometry import (
+    LEAST_STRIP_OPACITY,
+    Box,
+    band_points,
+    bar_opacities,
+    bar_places,
+    bar_texts,
+    bar_tips,
+    cell_texts,
+    doubtful_points,
+    fill_opacity,
+    has_markers,
+    heights,
+    join_paths,
+    line_points,
+    outlines,
+    strip_shares,
+)
+from labcore.figures.scales import Array, ColourScale, value_text
+
+Json = dict[str, Any]
+_GREY = "#8C8C8C"
+_PATTERNS = {"solid": "", "dash": "/", "dot": ".", "dashdot": "x"}
+
+
+def traces(mark: Mark, panel: Panel, box: Box) -> list[Json]:
+    match mark:
+        case Line():
+            return _line(mark, panel) if mark.z is None else [_path(mark, mark.z, panel)]
+        case Region():
+            return _region(mark)
+        case Band():
+            return [_band(mark)]
+        case Bars():
+            return _bars(mark, panel, box)
+        case Strip():
+            return [_strip(mark, panel)]
+        case Points():
+            return [_points(mark, panel)]
+        case HeatMap():
+            return _heat_map(mark, panel, box)
+        case Contours():
+            return [_contours(mark, panel)]
+        case Surface():
+            return [_surface(mark, panel)]
+    raise TypeError(f"Plotly has no trace for {type(mark).__name__}.")
+
+
+def _error_bars(mark: Mark, error: Array) -> Json:
+    return {"array": _json_numbers(error), "thickness": 1.2, "width": 3, **_colour_of(mark)}
+
+
+def _line(line: Line, panel: Panel) -> list[Json]:
+    kept = line_points(line)
+    x, y = line.x[kept], line.y[kept]
+    if panel.y.log:
+        y = np.where(y > 0, y, np.nan)
+    doubtful = doubtful_points(line)[kept]
+    hover = _hover_text(
+        line, f"{_words(panel.x.column)} %{{x}}", f"{_words(line.quantity)} %{{y:.4~g}}"
+    )
+    trace = {
+        "type": "scatter",
+        "mode": "lines+markers" if has_markers(line) else "lines",
+        "x": _exact_numbers(x),
+        "y": _json_numbers(y),
+        "line": {"width": line.width, "dash": line.dash, **_colour_of(line)},
+        "marker": {"size": 5, "line": {"width": 0}},
+        "opacity": line.opacity,
+        "hovertemplate": hover,
+    }
+    if line.error is not None:
+        trace["error_y"] = _error_bars(line, line.error[kept])
+    if not doubtful.any():
+        return [trace]
+    trace["marker"] = {
+        "size": np.where(doubtful, 0, 5).tolist(),
+        "opacity": 1,
+        "line": {"width": 0},
+    }
+    rings = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": _exact_numbers(x[doubtful]),
+        "y": _json_numbers(y[doubtful]),
+        "marker": {"size": 8, "symbol": "circle-open", "line": {"width": 1.5}, **_colour_of(line)},
+        "hovertemplate": hover.replace("<extra>", "<br>not converged<extra>"),
+    }
+    return [trace, rings]
+
+
+def _path(line: Line, z: Array, panel: Panel) -> Json:
+    return {
+        "type": "scatter3d",
+        "mode": "lines+markers" if line.markers else "lines",
+        "x": _json_numbers(line.x),
+        "y": _json_numbers(line.y),
+        "z": _json_numbers(heights(z, panel)),
+        "line": {"width": 2 * line.width, "dash": line.dash, **_colour_of(line)},
+        "marker": {"size": 2.5, **_colour_of(line)},
+        "opacity": line.opacity,
+        "hovertemplate": _hover_text(line, f"{_words(line.quantity)} %{{z:.4~g}}"),
+    }
+
+
+def _band(band: Band) -> Json:
+    kept = band_points(band)
+    kept = kept[np.isfinite(band.low[kept] + band.high[kept])]
+    return {
+        "type": "scatter",
+        "mode": "none",
+        "x": _json_numbers(np.concatenate([band.x[kept], band.x[kept[::-1]]])),
+        "y": _json_numbers(np.concatenate([band.high[kept], band.low[kept[::-1]]])),
+        "fill": "toself",
+        "fillcolor": _translucent(band.colour, band.opacity),
+        "hoverinfo": "skip",
+    }
+
+
+def _bars(bars: Bars, panel: Panel, box: Box) -> list[Json]:
+    centres, width = bar_places(panel, bars)
+    lines = [f"{_words(bars.quantity)} %{{y:.5~g}}"]
+    trace: Json = {
+        "type": "bar",
+        "x": _json_numbers(centres),
+        "y": _json_numbers(bars.y),
+        "width": width,
+        "marker": {
+            "color": [_translucent(bars.colour, opacity) for opacity in bar_opacities(bars)],
+            "line": {"width": 1.5, **_colour_of(bars)},
+            "pattern": {"shape": _PATTERNS[bars.dash], "fillmode": "overlay", "size": 6},
+        },
+    }
+    if bars.error is not None:
+        trace["error_y"] = {"array": _json_numbers(bars.error), "thickness": 1.2, "width": 4}
+    if "residual" in bars.details:
+        trace["customdata"] = _json_numbers(bars.details["residual"])
+        lines.append("relative residual %{customdata:.2~g}")
+    numbers = {
+        "type": "scatter",
+        "mode": "markers+text",
+        "marker": {"size": 3, "opacity": 0},
+        "x": _json_numbers(centres),
+        "y": _json_numbers(bar_tips(bars)),
+        "text": bar_texts(panel, bars, box),
+        "textposition": "top center",
+        "textfont": {"size": 11},
+        "cliponaxis": False,
+        "hoverinfo": "skip",
+    }
+    return [{**trace, "hovertemplate": _hover_text(bars, *lines)}, numbers]
+
+
+def _strip(strip: Strip, panel: Panel) -> Json:
+    edges, shares = strip_shares(strip)
+    lines = (f"{_words(panel.x.column)} %{{x:.0f}}", f"{_words(strip.quantity)} %{{z:.0%}}")
+    return {
+        "type": "heatmap",
+        "x": _exact_numbers(edges),
+        "y": [0, 1],
+        "z": [_json_numbers(shares)],
+        "zmin": 0,
+        "zmax": 1,
+        "colorscale": [
+            [0, _translucent(strip.colour, LEAST_STRIP_OPACITY)],
+            [1, _translucent(strip.colour, 1)],
+        ],
+        "showscale": False,
+        "hovertemplate": _hover_text(strip, *lines),
+    }
+
+
+def _points(points: Points, panel: Panel) -> Json:
+    if points.symbol == "cross":
+        marker: Json = {"symbol": "x", "size": 6 if points.z is None else 2}
+    else:
+        marker = {"size": 9 if points.z is None else 6, "line": {"color": "white", "width": 1.5}}
+    trace = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": _json_numbers(points.x),
+        "y": _json_numbers(points.y),
+        "marker": {**marker, **_colour_of(points)},
+        "hovertemplate": _hover_text(points, escape(points.label)),
+    }
+    if points.z is None:
+        return {**trace, "cliponaxis": False}
+    return {**trace, "type": "scatter3d", "z": _json_numbers(heights(points.z, panel))}
+
+
+def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
+    """The keys that all fields' traces have. Plotly's rows run along y, hence the transposes."""
+    return {
+        "x": _json_numbers(field.x),
+        "y": _json_numbers(field.y),
+        "z": _json_numbers(field.scale.position(field.values).T),
+        value: _json_numbers(field.values.T),
+        **({"cmin": 0, "cmax": 1} if isinstance(field, Surface) else {"zmin": 0, "zmax": 1}),
+        "colorscale": colour_stops(field.scale),
+        "showscale": False,
+        "hovertemplate": _hover_text(
+            field,
+            f"{escape(panel.x.label) or _words(panel.x.column)}: %{{x:.3~g}}",
+            f"{escape(panel.y.label) or _words(panel.y.column)}: %{{y:.3~g}}",
+            f"{escape(field.scale.label)}: %{{{value}:.4~g}}",
+        ),
+    }
+
+
+def _heat_map(heat_map: HeatMap, panel: Panel, box: Box) -> list[Json]:
+    cells = {"type": "heatmap", **_field(heat_map, panel), "xgap": 1, "ygap": 1}
+    texts, size = cell_texts(heat_map, box)
+    numbers = {
+        "type": "scatter",
+        "mode": "text",
+        "x": [cell.x for cell in texts],
+        "y": [cell.y for cell in texts],
+        "text": [cell.text for cell in texts],
+        "textfont": {"size": size, "color": [cell.colour for cell in texts]},
+        "hoverinfo": "skip",
+    }
+    return [{**cells, "hoverongaps": False}, numbers]
+
+
+def _contours(contours: Contours, panel: Panel) -> Json:
+    step = 1 / contours.levels
+    return {
+        "type": "contour",
+        **_field(contours, panel),
+        "autocontour": False,
+        "contours": {"start": step, "end": 1 - step / 2, "size": step, "coloring": "fill"},
+        "line": {"width": 0.6, "color": "rgba(255,255,255,0.45)", "smoothing": 0.6},
+        "connectgaps": False,
+        "hoverongaps": False,
+    }
+
+
+def _surface(surface: Surface, panel: Panel) -> Json:
+    trace = {
+        "type": "surface",
+        **_field(surface, panel, value="z"),
+        "z": _json_numbers(heights(surface.values, panel).T),
+        "surfacecolor": _json_numbers(np.nan_to_num(surface.scale.position(surface.values).T)),
+        "lighting": {"ambient": 0.85, "diffuse": 0.3, "specular": 0.03},
+        "contours": {letter: {"highlight": False} for letter in "xyz"},
+    }
+    if not surface.colour:
+        return trace
+    # One translucent colour shows no shape, so it gets a mesh and stronger shading.
+    mesh = {"show": True, "color": surface.colour, "width": 1, "highlight": False}
+    return trace | {
+        "colorscale": [(0, surface.colour), (1, surface.colour)],
+        "opacity": 0.5,
+        "lighting": {"ambient": 0.75, "diffuse": 0.5, "specular": 0.03},
+        "contours": {"x": mesh, "y": mesh, "z": {"highlight": False}},
+    }
+
+
+def _region(region: Region) -> list[Json]:
+    def drawn(paths: list[Array], **style: object) -> Json:
+        x, y = join_paths(paths)
+        return {
+            "type": "scatter",
+            "mode": "lines",
+            "x": _json_numbers(x),
+            "y": _json_numbers(y),
+            **style,
+        }
+
+    line = {"dash": region.dash, **_colour_of(region)}
+    fill = {"fill": "toself", "fillcolor": _translucent(region.colour, fill_opacity(region))}
+    key = drawn([], line={"width": 2, **line}, **(fill if region.filled else {}))
+    fills, contours = [], []
+    for level, rings, lines, width in outlines(region):
+        if region.filled:
+            fills.append(drawn(rings, line={"width": 0}, hoverinfo="skip", **fill))
+        label = [] if region.run and region.label == region.run.label else [escape(region.label)]
+        hover = _hover_text(region, *label, f"contour at {value_text(level)}")
+        contours.append(drawn(lines, line={"width": width, **line}, hovertemplate=hover))
+    return [key, *fills, *contours]
+
+
+def escape(text: str) -> str:
+    """Make text literal: Plotly reads tags and entities, `$…$` as TeX and `%{…}` as a template."""
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%", "&#37;")
+
+
+def colour_stops(scale: ColourScale) -> list[tuple[float, str]]:
+    last = len(scale.colours) - 1
+    return [(index / last, colour) for index, colour in enumerate(scale.colours)]
+
+
+def _json_numbers(values: Array) -> list[Any]:
+    """As JSON: null for what is not finite, and no more digits than a zoom can show."""
+    if values.ndim > 1:
+        return [_json_numbers(row) for row in values]
+    return [float(f"{value:.7g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _exact_numbers(values: Array) -> list[float | None]:
+    """As JSON with every digit, since a step's number may have more than `listed` keeps."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _translucent(colour: str | None, opacity: float) -> str:
+    return "rgba({},{},{},{})".format(*rgb(colour or _GREY), opacity)
+
+
+def _colour_of(mark: Mark) -> Json:
+    return {"color": mark.colour} if mark.colour else {}
+
+
+def _hover_text(mark: Mark, *lines: str) -> str:
+    heading = [f"<b>{escape(mark.run.label)}</b>"] if mark.run else []
+    fixed = [f"{_words(name)} {v}" for name, v in mark.details.items() if isinstance(v, int)]
+    return "<br>".join([*heading, *fixed, *lines]) + "<extra></extra>"
+
+
+def _words(name: str) -> str:
+    return escape(name.replace("_", " "))
