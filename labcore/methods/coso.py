@@ -131,7 +131,7 @@ class CoSO(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        """The SVDs, or the way back through a backbone that would otherwise be frozen."""
+        """Counts the SVDs, or the way back through a backbone that would otherwise be frozen."""
         return 2.5 if settings_of(experiment, CoSOSettings).lr else 1.0
 
     def begin_task(self) -> None:
@@ -143,7 +143,7 @@ class CoSO(Method):
             )
         if self.task == 2 or not self.history:  # no subspace can protect running statistics
             running = layers_with_running_statistics(self.model)
-            self.model.freeze(dict.fromkeys([*self.model.spec["frozen"], *running]))
+            self.model.freeze(dict.fromkeys([*self.model.frozen, *running]))
 
     def phases(self, task: int) -> list[Phase]:
         rate = {"lr": self.settings.head_lr}
@@ -231,7 +231,7 @@ class CoSO(Method):
         return {layer.weight for layer in attention or matrix_layers(backbone).values()}
 
     def _weights(self) -> list[tuple[str, Tensor]]:
-        """Those that move in subspaces, with their layers' names."""
+        """The weights that move in subspaces, with their layers' names."""
         layers = matrix_layers(self.model).items()
         return [(name, layer.weight) for name, layer in layers if layer is not self.model.head]
 

@@ -61,9 +61,9 @@ class DarkReplay(Method):
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
-        method = settings_of(experiment, DarkReplaySettings)
-        draws = (method.alpha > 0) + (method.beta > 0)
-        return 1 + draws * min(method.replay_batch, method.memory) / experiment.train.batch_size
+        settings = settings_of(experiment, DarkReplaySettings)
+        draws = (settings.alpha > 0) + (settings.beta > 0)
+        return 1 + draws * min(settings.replay_batch, settings.memory) / experiment.train.batch_size
 
     def prepare(self, ids: np.ndarray) -> Objective:
         alpha, beta, count = self.settings.alpha, self.settings.beta, self.settings.replay_batch

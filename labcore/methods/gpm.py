@@ -96,10 +96,10 @@ class GPM(BasisMethod):
 
     def begin_task(self) -> None:
         if self.task == 2:
-            self.model.freeze([*self.model.spec.get("frozen", []), *self._unprotected()])
+            self.model.freeze([*self.model.frozen, *self._unprotected()])
 
     def transform_gradient(self, gradient: Tensor) -> Tensor:
-        """So that momentum and Adam's moments are not fed what would be removed."""
+        """Projects it too, so that momentum and Adam's moments are not fed what is removed."""
         return self.constrain(gradient)
 
     def constrain(self, displacement: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ class DistilledReplay(ExemplarMethod):
         return objective
 
     def loss_weights(self) -> tuple[float, float]:
-        """Of the cross-entropy, and of the distillation."""
+        """The weights of the cross-entropy and of the distillation."""
         return 1.0, 1.0
 
     def end_task(self) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class ICaRL(DistilledReplay):
     def __init__(self, settings: DistilledSettings, context: Context, model: Network) -> None:
         super().__init__(settings, context, model)
         self.means: Tensor | None = None
-        """Of the present weights, or None."""
+        """The class means under the present weights, or None if those have changed."""
 
     def after_step(self, ids: np.ndarray, epoch: int) -> None:
         self.means = None

@@ -69,7 +69,7 @@ class OGD(Method):
         return 1 + 3 * gradients * (task - 1) / experiment.train.batch_size
 
     def transform_gradient(self, gradient: Tensor) -> Tensor:
-        """So that Adam's moments are not fed what would be removed."""
+        """Projects it too, so that momentum and Adam's moments are not fed what is removed."""
         return gradient if is_memoryless(self.context.experiment) else self.constrain(gradient)
 
     def constrain(self, displacement: Tensor) -> Tensor:

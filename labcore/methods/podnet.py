@@ -172,14 +172,14 @@ class PODNet(ExemplarMethod):
 
 
 def margin_loss(logits: Tensor, labels: Tensor, margin: Tensor) -> Tensor:
-    """max(0, −(z_y − margin) + log Σ_{c≠y} exp z_c)."""
+    """The batch's mean of max(0, −(z_y − margin) + log Σ_{c≠y} exp z_c)."""
     own = labels[:, None]
     rivals = logits.scatter(1, own, torch.finfo(logits.dtype).min).logsumexp(1)
     return F.relu(rivals - logits.gather(1, own).squeeze(1) + margin).mean()
 
 
 def softened_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """−z′_y + log(1 + Σ_{c≠y} exp z′_c), where z′ = z − max z."""
+    """The batch's mean of −z′_y + log(1 + Σ_{c≠y} exp z′_c), where z′ = z − max z."""
     own, shifted = labels[:, None], logits - logits.amax(1, keepdim=True)
     return (shifted.scatter(1, own, 0).logsumexp(1) - shifted.gather(1, own).squeeze(1)).mean()
 
@@ -196,7 +196,7 @@ def pooled(stage: Tensor) -> Tensor:
 
 
 def spatial_loss(stages: list[Tensor], teacher_pooled: list[Tensor]) -> Tensor | float:
-    """The Euclidean distance between pooled outputs, averaged over the stages."""
+    """The Euclidean distance between pooled outputs, averaged over the batch and the stages."""
     pairs = zip(stages, teacher_pooled, strict=True)
     squares = ((pooled(stage) - target).square().sum(1) for stage, target in pairs)
     distances = [((square + ROUNDING**2).sqrt() - ROUNDING).mean() for square in squares]
@@ -204,5 +204,5 @@ def spatial_loss(stages: list[Tensor], teacher_pooled: list[Tensor]) -> Tensor |
 
 
 def flat_loss(features: Tensor, teacher_features: Tensor) -> Tensor:
-    """1 − cos(f, f°)."""
+    """The batch's mean of 1 − cos(f, f°)."""
     return 1 - (unit(features) * unit(teacher_features)).sum(1).mean()

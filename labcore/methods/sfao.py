@@ -199,7 +199,7 @@ class SFAO(Method):
         return vectors.split(list(self.sizes.values()), dim=-1)
 
     def _gated(self, vector: Tensor) -> Tensor:
-        """By masks rather than branches, which would wait for the device."""
+        """Applies each layer's decision by masks, since branches would wait for the device."""
         pieces = []
         for u, (decision, G, W) in zip(self._layers(vector), self.gates, strict=True):
             removed = ((decision == PROJECT) * (W @ (G @ u)) @ W) @ G
@@ -268,7 +268,7 @@ class Tally:
         }
 
     def discarded(self) -> list[float]:
-        """Each layer's share."""
+        """The share of steps in which each layer's update was discarded."""
         return [count / self.steps for count in self.report()["discard"]]
 
     def state_dict(self) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Branched(Network):
 
     @property
     def branches(self) -> list[nn.Module]:
-        """The oldest first."""
+        """The branches, oldest first."""
         return list(self.backbone[-1].children())
 
     def features_of(self, x: Tensor) -> Callable[[], list[Tensor]]:

@@ -26,7 +26,6 @@ class Spec(TypedDict):
     network: NotRequired[dict[str, Any]]
     """The `name` of a registered subclass of Network, with the keys that this class reads."""
     frozen: NotRequired[list[str]]
-    """The names last given to `Network.freeze`."""
 
 
 class Backbone(nn.Sequential):
@@ -114,13 +113,18 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.backbone(x))
 
+    @property
+    def frozen(self) -> list[str]:
+        """The names last given to `freeze`."""
+        return self.spec.get("frozen", [])
+
     def freeze(self, names: Iterable[str]) -> None:
         """Fix these modules or parameters, and free those fixed by an earlier call.
 
         A frozen module stays in evaluation mode. The spec, and so a checkpoint, keeps the names.
         """
         names = list(names)
-        for listed, trainable in ((self.spec.get("frozen", []), True), (names, False)):
+        for listed, trainable in ((self.frozen, True), (names, False)):
             for name in listed:
                 attrgetter(name)(self).requires_grad_(trainable)
         self.spec = {**self.spec, "frozen": names}
@@ -129,11 +133,11 @@ class Network(nn.Module):
     def thaw(self) -> None:
         """Train a backbone that the model's own keys freeze. What `freeze` fixed stays fixed."""
         self.spec = {**self.spec, "model": self.spec["model"] | self.backbone.thaw()}
-        self.freeze(self.spec.get("frozen", []))
+        self.freeze(self.frozen)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for name in self.spec.get("frozen", []):
+        for name in self.frozen:
             if isinstance(part := attrgetter(name)(self), nn.Module):
                 part.eval()
         return self

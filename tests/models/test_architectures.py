@@ -83,7 +83,7 @@ def test_alexnet_gets_no_exact_trace(samples):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "keys", "cure"),
+    ("name", "shape", "keys", "hint"),
     [
         ("alexnet", (1, 18, 40), {}, "at least 19×19"),
         ("cnn", (1, 1, 40), {}, "to mlp"),
@@ -94,8 +94,8 @@ def test_alexnet_gets_no_exact_trace(samples):
         ("mlp", (1, 8, 8), {"hidden": [16_384] * 4}, "narrower"),
     ],
 )
-def test_refusals_name_the_cure(name, shape, keys, cure):
-    with pytest.raises(labcore.UserError, match=cure):
+def test_refusals_give_a_hint(name, shape, keys, hint):
+    with pytest.raises(labcore.UserError, match=hint):
         cost(name, shape, **keys)
 
 

@@ -24,7 +24,7 @@ def temperature_setting() -> Any:
 
 
 def frozen_copy(network: N) -> N:
-    """Fixed and in evaluation mode, also once restored from a checkpoint."""
+    """A copy that is fixed and in evaluation mode, also once restored from a checkpoint."""
     teacher = copy.deepcopy(network)
     teacher.zero_grad()
     parts = (*teacher.named_children(), *teacher.named_parameters(recurse=False))

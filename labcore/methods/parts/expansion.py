@@ -15,6 +15,8 @@ FORWARD = 0.4
 
 
 class ExpansionMethod(ExemplarMethod):
+    """Replays exemplars through a network that gains a branch with each task after the first."""
+
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         if refusal := needs_new_classes(experiment, curriculum):
@@ -30,7 +32,7 @@ class ExpansionMethod(ExemplarMethod):
 
     @classmethod
     def backbone_refusal(cls, backbone: Backbone) -> str | None:
-        """`backbone` has shapes, but no values."""
+        """Why the method cannot copy this backbone, which has shapes but no values."""
         return None
 
     @property

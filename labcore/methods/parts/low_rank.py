@@ -48,7 +48,7 @@ def principal(sketch: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
 
 
 def as_matrix(weight: Tensor, side: str) -> Tensor:
-    """With a row for each of the layer's outputs, or for each of its inputs."""
+    """The weight with a row for each of the layer's outputs, or for each of its inputs."""
     return weight.flatten(1) if side == "output" else weight.flatten(1).T
 
 

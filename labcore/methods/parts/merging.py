@@ -15,7 +15,7 @@ def state_of(module: nn.Module) -> State:
 
 
 def distance(module: nn.Module, origin: State) -> float:
-    """Over the parameters."""
+    """The Euclidean distance of the module's parameters from those in `origin`."""
     moves = ((p.detach() - origin[name]).norm().item() for name, p in module.named_parameters())
     return math.hypot(*moves)
 

@@ -101,7 +101,7 @@ class _AnySize(nn.Module):
 
 
 def make_parts(config: Mapping[str, Any], weights: dict[str, Tensor] | None = None) -> Parts:
-    """With random weights unless `weights`, in a published checkpoint's layout, are given."""
+    """The model's layers, with `weights` in a published checkpoint's layout, or random ones."""
     model = _make_model(safe_config(config), weights)
     stages = list(attrgetter(family_of(config).stages)(model))
     if config["model_type"] == "resnet":

@@ -23,7 +23,7 @@ def require_extra() -> None:
 
 
 def folder_of(source: str) -> Path | None:
-    """None for anything but an existing folder."""
+    """The folder that `source` names, or None if there is no such folder."""
     expanded = os.path.expanduser(source)  # noqa: PTH111 (Path's raises for an unknown user)
     return Path(expanded).resolve() if os.path.isdir(expanded) else None  # noqa: PTH112
 
