@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from labcore.config.experiment import Experiment
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.jobs.sweeps import prepare_study, run_study
 
 
 def train_all(
-    experiments: Sequence[Experiment], options: StudyOptions, jobs: int
+    experiments: Sequence[Experiment], options: SweepOptions, jobs: int
 ) -> list[dict[str, Any]]:
     """Their summaries, in order. Always new runs, since a benchmark is of today's code."""
     study = prepare_study(experiments, options, fresh=True)

@@ -14,7 +14,7 @@ from seeds import spread, train_all
 
 from labcore.comparison.metrics import value_of
 from labcore.config.naming import run_names
-from labcore.config.sweep_files import StudyOptions, expand
+from labcore.config.sweep_files import SweepOptions, expand
 from labcore.config.toml import parse_overrides, read_toml
 from labcore.store.runs import stored_run
 
@@ -70,7 +70,7 @@ def main() -> None:
     names = run_names([experiment.model_copy(update={"seed": 0}) for experiment in experiments])
     reports = {f"Mean of {key}": key for key in arguments.report}
     rows, unfinished = defaultdict(list), []
-    options = StudyOptions(name=arguments.study.stem, curvature=arguments.curvature)
+    options = SweepOptions(name=arguments.study.stem, curvature=arguments.curvature)
     for name, summary in zip(names, train_all(experiments, options, arguments.jobs), strict=True):
         if summary["status"] == "finished":
             means = {column: reported(summary, key) for column, key in reports.items()}

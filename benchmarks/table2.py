@@ -10,7 +10,7 @@ from typing import Any
 from seeds import spread, train_all
 
 from labcore.config.presets import preset
-from labcore.config.sweep_files import StudyOptions, expand
+from labcore.config.sweep_files import SweepOptions, expand
 from labcore.config.toml import parse_overrides
 
 METHODS = ["replay", "icarl", "wa", "podnet", "der", "foster", "memo"]
@@ -50,7 +50,7 @@ def main() -> None:
         experiments += expand(preset(method), grid, overrides=overrides)
     cells: dict[tuple[str, str], Runs] = {}
     labels = {}
-    summaries = train_all(experiments, StudyOptions(name="Table II"), arguments.jobs)
+    summaries = train_all(experiments, SweepOptions(name="Table II"), arguments.jobs)
     for experiment, run in zip(experiments, summaries, strict=True):
         if run["status"] != "finished":
             raise SystemExit(f"{run['name']} {run['status']}. {run['message']}")

@@ -65,7 +65,7 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
     One with a `sweep` or `runs` key gives a list. A run that diverges or fails is returned with
     that status; bad input raises a UserError before anything starts.
     """
-    from labcore.config.sweep_files import expand, is_study
+    from labcore.config.sweep_files import expand, is_sweep
     from labcore.config.toml import read_toml
     from labcore.jobs.foreground import new_runs, train_here
 
@@ -77,7 +77,7 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
     for folder in new_runs(expand(experiment)):
         train_here(folder)
         runs.append(Run(folder))
-    return runs if is_study(experiment) else runs[0]
+    return runs if is_sweep(experiment) else runs[0]
 
 
 def open_run(id: str | os.PathLike[str]) -> Run:

@@ -8,7 +8,7 @@ from labcore import registry
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs.pool import ensure_workers
 from labcore.store.run import ACTIVE, RunFolder
-from labcore.store.studies import study_ids
+from labcore.store.studies import sweep_ids
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card
 from labcore.ui.patience import Patience
@@ -54,7 +54,7 @@ links = state_purpose("Runs as they train. Drag on a chart to zoom, and double-c
 prepare_for_charts()
 chosen = pick_runs("live-runs")
 ids = {"run": [run.id for run in chosen]}
-if (study_id := st.query_params.get("study")) in study_ids():
+if (study_id := st.query_params.get("study")) in sweep_ids():
     links.page_link("pages/sweeps.py", label="Sweep →", query_params={"study": study_id})
 links.page_link("pages/compare.py", label="Compare →", query_params=ids)
 links.page_link("pages/landscape.py", label="Open the landscape →", query_params=ids)

@@ -10,7 +10,7 @@ import tomli_w
 from labcore import registry
 from labcore.config.experiment import Experiment
 from labcore.config.presets import presets
-from labcore.config.sweep_files import StudyOptions, expand, study_options
+from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import parse_toml
 from labcore.durations import duration
 from labcore.errors import UserError
@@ -124,13 +124,13 @@ with right.container(horizontal=True, vertical_alignment="bottom", height="stret
 description_place, offer_place = summary_place.container(gap="xxsmall"), summary_place.container()
 
 experiments: list[Experiment] = []
-options, as_sweep = StudyOptions(), False
+options, as_sweep = SweepOptions(), False
 try:
     if upload:
         left.info(literal(f"{upload.name} takes the form's place until you remove it, below."))
         table = parse_toml(upload.getvalue(), upload.name)
         body.code(tomli_w.dumps(table), language="toml")
-        options = study_options({"study": {"name": Path(upload.name).stem}}, table)
+        options = sweep_options({"study": {"name": Path(upload.name).stem}}, table)
     else:
         with left:
             preset_name, preset = choose_preset()
@@ -138,7 +138,7 @@ try:
         with body:
             form = ExperimentForm(fields, preset, presets()[preset_name].get("sweep", {}))
         table = table_of_form(form, fields, preset_name)
-        options = study_options(table)
+        options = sweep_options(table)
     candidates, as_sweep = expand(table), bool(upload) or "sweep" in table
     found: Sequence[RunFolder | None] = [None] * len(candidates)
     with description_place:

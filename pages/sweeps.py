@@ -11,7 +11,7 @@ from pydantic import create_model
 from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.comparison.tables import Table
-from labcore.config.sweep_files import StudyOptions, study_options
+from labcore.config.sweep_files import SweepOptions, sweep_options
 from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
@@ -20,7 +20,7 @@ from labcore.jobs.overview import Standing, choose_winner, study_table
 from labcore.jobs.pool import ensure_workers
 from labcore.registry.settings import setting
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study, stored_studies, stored_study
+from labcore.store.studies import Sweep, stored_sweep, stored_sweeps
 from labcore.ui.downloads import figure_card
 from labcore.ui.purpose import state_purpose
 from labcore.ui.run_picker import invite_to_start
@@ -32,11 +32,11 @@ REFRESH_SECONDS = 2.0
 RUNS_READ_IN_A_SECOND = 100
 
 
-def pick_study() -> Study:
-    known = {study.id: study for study in stored_studies()}
+def pick_study() -> Sweep:
+    known = {study.id: study for study in stored_sweeps()}
     if (in_url := st.query_params.get("study")) and in_url not in known:
         try:
-            stored_study(in_url)
+            stored_sweep(in_url)
         except UserError as error:
             st.warning(literal(str(error)))
     if not known:
@@ -64,7 +64,7 @@ def pick_study() -> Study:
 
 
 @st.dialog("Delete this sweep?")
-def delete(study: Study) -> None:
+def delete(study: Sweep) -> None:
     st.text(study.name)
     with_runs = st.checkbox(
         "Delete its runs too", help="For good, but for those that another sweep has as well."
@@ -82,7 +82,7 @@ def delete(study: Study) -> None:
             st.error(literal(str(error)))
 
 
-def progress(study: Study, standing: Standing) -> None:
+def progress(study: Sweep, standing: Standing) -> None:
     counts = dict(standing.counts)
     parts = [f"{counts.pop('finished', 0):,} of {len(study.run_ids):,} finished"]
     counts["deleted or damaged"] = len(study.run_ids) - len(standing.states)
@@ -124,7 +124,7 @@ def sweep_figure(metric: str) -> registry.Declaration:
     return replace(declared, settings=create_model("Own", __base__=declared.settings, metric=own))
 
 
-def findings(runs: list[RunFolder], groups: list[Group], options: StudyOptions) -> None:
+def findings(runs: list[RunFolder], groups: list[Group], options: SweepOptions) -> None:
     choice = choose_winner(groups, options)
     if len(groups) > 1:
         with st.container(border=True, gap="xsmall"):
@@ -139,7 +139,7 @@ def findings(runs: list[RunFolder], groups: list[Group], options: StudyOptions) 
     st.caption(literal(" ".join([*table.notes, *table.cautions])))
 
 
-def board(study: Study, options: StudyOptions, refreshing: bool) -> None:
+def board(study: Sweep, options: SweepOptions, refreshing: bool) -> None:
     runs = study.runs()
     standing = Standing(runs, options)
     if bool(standing.under_way) != refreshing:
@@ -156,7 +156,7 @@ def board(study: Study, options: StudyOptions, refreshing: bool) -> None:
 state_purpose("Runs started together, over seeds or values: their progress, and which did best.")
 with st.container(horizontal=True, vertical_alignment="center"):
     study = pick_study()
-    runs, options = study.runs(), study_options({"study": study.options})
+    runs, options = study.runs(), sweep_options({"study": study.options})
     standing = Standing(runs, options)
     watched = {"run": [run.id for run in runs], "study": study.id}
     if len(runs) > MOST_LIVE_RUNS:

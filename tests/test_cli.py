@@ -14,7 +14,7 @@ from labcore.cli.listing import LISTS
 from labcore.cli.measuring import PLANES
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import save_study
+from labcore.store.studies import save_sweep
 
 SMALL = ["--set", "data.name=tiny", "--set", "data.tasks=2", "--set", "model.hidden=[8]"]
 SUMMARY_KEYS = {
@@ -62,7 +62,7 @@ def test_lists_have_names_and_descriptions(flatlab, what):
 
 def test_studies_are_listed_with_their_runs(flatlab):
     assert flatlab("list", "studies", "--json") == []
-    study = save_study("[b]Two[/b] seeds", ["one", "two"], {})
+    study = save_sweep("[b]Two[/b] seeds", ["one", "two"], {})
     (entry,) = flatlab("list", "studies", "--json")
     assert (entry["id"], entry["name"], entry["run_ids"]) == (study.id, study.name, ["one", "two"])
     assert "[b]Two[/b] seeds" in flatlab("list", "studies")

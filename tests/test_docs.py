@@ -30,7 +30,7 @@ import labcore
 from labcore import registry
 from labcore.cli.app import app
 from labcore.config.presets import preset
-from labcore.config.sweep_files import expand, study_options
+from labcore.config.sweep_files import expand, sweep_options
 from labcore.data.source import Part, Source
 from labcore.data.storing import store_dataset
 from labcore.jobs import sweeps
@@ -57,7 +57,7 @@ def measured_store(tmp_path_factory):
     table = {"data": {"validation": 0.2}, "sweep": {"seed": [0, 1], "step.name": ["plain", "sam"]}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLATLAB_HOME", str(home))
-        study = sweeps.prepare_study(expand(tiny.BASE, table), study_options())
+        study = sweeps.prepare_study(expand(tiny.BASE, table), sweep_options())
         train_sweep_here(study)
         for run in study.run_ids[:2]:
             arguments = ["surface", run, "--plane=random", "--points=7", *SHRINKING["surface"]]

@@ -24,7 +24,7 @@ from labcore.cli.listing import LISTS
 from labcore.cli.measuring import PLANES
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.config.presets import presets
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 
 PINNED = Path(__file__).with_name("public_surface.json")
 KINDS = ["dataset", "scenario", *DEFAULT_CHOICES, "analysis", "figure"]
@@ -114,7 +114,7 @@ def keys(settings):
 
 
 def test_registered_names_and_config_keys():
-    tables = {"top level": General, "study": StudyOptions, **FIXED_TABLES}
+    tables = {"top level": General, "study": SweepOptions, **FIXED_TABLES}
     for kind in KINDS:
         entries = (e for e in registry.declared(kind) if e.origin.startswith("labcore."))
         tables |= {f"{kind} {entry.name}": entry.settings for entry in entries}

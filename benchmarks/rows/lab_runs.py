@@ -12,6 +12,8 @@ from labcore.store.events import EventWriter
 from labcore.store.files import write_json
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run
+from labcore.store.schema.events import Evaluation, PhaseStart, Probe, Steps, TaskEnd, TaskStart
+from labcore.store.schema.run import Status
 from labcore.training.parts.telemetry import FLUSH_SECONDS
 
 
@@ -28,20 +30,22 @@ class Replay:
         self._events = EventWriter(self.run.events_path, 0)
         self._random = np.random.default_rng(0)
         self._values = {name: history.series(name)[1] for name in history.series_names()}
-        results = self._state["results"]
-        self.block = max(1, round(FLUSH_SECONDS * results["steps"] / results["step_seconds"]))
+        results = self._state.results
+        self.block = max(1, round(FLUSH_SECONDS * results.steps / results.step_seconds))
 
-        stretch = steps / results["steps"]
-        tasks = [{**t, "steps": round(t["steps"] * stretch)} for t in model.manifest["tasks"]]
-        created = self.run.manifest["created"]
-        self.run.update_manifest(**{**model.manifest, "created": created, "tasks": tasks})
+        stretch = steps / results.steps
+        tasks = [t.replace(steps=round(t.steps * stretch)) for t in model.manifest.tasks]
+        created = self.run.manifest.created
+        self.run.update_manifest(
+            **{**model.manifest.to_table(), "created": created, "tasks": tasks}
+        )
         self._task, self._total = 1, steps
         self._due = [
-            {**event, "step": round(event["step"] * stretch)}
-            for kind in ("task_start", "phase_start", "evaluation", "probe", "task_end")
+            event.replace(step=round(event.step * stretch))
+            for kind in (TaskStart, PhaseStart, Evaluation, Probe, TaskEnd)
             for event in history.events(kind)
         ]
-        self._due.sort(key=lambda event: (event["step"], event["task"]))
+        self._due.sort(key=lambda event: (event.step, event.task))
 
     def advance(self, steps: int) -> None:
         end = self.step + steps
@@ -50,25 +54,26 @@ class Replay:
             count = min(self.block, end - self.step)
             values = {name: self._drawn(pool, count) for name, pool in self._values.items()}
             first, self.step = self.step + 1, self.step + count
-            self._events.write("steps", task=self._task, step=self.step, first=first, values=values)
+            self._events.write(Steps(task=self._task, step=self.step, first=first, values=values))
         self._write_due()
 
     def _write_due(self) -> None:
-        while self._due and self._due[0]["step"] <= self.step:
-            self._task = self._due[0]["task"]
-            self._events.write(**self._due.pop(0))
+        while self._due and self._due[0].step <= self.step:
+            self._task = self._due[0].task
+            self._events.write(self._due.pop(0))
 
     def _drawn(self, pool: Any, count: int) -> list[float]:
         return pool[self._random.integers(len(pool), size=count)].tolist()
 
-    def report(self, status: str) -> None:
-        progress = {"step": self.step, "total_steps": self._total, "task": self._task}
-        progress = {**self._state["progress"], **progress}
-        self.run.set_state(status, progress=progress, results=self._state["results"])
+    def report(self, status: Status) -> None:
+        progress = self._state.progress.replace(
+            step=self.step, total_steps=self._total, task=self._task
+        )
+        self.run.set_state(status, progress=progress, results=self._state.results)
 
     def close(self) -> None:
         self._events.close()
-        self.report("finished")
+        self.report(Status.FINISHED)
 
 
 def copy_run(run: RunFolder, seed: int) -> RunFolder:
@@ -78,6 +83,6 @@ def copy_run(run: RunFolder, seed: int) -> RunFolder:
     optimizer = {**run.config["optimizer"], "lr": 1 / (seed + 10)}
     config = {**run.config, "seed": seed, "optimizer": optimizer}
     (folder / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
-    manifest = {**run.manifest, "created": datetime.now(UTC).isoformat()}
+    manifest = {**run.manifest.to_table(), "created": datetime.now(UTC).isoformat()}
     write_json(folder / "manifest.json", manifest, durable=False)
     return RunFolder(folder)

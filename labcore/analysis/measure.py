@@ -1,5 +1,6 @@
 """Runs an analysis, or finds that it has been run."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ from labcore.analysis.subject import Request, Subject
 from labcore.devices import using_threads
 from labcore.landscape.memory import caller_halves
 from labcore.registry.settings import validate
-from labcore.store.results import Record, result_key
+from labcore.store.results import AnalysisRecord, result_key
 from labcore.store.run import RunFolder
 
 
@@ -29,7 +30,7 @@ def key_of(run: RunFolder, kind: str, request: Request) -> str:
     return result_key(kind, request.identity(run))
 
 
-def measure(run: RunFolder, kind: str, request: Request) -> Iterator[Record]:
+def measure(run: RunFolder, kind: str, request: Request) -> Iterator[AnalysisRecord]:
     """Stores and yields ever finer records. The last is complete, and is the run's latest."""
     key = key_of(run, kind, request)
     stored = run.results.read(key)
@@ -38,14 +39,15 @@ def measure(run: RunFolder, kind: str, request: Request) -> Iterator[Record]:
         yield stored
         return
     for result, measured_on, complete in _stages(run, kind, request):
-        record = {
-            "kind": kind,
-            "key": key,
-            "request": request.model_dump(),
-            "measured_on": measured_on,
-            "result": result,
-            "complete": complete,
-        }
+        record = AnalysisRecord(
+            kind=kind,
+            key=key,
+            request=request.model_dump(),
+            measured_on=measured_on,
+            result=result,
+            complete=complete,
+            time=time.time(),
+        )
         run.results.write(record)
         yield record
 

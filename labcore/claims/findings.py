@@ -12,7 +12,7 @@ from labcore.comparison.metrics import has_curvature, value_of
 from labcore.comparison.statistics import Estimate
 from labcore.config.dotted import flatten
 from labcore.config.experiment import Experiment
-from labcore.config.sweep_files import StudyOptions, expand, study_options
+from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import read_toml
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
@@ -20,7 +20,7 @@ from labcore.jobs.sweeps import matching_runs, prepare_study
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
 FAILURES = ("failed", "diverged")
@@ -81,12 +81,12 @@ class Finding:
 
 
 @cache
-def read_sweep(path: Path) -> tuple[list[Experiment], StudyOptions]:
+def read_sweep(path: Path) -> tuple[list[Experiment], SweepOptions]:
     table = read_toml(path)
-    return expand(table), study_options(table)
+    return expand(table), sweep_options(table)
 
 
-def prepare_claim(claim: Claim, scale: Scale) -> Study:
+def prepare_claim(claim: Claim, scale: Scale) -> Sweep:
     """The study that `flatlab sweep` makes of the same file."""
     return prepare_study(*read_sweep(claim.sweep_file(scale)))
 

@@ -13,7 +13,7 @@ from labcore.comparison.table_formats import FORMATS, to_text
 from labcore.comparison.tables import Table, comparison_table
 from labcore.errors import UserError, unknown
 from labcore.store.files import write_bytes
-from labcore.store.references import find_runs
+from labcore.store.studies import find_runs
 
 
 def compare(

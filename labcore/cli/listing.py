@@ -7,7 +7,7 @@ import typer
 from labcore.cli.output import AsJson, RunArgument, print_json, print_run, print_runs, print_table
 from labcore.errors import unknown
 from labcore.store.runs import find_run, run_summaries
-from labcore.store.studies import stored_studies
+from labcore.store.studies import stored_sweeps
 
 LISTS = [
     "runs",
@@ -49,7 +49,7 @@ def list_entries(
 
 
 def _list_studies(as_json: bool) -> None:
-    studies = stored_studies()
+    studies = stored_sweeps()
     if as_json:
         print_json([study.model_dump() for study in studies])
     else:

@@ -5,11 +5,11 @@ from typing import Any
 from labcore.cli.output import number, print_table
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 
 
-def print_measured(run: RunFolder, records: dict[str, Record]) -> None:
+def print_measured(run: RunFolder, records: dict[str, AnalysisRecord]) -> None:
     """Each analysis's table, its figures' notes, and how to export those figures."""
     said: set[str] = set()
     for kind, record in records.items():
@@ -28,7 +28,7 @@ def print_measured(run: RunFolder, records: dict[str, Record]) -> None:
             print(f"{figure.label}: {command} (or .csv)")
 
 
-def _notes(figure: str, run: RunFolder, record: Record) -> tuple[str, ...]:
+def _notes(figure: str, run: RunFolder, record: AnalysisRecord) -> tuple[str, ...]:
     try:
         return build_figure(figure, [run], [record]).notes
     except UserError as error:  # the measurement stands, even if this figure cannot show it

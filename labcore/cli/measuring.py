@@ -11,10 +11,10 @@ from labcore.cli.output import AsJson, RunArgument, console, print_json
 from labcore.errors import UserError, unknown
 from labcore.figures.printing import DEFAULT_STYLE, PrintStyle
 from labcore.registry.settings import validate
-from labcore.store.references import find_runs
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
+from labcore.store.studies import find_runs
 
 # Each plane's analysis. The first two share one, which takes the plane as a key.
 PLANES = {
@@ -37,7 +37,7 @@ Assignments = Annotated[
 
 def _measure(
     run: RunFolder, what: str, kinds: list[str], assignments: list[str] | None, **options: Any
-) -> dict[str, Record]:
+) -> dict[str, AnalysisRecord]:
     """Each analysis takes the options that it has a key for. All are checked before any starts."""
     from labcore import registry
     from labcore.analysis.measure import make_request, measure
@@ -64,7 +64,7 @@ def _measure(
     return records
 
 
-def _report(run: RunFolder, records: dict[str, Record], as_json: bool) -> None:
+def _report(run: RunFolder, records: dict[str, AnalysisRecord], as_json: bool) -> None:
     if as_json:
         results = {k: {**r["result"], "measured_on": r["measured_on"]} for k, r in records.items()}
         first, *others = results

@@ -8,7 +8,7 @@ import typer
 from labcore.cli.output import AsJson, print_json, print_runs
 from labcore.errors import UserError
 from labcore.store.files import write_bytes
-from labcore.store.references import find_runs, find_study
+from labcore.store.studies import find_runs, find_sweep
 
 References = Annotated[
     list[str], typer.Argument(metavar="RUN...|STUDY", help="Runs' ids or folders, or a study's id.")
@@ -25,7 +25,7 @@ def report(
     from labcore.sharing.report import report_html, title_of
 
     _require_suffix(output, ".html")
-    runs, study = find_runs(references), find_study(references)
+    runs, study = find_runs(references), find_sweep(references)
     page = report_html(runs, title or title_of(runs, study), study)
     try:
         write_bytes(output, page.encode(errors="replace"))
@@ -50,7 +50,7 @@ def pack(
 
     _require_suffix(output, ".zip")
     runs = find_runs(references)
-    write_archive(runs, output, find_study(references), checkpoints=checkpoints)
+    write_archive(runs, output, find_sweep(references), checkpoints=checkpoints)
     _wrote(output, [run.id for run in runs], as_json)
 
 

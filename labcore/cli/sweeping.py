@@ -11,14 +11,14 @@ import typer
 
 from labcore.cli.output import AsJson, print_json, print_table
 from labcore.cli.training import INTERRUPTED_EXIT_CODE, Assignments, PresetName, read_layers
+from labcore.config.sweep_files import SweepOptions
 from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 if TYPE_CHECKING:
     from labcore.config.experiment import Experiment
-    from labcore.config.sweep_files import StudyOptions
 
 
 def sweep(
@@ -45,11 +45,11 @@ def sweep(
         raise UserError("Give a sweep file, as in 'flatlab sweep FILE.toml', or --preset NAME.")
     layers, overrides = read_layers(file, preset, assignments)
 
-    from labcore.config.sweep_files import expand, study_options
+    from labcore.config.sweep_files import expand, sweep_options
     from labcore.jobs import sweeps
 
     of_study = {key: overrides.pop(key) for key in list(overrides) if key.startswith("study.")}
-    options = study_options(
+    options = sweep_options(
         {"study": {"name": file.stem if file else preset}},
         *layers,
         {"study": {key.removeprefix("study."): value for key, value in of_study.items()}},
@@ -122,7 +122,7 @@ def _list(
         )
 
 
-def _train(study: Study, jobs: int | None, scheduler: str | None) -> bool | None:
+def _train(study: Sweep, jobs: int | None, scheduler: str | None) -> bool | None:
     """Whether nothing went wrong beside the runs themselves; None if it was interrupted."""
     from labcore.jobs.attendance import runs_left
     from labcore.jobs.sweeps import run_study
@@ -152,7 +152,7 @@ def _train(study: Study, jobs: int | None, scheduler: str | None) -> bool | None
     return not problems
 
 
-def _conclude(study: Study, options: "StudyOptions", went_well: bool | None, as_json: bool) -> None:
+def _conclude(study: Sweep, options: SweepOptions, went_well: bool | None, as_json: bool) -> None:
     from labcore.comparison.groups import group_runs
     from labcore.jobs.overview import choose_winner, study_table
 

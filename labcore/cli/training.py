@@ -42,11 +42,11 @@ def train(
     """Train an experiment, or all the runs of a preset. Ctrl-C pauses."""
     layers, overrides = read_layers(file, preset, assignments)
 
-    from labcore.config.sweep_files import expand, is_study
+    from labcore.config.sweep_files import expand, is_sweep
     from labcore.jobs.foreground import new_runs
 
     experiments = expand(*layers, overrides=overrides)
-    train_all(new_runs(experiments), as_json, several=is_study(*layers))
+    train_all(new_runs(experiments), as_json, several=is_sweep(*layers))
 
 
 def resume(run: RunArgument, as_json: AsJson = False) -> None:

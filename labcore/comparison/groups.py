@@ -11,7 +11,7 @@ from labcore.comparison.metrics import Outcome
 from labcore.comparison.statistics import Estimate, estimate
 from labcore.config.dotted import Flat, flatten
 from labcore.errors import UserError
-from labcore.store.forks import Point
+from labcore.store.forks import ForkPoint
 from labcore.store.run import RunFolder
 
 # These watch a run, and never change it.
@@ -108,7 +108,7 @@ def _group(label: str, settings: Flat, runs: list[RunFolder]) -> Group:
 
 def _fork_text(run: RunFolder) -> str | None:
     fork = run.manifest.get("fork")
-    return f"fork {Point.of(fork).words}" if fork else None
+    return f"fork {ForkPoint.of(fork).words}" if fork else None
 
 
 def _lineage(run: RunFolder, depth: int = 20) -> list[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labcore.errors import unknown
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 
 SPLITS = ("test", "validation")
@@ -94,7 +94,7 @@ class Outcome:
         return 100.0 * value if key == "gate_rate" else float(value)
 
 
-def _curvature(run: RunFolder, task: int) -> Record | None:
+def _curvature(run: RunFolder, task: int) -> AnalysisRecord | None:
     wanted = (MEASUREMENT | {"task": task}).items()
     records = reversed(run.results.records("hessian"))
     return next((r for r in records if r["complete"] and wanted <= r["request"].items()), None)

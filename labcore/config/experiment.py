@@ -1,17 +1,18 @@
 """The validated experiment."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
 from labcore import registry
 from labcore.errors import UserError, unknown
-from labcore.registry.settings import Settings, setting, validate
+from labcore.registry.settings import Choice, Settings, setting, validate
 
 # Tables whose `name` picks a registry entry, which then defines the other keys.
 DEFAULT_CHOICES = {"model": "mlp", "method": "er", "step": "plain", "optimizer": "sgd"}
 PAPERS_SPLIT = r"^[Bb](\d{1,5})[-_ ]?[Ii][Nn][Cc]([1-9]\d{0,4})$"
+RATE_HELP = "The step size. Too large a one makes the run diverge."
 ClassNumbers = Annotated[list[Annotated[int, Field(ge=0, le=9999)]], Field(max_length=10_000)]
 
 
@@ -172,6 +173,46 @@ class ProbeConfig(Settings):
     )
 
 
+class OptimizerSettings(Choice):
+    """The keys that every optimizer has."""
+
+    lr: float = setting(0.05, RATE_HELP, gt=0, le=1e30, label="Learning rate")
+    schedule: Literal["constant", "cosine", "milestones"] = setting(
+        "constant",
+        "How the rate changes within each task: not at all, along a cosine down to zero, or by "
+        "a factor at each milestone.",
+    )
+    weight_decay: float = setting(
+        0.0, "How strongly weights are pulled towards zero.", advanced=True, ge=0, le=100
+    )
+    milestones: list[Annotated[float, Field(gt=0, le=10_000)]] = setting(
+        [0.5, 0.75],
+        "When the milestones schedule lowers the rate: after so many epochs, or, for a number "
+        "below 1, after that share of the task.",
+        advanced=True,
+        max_length=100,
+    )
+    gamma: float = setting(
+        0.1,
+        "The factor applied at each milestone.",
+        advanced=True,
+        gt=0,
+        le=1,
+        label="Milestone factor",
+    )
+    first_milestones: (
+        Annotated[list[Annotated[float, Field(gt=0, le=10_000)]], Field(max_length=100)] | None
+    ) = setting(None, "Milestones of the first task, if other than the rest's.", advanced=True)
+    first_weight_decay: Annotated[float, Field(ge=0, le=100)] | None = setting(
+        None, "Weight decay of the first task, if other than the rest's.", advanced=True
+    )
+
+    def of_phase(self, task: int, replaced: Mapping[str, Any]) -> Self:
+        first = {"milestones": self.first_milestones, "weight_decay": self.first_weight_decay}
+        own = {key: value for key, value in first.items() if task == 1 and value is not None}
+        return self.model_copy(update={**own, **replaced})
+
+
 class General(Settings):
     seed: int = setting(
         0,
@@ -187,10 +228,10 @@ class General(Settings):
 class Experiment(General):
     data: DataConfig
     # Each of these four is an instance of the settings class that its `name` declares.
-    model: Any
-    method: Any
-    step: Any
-    optimizer: Any
+    model: SerializeAsAny[Choice]
+    method: SerializeAsAny[Choice]
+    step: SerializeAsAny[Choice]
+    optimizer: SerializeAsAny[OptimizerSettings]
     train: TrainConfig
     probe: ProbeConfig
 
@@ -201,6 +242,10 @@ class Experiment(General):
     def declaration(self, kind: str) -> registry.Declaration:
         """The registry's entry for the chosen model, method, step or optimizer."""
         return registry.get(kind, getattr(self, kind).name)
+
+    def labels(self) -> dict[str, str]:
+        """The declared label of each choice, which a run stores for its name."""
+        return {f"{kind}.name": self.declaration(kind).label for kind in DEFAULT_CHOICES}
 
 
 FIXED_TABLES: dict[str, type[Settings]] = {

@@ -38,7 +38,7 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Experiment]:
-    """The distinct experiments of a study. Later `layers` win, and `overrides` win over all.
+    """The distinct experiments of a sweep. Later `layers` win, and `overrides` win over all.
 
     A key of one method or step is left out of the runs that use another, so that `step.rho`
     can be set beside a `plain` arm. A key that belongs to none of them is an error.
@@ -58,7 +58,7 @@ def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Ex
     count = len(arms) * math.prod(len(values) for values in grid.values())
     if count > MOST_RUNS:
         many = f"{count:,}" if count <= 10**12 else "over a trillion"
-        raise UserError(f"This study has {many} runs; the limit is {MOST_RUNS:,}. Split it up.")
+        raise UserError(f"This sweep has {many} runs; the limit is {MOST_RUNS:,}. Split it up.")
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     written = [base | arm | point for arm in arms for point in points]
     final = [flat | overrides for flat in written]
@@ -74,7 +74,7 @@ def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Ex
     return list(experiments.values())
 
 
-def is_study(*layers: Mapping[str, Any]) -> bool:
+def is_sweep(*layers: Mapping[str, Any]) -> bool:
     """Whether results come as a list, however many runs there turn out to be."""
     return any("sweep" in layer or "runs" in layer for layer in layers)
 
@@ -118,15 +118,15 @@ Selectable = Literal[
 """The figures that a run also scores on validation data."""
 
 
-class StudyOptions(Settings):
-    name: str = setting("", "What the study is listed as. Empty: its file's or preset's name.")
+class SweepOptions(Settings):
+    name: str = setting("", "What the sweep is listed as. Empty: its file's or preset's name.")
     select: Selectable = setting(
         "average_accuracy", "The figure that picks the winner, on validation data."
     )
     curvature: bool = setting(False, "Also measure λmax and the trace of every finished run.")
 
 
-def study_options(*layers: Mapping[str, Any]) -> StudyOptions:
+def sweep_options(*layers: Mapping[str, Any]) -> SweepOptions:
     """Later layers win."""
     merged: dict[str, Any] = {}
     for layer in layers:
@@ -134,4 +134,4 @@ def study_options(*layers: Mapping[str, Any]) -> StudyOptions:
         if not isinstance(table, Mapping):
             raise UserError("'study' must be a table, such as [study] name = \"Radius\".")
         merged |= table
-    return validate(StudyOptions, merged, prefix="study.")
+    return validate(SweepOptions, merged, prefix="study.")

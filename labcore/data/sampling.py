@@ -102,7 +102,7 @@ def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) ->
 
 def check_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> None:
     run.check_config()
-    if run.manifest.get("data_fingerprint") not in (None, dataset.fingerprint):
+    if run.manifest.data_fingerprint not in (None, dataset.fingerprint):
         raise UserError(
             f"Data set '{experiment.data.name}' has changed since run {run.id} was trained on it. "
             "Put the original data back, or train a new run."

@@ -10,7 +10,7 @@ from labcore.jobs.queue import runs_in_queue
 from labcore.paths import home
 from labcore.store import locks
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study, stored_study
+from labcore.store.studies import Sweep, stored_sweep
 
 ENDED = ("finished", "diverged")
 """A run that diverged would do so again."""
@@ -21,7 +21,7 @@ def lacks_curvature(run: RunFolder) -> bool:
     return run.status == "finished" and not has_curvature(run)
 
 
-def runs_left(study: Study) -> list[RunFolder]:
+def runs_left(study: Sweep) -> list[RunFolder]:
     curvature = study.options.get("curvature", False)
     return [r for r in study.runs() if r.status not in ENDED or (curvature and lacks_curvature(r))]
 
@@ -37,7 +37,7 @@ def attended_runs(but_for: Path | None = None) -> set[str]:
     for lock in command_lock("", "").parent.glob("*.lock"):
         if lock != but_for and locks.is_held(lock):
             with suppress(UserError):
-                ids.update(stored_study(lock.stem.rpartition(".")[0]).run_ids)
+                ids.update(stored_sweep(lock.stem.rpartition(".")[0]).run_ids)
     return ids
 
 

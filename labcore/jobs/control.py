@@ -14,7 +14,7 @@ from labcore.jobs.planning import plan_all
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
 from labcore.store.files import DiskFull
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RESUMABLE, Claimed, RunFolder
 from labcore.store.runs import create_run, delete_run
 
@@ -98,7 +98,7 @@ class Measurement:
         return Job(f"{self.run.id}-{key_of(self.run, self.kind, self.request)}")
 
     @property
-    def record(self) -> Record | None:
+    def record(self) -> AnalysisRecord | None:
         return self.run.results.read(key_of(self.run, self.kind, self.request))
 
     @property

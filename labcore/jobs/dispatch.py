@@ -17,14 +17,14 @@ from labcore.paths import home
 from labcore.registry import loading
 from labcore.store import locks
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 Watcher = Callable[[RunFolder, str], None]
 """Is shown each run as it ends, with what went wrong that its status does not tell, if anything."""
 
 
 def run_study(
-    study: Study,
+    study: Sweep,
     jobs: int | None = None,
     scheduler: str | None = None,
     watcher: Watcher | None = None,
@@ -51,7 +51,7 @@ def run_study(
 
 
 @contextmanager
-def _ordering(study: Study) -> Iterator[Order]:
+def _ordering(study: Sweep) -> Iterator[Order]:
     path = command_lock(study.id, secrets.token_hex(4))
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = locks.try_lock(path)

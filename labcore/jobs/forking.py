@@ -12,14 +12,7 @@ from labcore.data.dataset import load_dataset
 from labcore.data.sampling import check_data
 from labcore.errors import UserError
 from labcore.store.checkpoints import task_name
-from labcore.store.forks import (
-    Changes,
-    Point,
-    copy_past,
-    fork_points,
-    notable,
-    point_at,
-)
+from labcore.store.forks import Changes, ForkPoint, copy_past, fork_points, notable, point_at
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import create_run
 from labcore.training.estimate import plan
@@ -29,7 +22,7 @@ from labcore.training.forks import changed, checked_changes, undone
 @dataclass(frozen=True)
 class ForkPlan:
     parent: RunFolder
-    point: Point
+    point: ForkPoint
     experiment: Experiment
     changes: Changes
     """Against the settings that the checkpoint was trained with."""
@@ -63,7 +56,7 @@ class ForkPlan:
         return create_run(self.experiment.to_table(), self.name, fill)
 
 
-def outline_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> ForkPlan:
+def outline_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
     """From the configs alone, so it reads no data and fetches no model."""
     before = parse_experiment(parent.config)
     after = changed(before, changes, point)
@@ -73,7 +66,7 @@ def outline_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) ->
     return ForkPlan(parent, point, after, checked_changes(before, after, point), earlier)
 
 
-def plan_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> ForkPlan:
+def plan_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
     """Checks everything and writes nothing. `changes` apply to the parent's config."""
     outline = outline_fork(parent, point, changes)
     after = outline.experiment
@@ -82,7 +75,7 @@ def plan_fork(parent: RunFolder, point: Point, changes: Mapping[str, Any]) -> Fo
     return outline
 
 
-def choose_point(run: RunFolder, task: int | None = None) -> Point:
+def choose_point(run: RunFolder, task: int | None = None) -> ForkPoint:
     """The end of `task`, 0 being the initialisation; by default the newest with training left."""
     points = fork_points(run)
     if not points:

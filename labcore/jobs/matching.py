@@ -9,7 +9,7 @@ from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import stored_study
+from labcore.store.studies import stored_sweep
 
 
 def matching_runs(
@@ -22,7 +22,7 @@ def matching_runs(
     """
     own: set[str] = set()
     with suppress(UserError):
-        own = set(stored_study(study_id).run_ids if study_id else ())
+        own = set(stored_sweep(study_id).run_ids if study_id else ())
     keys = [experiment.model_dump_json() for experiment in experiments]
     wanted, outlines = set(keys), {(e.seed, e.data.name, e.method.name) for e in experiments}
     fingerprints = {name: load_dataset(name).fingerprint for name in {o[1] for o in outlines}}

@@ -12,7 +12,7 @@ from labcore.comparison.metrics import CURVATURE, METRICS
 from labcore.comparison.tables import Table, comparison_table
 from labcore.comparison.winners import pick_winner
 from labcore.config.experiment import parse_experiment
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED, attended_runs, lacks_curvature
 from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of
@@ -25,7 +25,7 @@ _SCORES = ("last_accuracy", "average_accuracy", "forgetting")
 class Standing:
     """A study's runs at one moment."""
 
-    def __init__(self, runs: Sequence[RunFolder], options: StudyOptions) -> None:
+    def __init__(self, runs: Sequence[RunFolder], options: SweepOptions) -> None:
         attended = attended_runs()
         self.states = {run: run.state() for run in runs}
         self.counts = Counter(state["status"] for state in self.states.values())
@@ -74,7 +74,7 @@ def _planned_seconds(folder: Path) -> float:
     return plan_all([parse_experiment(RunFolder(folder).config)])[0].seconds
 
 
-def study_table(groups: Sequence[Group], options: StudyOptions) -> Table:
+def study_table(groups: Sequence[Group], options: SweepOptions) -> Table:
     """With validation data the study is for tuning, so test scores stay out of sight."""
     metrics = dict.fromkeys([*_SCORES, options.select, *CURVATURE * options.curvature])
     split = "validation" if has_validation(groups) else "test"
@@ -89,7 +89,7 @@ class Choice:
     """Of the winner alone."""
 
 
-def choose_winner(groups: Sequence[Group], options: StudyOptions) -> Choice:
+def choose_winner(groups: Sequence[Group], options: SweepOptions) -> Choice:
     if len(groups) < 2:
         return Choice(None, "No winner is picked, as there is only one setting.")
     if not any(group.config.get("data.validation") for group in groups):

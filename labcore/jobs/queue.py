@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from labcore.paths import home
 from labcore.store import locks
-from labcore.store.damage import require
 from labcore.store.files import DiskFull, read_json, write_json
 
 
@@ -30,8 +29,8 @@ class Job:
     def fields(self) -> dict[str, Any] | None:
         try:
             fields = read_json(self._path)
-            require(fields, {"kind": str, "run": str, "submitted": float}, {"sweep": bool})
-        except (OSError, ValueError):
+            fields["kind"].lower(), fields["run"].lower(), float(fields["submitted"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
         return fields
 

@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from labcore.config.experiment import Experiment
 from labcore.config.naming import run_names
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.errors import UserError
 from labcore.jobs import control
 from labcore.jobs.attendance import attended_runs, runs_left, unqueue
@@ -17,7 +17,7 @@ from labcore.jobs.planning import plan_all
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run, delete_run
-from labcore.store.studies import Study, delete_study, save_study, stored_studies
+from labcore.store.studies import Sweep, delete_sweep, save_sweep, stored_sweeps
 
 __all__ = [
     "discard_study",
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 
-def sweep_id(experiments: Sequence[Experiment], options: StudyOptions) -> str:
+def sweep_id(experiments: Sequence[Experiment], options: SweepOptions) -> str:
     """The same runs under the same name are the same study."""
     text = "\n".join([options.name, *(each.model_dump_json() for each in experiments)])
     return f"study-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:10]}"
@@ -38,12 +38,12 @@ def sweep_id(experiments: Sequence[Experiment], options: StudyOptions) -> str:
 
 def prepare_study(
     experiments: Sequence[Experiment],
-    options: StudyOptions,
+    options: SweepOptions,
     study_id: str | None = None,
     *,
     fresh: bool = False,
     planned: bool = False,
-) -> Study:
+) -> Sweep:
     """Reuses matching runs, unless `fresh`, and creates the others; or none if one cannot run.
 
     `planned` says that the caller has checked them with `plan_all`.
@@ -63,7 +63,7 @@ def prepare_study(
                 if run is None:
                     created.append(run := create_run(experiment.to_table(), name))
                 ids.append(run.id)
-            return save_study(options.name or "Sweep", ids, options.model_dump(), study_id)
+            return save_sweep(options.name or "Sweep", ids, options.model_dump(), study_id)
     except BaseException as error:
         unqueue(created, "paused")
         if isinstance(error, OSError):
@@ -74,21 +74,21 @@ def prepare_study(
         raise
 
 
-def start_study(study: Study) -> None:
+def start_study(study: Sweep) -> None:
     """Hands what is left to the lab's workers, and returns. A second call is harmless."""
     attended = attended_runs()
     left = [run for run in runs_left(study) if control.requeue(run) or run.id not in attended]
     control.queue_sweep(left, study.options.get("curvature", False))
 
 
-def pause_study(study: Study) -> None:
+def pause_study(study: Sweep) -> None:
     for run in reversed(study.runs()):  # from the back, or the next would start as each one stops
         control.pause(run)
 
 
-def discard_study(study: Study, with_runs: bool) -> None:
+def discard_study(study: Sweep, with_runs: bool) -> None:
     """Runs that another study has too are left as they are."""
-    shared = {i for other in stored_studies() if other.id != study.id for i in other.run_ids}
+    shared = {i for other in stored_sweeps() if other.id != study.id for i in other.run_ids}
     own = [run for run in study.runs() if run.id not in shared]
     for run in reversed(own):
         control.pause(run)
@@ -97,4 +97,4 @@ def discard_study(study: Study, with_runs: bool) -> None:
             raise UserError("Some of its runs are still pausing. Try again in a moment.")
         for run in own:
             delete_run(run.id)
-    delete_study(study.id)
+    delete_sweep(study.id)

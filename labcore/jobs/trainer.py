@@ -21,7 +21,7 @@ from labcore.registry import loading
 from labcore.store import locks
 from labcore.store.run import RunFolder
 from labcore.store.runs import stored_run
-from labcore.store.studies import stored_study
+from labcore.store.studies import stored_sweep
 
 POLL_SECONDS = 0.1
 WATCH_SECONDS = 0.25
@@ -134,7 +134,7 @@ def main(order: Order) -> None:
             os.write(replies, f"{json.dumps(_reply(order, trainer, run_id))}\n".encode())
     if not locks.is_held(Path(order.lock)):
         with suppress(UserError):
-            unqueue(stored_study(order.study_id).runs(), "interrupted")
+            unqueue(stored_sweep(order.study_id).runs(), "interrupted")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,11 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from labcore.models.network import Network, build
+from labcore.store.checkpoints import Contents
 from labcore.store.path_files import PathFile
 from labcore.store.run import RunFolder
+from labcore.store.schema.base import Table
+from labcore.store.schema.run import CheckpointHeader
 
 _MODEL = "model."
 STATE_PREFIX = "state."
@@ -32,18 +35,11 @@ def weights_sha256(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def save(run: RunFolder, name: str, model: Network, state: Any, **header: Any) -> None:
+def serialize(model: Network, state: Table) -> Contents:
     tensors = {_MODEL + key: tensor for key, tensor in model.state_dict().items()}
-    header |= {
-        "spec": model.spec,
-        "weights_sha256": weights_sha256(model),
-        "state": _pack(state, tensors),
-    }
-    copies = {
-        key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for key, tensor in tensors.items()
-    }
-    run.checkpoints.write(name, header, safetensors.torch.save(copies))
+    packed = _pack(state, tensors)
+    content = safetensors.torch.save(_on_cpu(tensors))
+    return Contents(dict(model.spec), weights_sha256(model), packed, content)
 
 
 class Checkpoint:
@@ -58,22 +54,22 @@ class Checkpoint:
             for key, tensor in self._tensors.items()
             if key.startswith(_MODEL)
         }
-        return _restore_network(self.header["spec"], weights, device)
+        return _restore_network(self.header.spec, weights, device)
 
     def state(self, part: str, device: torch.device | None = None) -> Any:
         """One entry of the saved state, with its tensors on `device` (default: the CPU)."""
-        return _unpack(self.header["state"][part], self._tensors, device or torch.device("cpu"))
+        return _unpack(self.header.state[part], self._tensors, device or torch.device("cpu"))
 
-    def thinned(self) -> tuple[dict[str, Any], bytes]:
+    def thinned(self) -> tuple[CheckpointHeader, bytes]:
         """Its header and tensors with only what analyses read: the weights and `memory_ids`."""
-        state = {"memory_ids": self.header["state"]["memory_ids"]}
+        state = {"memory_ids": self.header.state["memory_ids"]}
         wanted = json.dumps(state)
         kept = {
             key: tensor
             for key, tensor in self._tensors.items()
             if key.startswith(_MODEL) or json.dumps(key) in wanted
         }
-        return self.header | {"state": state}, safetensors.torch.save(kept, THINNED)
+        return self.header.replace(state=state), safetensors.torch.save(kept, THINNED)
 
 
 def _restore_network(spec: Any, weights: dict[str, Tensor], device: torch.device) -> Network:
@@ -128,6 +124,19 @@ def _unpack(value: Any, tensors: dict[str, Tensor], device: torch.device) -> Any
         case list():
             return [_unpack(item, tensors, device) for item in value]
     return value
+
+
+def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for key, tensor in tensors.items()
+    }
+
+
+def snapshot_bytes(model: nn.Module) -> bytes:
+    """The weights alone, for the training path. The file carries its own checksum."""
+    weights = _on_cpu(model.state_dict())
+    return safetensors.torch.save(weights, {"crc32": _crc32(weights)})
 
 
 def read_snapshot(file: PathFile) -> dict[str, Tensor] | None:

@@ -16,7 +16,7 @@ from labcore.sharing.privacy import Redactor
 from labcore.sharing.shapes import PackedStudy
 from labcore.store.run import ACTIVE, LONGEST_NAME, RunFolder
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import Study, save_study, stored_study, study_ids
+from labcore.store.studies import Sweep, save_sweep, stored_sweep, sweep_ids
 
 
 def choose_ids(drafts: Mapping[str, RunFolder]) -> tuple[dict[str, str], set[str]]:
@@ -94,13 +94,13 @@ def plain(text: str) -> str:
     return "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
 
 
-def adopt_study(packed: PackedStudy, new_ids: Mapping[str, str]) -> Study:
+def adopt_study(packed: PackedStudy, new_ids: Mapping[str, str]) -> Sweep:
     """It keeps only an id of the usual form, so that it cannot pose as a study of this lab's."""
     members = tuple(new_ids[run_id] for run_id in packed.run_ids if run_id in new_ids)
     study_id = packed.id
-    while study_id in study_ids() or not re.fullmatch(r"study-[0-9a-f]{10}", study_id):
+    while study_id in sweep_ids() or not re.fullmatch(r"study-[0-9a-f]{10}", study_id):
         with suppress(UserError):
-            if set(members) <= set((stored := stored_study(study_id)).run_ids):
+            if set(members) <= set((stored := stored_sweep(study_id)).run_ids):
                 return stored
         study_id = f"study-{hashlib.sha256(repr((study_id, members)).encode()).hexdigest()[:10]}"
-    return save_study(plain(packed.name), members, packed.options, study_id)
+    return save_sweep(plain(packed.name), members, packed.options, study_id)

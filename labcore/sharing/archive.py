@@ -24,7 +24,7 @@ from labcore.sharing.unpacking import Contents, check_room, extract, read_conten
 from labcore.sharing.vetting import parse_json, reading, vet
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 File = str | os.PathLike[str] | IO[bytes]
 _NOT_A_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
@@ -35,7 +35,7 @@ class Imported:
     added: list[RunFolder]
     present: list[RunFolder]
     """Those of the archive's runs that the lab had already."""
-    study: Study | None
+    study: Sweep | None
     notes: list[str]
 
     @property
@@ -48,7 +48,7 @@ class Imported:
 
 
 def write_archive(
-    runs: Sequence[RunFolder], target: File, study: Study | None = None, *, checkpoints: bool = True
+    runs: Sequence[RunFolder], target: File, study: Sweep | None = None, *, checkpoints: bool = True
 ) -> None:
     """A path gets the whole archive or stays as it was."""
     if not isinstance(target, str | os.PathLike):

@@ -19,7 +19,7 @@ from labcore.figures.export import render
 from labcore.figures.order import PrintOrder
 from labcore.sharing.privacy import Redactor
 from labcore.store.files import read_json, write_json
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 
 _FORMATS = ("pdf", "svg", "png", "csv")
@@ -52,7 +52,7 @@ def bundle(order: PrintOrder) -> bytes:
     with TemporaryDirectory() as scratch:
         root, redactor = Path(scratch), Redactor(order.runs)
         grouped = registry.get("figure", order.name).target.grouped
-        records: list[Record | None] = [*order.records] or [
+        records: list[AnalysisRecord | None] = [*order.records] or [
             Outcome(run).curvature if grouped else None for run in order.runs
         ]
         copies = [
@@ -65,7 +65,9 @@ def bundle(order: PrintOrder) -> bytes:
         return _zipped(root)
 
 
-def _copy(run: RunFolder, record: Record | None, runs: Path, redactor: Redactor) -> RunFolder:
+def _copy(
+    run: RunFolder, record: AnalysisRecord | None, runs: Path, redactor: Redactor
+) -> RunFolder:
     folder = runs / run.id
     folder.mkdir(parents=True)
     state = run.state()

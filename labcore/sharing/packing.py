@@ -14,10 +14,10 @@ from labcore.sharing.members import ARCHIVE_FORMAT, ARCHIVE_MANIFEST, is_member,
 from labcore.sharing.privacy import Redactor
 from labcore.store.files import read_json, to_json
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 
-def pack(runs: Sequence[RunFolder], file: IO[bytes], study: Study | None, weights: bool) -> None:
+def pack(runs: Sequence[RunFolder], file: IO[bytes], study: Sweep | None, weights: bool) -> None:
     if not runs:
         raise UserError("There are no runs to pack. Choose at least one.")
     if len({run.id for run in runs}) < len(runs):

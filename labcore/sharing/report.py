@@ -23,7 +23,7 @@ from labcore.figures.renderers.themes import FONT, TEMPLATES
 from labcore.sharing.privacy import Redactor
 from labcore.sharing.report_figures import report_figures
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 MOST_DETAILED = 200
 MOST_MATRIX_CELLS = 20_000
@@ -31,7 +31,7 @@ _HEADLINE = ("last_accuracy", "average_accuracy", "forgetting")
 _HERE = Path(__file__).parent
 
 
-def report_html(runs: Sequence[RunFolder], title: str, study: Study | None = None) -> str:
+def report_html(runs: Sequence[RunFolder], title: str, study: Sweep | None = None) -> str:
     """The `study`'s options say by which metric its sweep figure picks a winner."""
     if not runs:
         raise UserError("There are no runs to report. Choose at least one.")
@@ -65,7 +65,7 @@ def report_html(runs: Sequence[RunFolder], title: str, study: Study | None = Non
     )
 
 
-def title_of(runs: Sequence[RunFolder], study: Study | None) -> str:
+def title_of(runs: Sequence[RunFolder], study: Sweep | None) -> str:
     return study.name if study else runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
 
 

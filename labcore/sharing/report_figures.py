@@ -9,9 +9,9 @@ from labcore.comparison.groups import Group
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.renderers.screen import to_plotly
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 
 MOST_OVERLAID = 6
 MOST_FIGURE_BYTES = 10 * 2**20
@@ -19,12 +19,12 @@ MOST_FIGURE_BYTES = 10 * 2**20
 MOST_SCENES = 12
 COMPARING = ("compare-differences", "compare-curves", "compare-flatness", "compare-cost")
 
-Wanted = tuple[str, str, list[RunFolder], list[Record] | None, dict[str, Any]]
+Wanted = tuple[str, str, list[RunFolder], list[AnalysisRecord] | None, dict[str, Any]]
 """A section, and the arguments of `build_figure`."""
 
 
 def report_figures(
-    runs: Sequence[RunFolder], groups: Sequence[Group], study: Study | None
+    runs: Sequence[RunFolder], groups: Sequence[Group], study: Sweep | None
 ) -> tuple[dict[str, list[dict[str, Any]]], list[str]]:
     """The figures of each section, and what was left out."""
     sections: dict[str, list[dict[str, Any]]] = {"comparison": [], "training": [], "measured": []}
@@ -58,7 +58,7 @@ def report_figures(
 
 
 def _of_groups(
-    runs: list[RunFolder], groups: Sequence[Group], study: Study | None
+    runs: list[RunFolder], groups: Sequence[Group], study: Sweep | None
 ) -> Iterator[Wanted]:
     if len(groups) > 1:
         select = study and study.options.get("select")
@@ -75,7 +75,7 @@ def _of_training(runs: list[RunFolder]) -> Iterator[Wanted]:
 def _of_records(runs: Sequence[RunFolder]) -> Iterator[Wanted]:
     """Every complete record, side by side with those of other runs that answer the same request."""
     for entry in registry.declared("figure"):
-        alike: dict[str, dict[RunFolder, Record]] = {}
+        alike: dict[str, dict[RunFolder, AnalysisRecord]] = {}
         for run in runs if entry.target.analysis else ():
             for record in run.results.records(entry.target.analysis):
                 if record["complete"]:

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from labcore.errors import UserError
-from labcore.store.damage import check_header
 from labcore.store.files import read_json, write_bytes, write_json
+from labcore.store.schema.base import Table, cause_of
+from labcore.store.schema.run import CheckpointHeader
 
 # The newest, and one to fall back on if that is damaged.
 KEPT_WHOLE = 2
@@ -17,6 +18,16 @@ _NAME = re.compile(r"(task|step)-[0-9]+")
 
 class DamagedCheckpoint(UserError):
     pass
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A network and its trainer's state, ready to be stored."""
+
+    spec: Table
+    weights_sha256: str
+    state: Table
+    tensors: bytes
 
 
 def task_name(task: int) -> str:
@@ -35,36 +46,48 @@ class Checkpoints:
     def tensor_path(self, name: str) -> Path:
         return self._folder / f"{name}.safetensors"
 
-    def write(self, name: str, header: dict[str, Any], tensors: bytes) -> None:
+    def write(
+        self, name: str, task: int, step: int, events_offset: int, contents: Contents
+    ) -> None:
+        header = CheckpointHeader(
+            task=task,
+            step=step,
+            events_offset=events_offset,
+            spec=contents.spec,
+            weights_sha256=contents.weights_sha256,
+            state=contents.state,
+            file_sha256=hashlib.sha256(contents.tensors).hexdigest(),
+        )
+        self.put(name, header, contents.tensors)
+
+    def put(self, name: str, header: CheckpointHeader, tensors: bytes) -> None:
+        """`header` already vouches for `tensors`."""
         self._folder.mkdir(exist_ok=True)
         write_bytes(self.tensor_path(name), tensors)
-        digest = hashlib.sha256(tensors).hexdigest()
-        write_json(self._folder / f"{name}.json", {**header, "file_sha256": digest})
+        write_json(self._folder / f"{name}.json", header.to_table())
 
-    def thin(self, name: str, header: dict[str, Any], tensors: bytes) -> None:
+    def thin(self, name: str, header: CheckpointHeader, tensors: bytes) -> None:
         """The new header goes first and vouches for both files, so a crash leaves a sound pair."""
-        digests = {
-            "thinned_from": header.get("thinned_from", header["file_sha256"]),
-            "file_sha256": hashlib.sha256(tensors).hexdigest(),
-        }
-        write_json(self._folder / f"{name}.json", header | digests)
+        header = header.replace(
+            thinned_from=header.thinned_from or header.file_sha256,
+            file_sha256=hashlib.sha256(tensors).hexdigest(),
+        )
+        write_json(self._folder / f"{name}.json", header.to_table())
         write_bytes(self.tensor_path(name), tensors)
 
-    def header(self, name: str) -> dict[str, Any]:
+    def header(self, name: str) -> CheckpointHeader:
         try:
-            check_header(header := read_json(self._folder / f"{name}.json"))
+            return CheckpointHeader.model_validate(read_json(self._folder / f"{name}.json"))
         except (OSError, ValueError) as error:
-            raise self._damaged(name, str(error)) from None
-        return header
+            raise self._damaged(name, cause_of(error)) from None
 
-    def read(self, name: str) -> tuple[dict[str, Any], bytes]:
+    def read(self, name: str) -> tuple[CheckpointHeader, bytes]:
         try:
             tensors = self.tensor_path(name).read_bytes()
         except OSError as error:
             raise self._damaged(name, str(error)) from None
         header = self.header(name)  # second, in case the trainer is thinning it now
-        digests = (header["file_sha256"], header.get("thinned_from"))
-        if hashlib.sha256(tensors).hexdigest() not in digests:
+        if hashlib.sha256(tensors).hexdigest() not in (header.file_sha256, header.thinned_from):
             raise self._damaged(name, "its checksum does not match")
         return header, tensors
 
@@ -88,7 +111,7 @@ class Checkpoints:
 
         def log_length(name: str) -> int:
             try:
-                return self.header(name)["events_offset"]
+                return self.header(name).events_offset
             except DamagedCheckpoint:
                 return -1
 

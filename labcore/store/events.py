@@ -7,15 +7,16 @@ from array import array
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from labcore.store.files import to_json
+from labcore.store.schema.events import EVENT_TYPES, Event, Steps, Unreadable
 
-Event = dict[str, Any]
+E = TypeVar("E", bound=Event)
 Series = tuple[NDArray[np.int64], NDArray[np.float64]]
 _STEPS_LINE = b'{"type":"steps",'
 
@@ -27,8 +28,8 @@ class EventWriter:
         self._file.truncate(offset)
         self._file.seek(offset)
 
-    def write(self, type: str, **fields: Any) -> None:
-        line = memoryview((to_json({"type": type, **fields}) + "\n").encode())
+    def write(self, event: Event) -> None:
+        line = memoryview((to_json({"type": event.type, **event.to_table()}) + "\n").encode())
         while line:
             line = line[self._file.write(line) :]
 
@@ -82,7 +83,7 @@ class History:
     def _clear(self) -> None:
         self.offset = 0
         self._last_line = b""
-        self._events: dict[str, list[Event]] = defaultdict(list)
+        self._events: dict[str, list[Any]] = defaultdict(list)
         self._series: dict[str, _GrowingSeries] = defaultdict(_GrowingSeries)
 
     def refresh(self) -> None:
@@ -110,19 +111,25 @@ class History:
             return
         try:
             # The first is quicker, but refuses the lone surrogates that a note's text may hold.
-            event = from_json(line) if of_steps else json.loads(line)
-            if event["type"] != "steps":
-                self._events[event["type"]].append(event)
-                return
-            (first,) = array("q", [event["first"]])  # checked before any value is taken
-            for name, values in event["values"].items():
-                self._series[name].extend(first, values)
+            fields = from_json(line) if of_steps else json.loads(line)
+            type_name = fields.pop("type")
+            if type_name == Steps.type:
+                self._take_steps(fields["first"], fields["values"])
+            elif event_type := EVENT_TYPES.get(type_name):  # else it is of a later release
+                self._events[type_name].append(event_type.model_validate(fields))
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
-            self._events["damaged"].append({"type": "damaged", "offset": self.offset - len(line)})
+            self._events[Unreadable.type].append(Unreadable(offset=self.offset - len(line)))
 
-    def events(self, type: str) -> list[Event]:
+    def _take_steps(self, first: int, values: dict[str, list[Any]]) -> None:
+        """Nearly all of a log is `Steps`, so the arrays check them and no model is built."""
+        (first,) = array("q", [first])  # checked before any value is taken
+        for name, column in values.items():
+            self._series[name].extend(first, column)
+
+    def events(self, event_type: type[E]) -> list[E]:
+        name = getattr(event_type, "type", event_type)  # MOVED: a name, until all pass a class
         with self._guard:
-            return list(self._events.get(type, []))
+            return list(self._events.get(name, []))
 
     def series_names(self) -> list[str]:
         with self._guard:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from labcore.config.dotted import value_words
 from labcore.errors import UserError
@@ -10,9 +9,7 @@ from labcore.store.checkpoints import DamagedCheckpoint, task_name
 from labcore.store.files import write_bytes
 from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
-
-Changes = dict[str, list[Any]]
-"""Each dotted key's old and new value. None stands for a key that is not set."""
+from labcore.store.schema.run import Changes, CheckpointHeader, Fork
 
 
 class ThinnedCheckpoint(UserError):
@@ -20,7 +17,7 @@ class ThinnedCheckpoint(UserError):
 
 
 @dataclass(frozen=True)
-class Point:
+class ForkPoint:
     """A checkpoint. `task` is the task that it ends or lies within; 0 is the initialisation."""
 
     checkpoint: str
@@ -29,8 +26,8 @@ class Point:
     events_offset: int
 
     @classmethod
-    def of(cls, fork: dict[str, Any]) -> "Point":
-        return cls(fork["checkpoint"], fork["task"], fork["step"], fork["events_offset"])
+    def of(cls, fork: Fork) -> "ForkPoint":
+        return cls(fork.checkpoint, fork.task, fork.step, fork.events_offset)
 
     @property
     def within_task(self) -> bool:
@@ -43,10 +40,10 @@ class Point:
         return f"after task {self.task}" if self.task else "at the initialisation"
 
 
-def fork_points(run: RunFolder) -> list[Point]:
+def fork_points(run: RunFolder) -> list[ForkPoint]:
     """The whole checkpoints that have training left after them, oldest first."""
     run.reread_manifest()
-    last = task_name(len(run.manifest.get("tasks", [])) or -1)
+    last = task_name(len(run.manifest.tasks) or -1)
     points = []
     for name in reversed(run.checkpoints.newest_first()):
         with suppress(DamagedCheckpoint, ThinnedCheckpoint):
@@ -54,26 +51,26 @@ def fork_points(run: RunFolder) -> list[Point]:
     return points
 
 
-def point_at(run: RunFolder, checkpoint: str) -> Point:
+def point_at(run: RunFolder, checkpoint: str) -> ForkPoint:
     header = run.checkpoints.header(checkpoint)
     _refuse_thinned(run, header)
-    return Point(checkpoint, header["task"], header["step"], header["events_offset"])
+    return ForkPoint(checkpoint, header.task, header.step, header.events_offset)
 
 
-def _refuse_thinned(run: RunFolder, header: dict[str, Any]) -> None:
-    if "thinned_from" in header:
+def _refuse_thinned(run: RunFolder, header: CheckpointHeader) -> None:
+    if header.thinned_from:
         raise ThinnedCheckpoint(
-            f"Run {run.id} cannot be forked after task {header['task']}: to save disk space, that "
+            f"Run {run.id} cannot be forked after task {header.task}: to save disk space, that "
             "checkpoint keeps only its weights. Fork from one of the last tasks, or from task 0 "
             "with a larger train.checkpoint_mib to keep them all."
         )
 
 
-def copy_past(parent: RunFolder, point: Point, fork: RunFolder) -> None:
+def copy_past(parent: RunFolder, point: ForkPoint, fork: RunFolder) -> None:
     """Only reads the parent, and only what no later training changes."""
     header, tensors = parent.checkpoints.read(point.checkpoint)
     _refuse_thinned(parent, header)
-    fork.checkpoints.write(point.checkpoint, header, tensors)
+    fork.checkpoints.put(point.checkpoint, header, tensors)
     for task in range(point.task):
         parent.checkpoints.copy(task_name(task), fork.checkpoints)
     log = b""
@@ -99,9 +96,9 @@ def notable(changes: Changes) -> Changes:
     }
 
 
-def describe_fork(fork: dict[str, Any]) -> str:
+def describe_fork(fork: Fork) -> str:
     changes = ", ".join(
         f"{key} {value_words(old)} → {value_words(new)}"
-        for key, (old, new) in notable(fork["changes"]).items()
+        for key, (old, new) in notable(fork.changes).items()
     )
-    return f"Forked from {fork['parent']} {Point.of(fork).words}: {changes or 'no change'}."
+    return f"Forked from {fork.parent} {ForkPoint.of(fork).words}: {changes or 'no change'}."

@@ -5,10 +5,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 # Longer than any `is_held` look, which takes the lock for an instant.
-PATIENCE_SECONDS = 0.5
+WAIT_SECONDS = 0.5
 
 
-def try_lock(path: Path, wait: float = PATIENCE_SECONDS) -> FileLock | None:
+def try_lock(path: Path, wait: float = WAIT_SECONDS) -> FileLock | None:
     """The acquired lock, or None when another holder has it."""
     lock = FileLock(path, thread_local=False)
     try:

@@ -5,55 +5,55 @@ import json
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 from labcore.errors import UserError
-from labcore.store.damage import check_record
 from labcore.store.files import read_json, write_json
+from labcore.store.schema.analyses import AnalysisRecord
+from labcore.store.schema.base import Table
 
-Record = dict[str, Any]
+Record = AnalysisRecord  # MOVED
 KEY = re.compile(r"[a-z][a-z0-9_-]{0,60}-[a-z0-9]{1,64}")
 
 
-def result_key(kind: str, identity: dict[str, Any]) -> str:
+def result_key(kind: str, identity: Table) -> str:
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return f"{kind}-{digest[:24]}"
 
 
-class Results:
-    """Records hold `kind`, `key`, `request`, `measured_on`, `result` and `complete`."""
-
+class Analyses:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def _path(self, key: str, suffix: str) -> Path:
         """A key may have been read from a stranger's record, and must not lead elsewhere."""
         if not KEY.fullmatch(key):
-            raise UserError(f"{key!r} is not the key of a measurement. Measure it again.")
+            raise UserError(f"{key!r} is not the key of an analysis. Measure it again.")
         return self._folder / f"{key}{suffix}"
 
-    def write(self, record: Record) -> None:
-        path = self._path(record["key"], ".json")
+    def write(self, record: AnalysisRecord) -> None:
+        """Stores it as the newest."""
+        path = self._path(record.key, ".json")
         self._folder.mkdir(exist_ok=True)
-        write_json(path, {**record, "time": time.time()})
+        write_json(path, record.to_table() | {"time": time.time()})
 
-    def read(self, key: str) -> Record | None:
+    def read(self, key: str) -> AnalysisRecord | None:
         """None also for a damaged record: it can be measured again."""
         try:
-            check_record(record := read_json(self._path(key, ".json")))
+            record = AnalysisRecord.model_validate(read_json(self._path(key, ".json")))
         except (OSError, ValueError):
             return None
-        return record if record["key"] == key else None
+        return record if record.key == key else None
 
     def tensor_path(self, key: str) -> Path:
         self._folder.mkdir(exist_ok=True)
         return self._path(key, ".safetensors")
 
-    def records(self, kind: str) -> list[Record]:
+    def records(self, kind: str) -> list[AnalysisRecord]:
         """Oldest first."""
         found = (self.read(path.stem) for path in self._folder.glob(f"{kind}-*.json"))
-        return sorted(filter(None, found), key=lambda record: record["time"])
+        of_kind = (record for record in found if record and record.kind == kind)
+        return sorted(of_kind, key=lambda record: record.time)
 
-    def latest(self, kind: str) -> Record | None:
-        complete = [record for record in self.records(kind) if record["complete"]]
+    def latest(self, kind: str) -> AnalysisRecord | None:
+        complete = [record for record in self.records(kind) if record.complete]
         return complete[-1] if complete else None

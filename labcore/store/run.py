@@ -6,45 +6,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from labcore.errors import UserError
-from labcore.store import damage, locks
+from labcore.store import locks
 from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints
-from labcore.store.configs import parse_config
-from labcore.store.disk_use import disk_bytes
 from labcore.store.events import History, read_history
 from labcore.store.files import DISK_FULL, read_json, write_json
-from labcore.store.results import Results
+from labcore.store.listing import disk_bytes, parse_config
+from labcore.store.results import Analyses
+from labcore.store.schema.base import FORMAT, Stored, Table, cause_of
+from labcore.store.schema.run import ConfigOutline, Fork, Label, Manifest, Results, State, Status
 
-FORMAT = 1
 LONGEST_NAME = 120
-ACTIVE = ("queued", "running")
-RESUMABLE = ("paused", "interrupted", "failed")
+ACTIVE = ("queued", "running")  # MOVED: use status.active
+RESUMABLE = ("paused", "interrupted", "failed")  # MOVED: use status.resumable
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
-_CHECKS = {
-    "manifest.json": damage.check_manifest,
-    "label.json": damage.check_label,
-    "state.json": damage.check_state,
+# A summary has these also before the first step.
+_ALWAYS_SUMMARISED = {
+    *("accuracy_matrix", "last_accuracy", "average_accuracy", "forgetting", "backward_transfer"),
+    *("forward_transfer", "steps", "gradient_passes", "gate_rate", "images_per_second"),
+    "weights_sha256",
 }
+S = TypeVar("S", bound=Stored)
 
 # Pickers check every run at each click, so unchanged files are not parsed again.
 _found_sound: dict[Path, list[tuple[int, int, int]]] = {}
-
-# What a run reports before its first step.
-_NO_RESULTS: dict[str, Any] = {
-    "accuracy_matrix": [],
-    "last_accuracy": None,
-    "average_accuracy": None,
-    "forgetting": None,
-    "backward_transfer": None,
-    "forward_transfer": None,
-    "steps": 0,
-    "gradient_passes": 0,
-    "gate_rate": 0.0,
-    "images_per_second": None,
-    "weights_sha256": None,
-}
 
 
 class OtherFormat(UserError):
@@ -59,7 +46,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
-        self.manifest: dict[str, Any] = self._read("manifest.json")
+        self.manifest = self._read_manifest()
 
     # Made on demand, since a listing opens every run and needs none of these.
     @cached_property
@@ -71,41 +58,40 @@ class RunFolder:
         return Checkpoints(self.path / "checkpoints")
 
     @cached_property
-    def results(self) -> Results:
-        return Results(self.path / "analysis")
+    def analyses(self) -> Analyses:
+        return Analyses(self.path / "analysis")
 
-    def _read(self, name: str) -> dict[str, Any]:
-        path = self.path / name
+    @property
+    def results(self) -> Analyses:  # MOVED: use analyses
+        return self.analyses
+
+    def _read(self, name: str, model: type[S]) -> S:
+        with self._reading(name):
+            return model.model_validate(read_json(self.path / name))
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
         try:
-            content = (
-                parse_config(path.read_text("utf-8-sig"))
-                if name.endswith(".toml")
-                else read_json(path)
-            )
-            if name == "manifest.json":
-                self._check_format(content)
-            if name in _CHECKS:
-                _CHECKS[name](content)
+            yield
         except OtherFormat:
             raise
         except (OSError, ValueError, RecursionError) as error:
             self._refuse_deleted()
-            raise self._damaged(name, error) from None
-        return content
+            raise UserError(
+                f"Run {self.id} is damaged: {name} cannot be read ({cause_of(error)}). "
+                "Restore the folder from a copy, or delete it."
+            ) from None
 
-    def _damaged(self, name: str, cause: Exception) -> UserError:
-        return UserError(
-            f"Run {self.id} is damaged: {name} cannot be read ({cause}). "
-            "Restore the folder from a copy, or delete it."
-        )
-
-    def _check_format(self, manifest: Any) -> None:
-        damage.require(manifest, {"format": int | float | str})
-        if manifest["format"] != FORMAT:
-            raise OtherFormat(
-                f"Run {self.id} is in format {manifest['format']}, and this Flatlab reads format "
-                f"{FORMAT}. Upgrade Flatlab to open it."
-            )
+    def _read_manifest(self) -> Manifest:
+        """The format is looked at first, since another one may have any other keys."""
+        with self._reading("manifest.json"):
+            match table := read_json(self.path / "manifest.json"):
+                case {"format": int() | float() | str() as found} if found != FORMAT:
+                    raise OtherFormat(
+                        f"Run {self.id} is in format {found}, and this Flatlab reads format "
+                        f"{FORMAT}. Upgrade Flatlab to open it."
+                    )
+            return Manifest.model_validate(table)
 
     def _refuse_deleted(self) -> None:
         if not self.path.is_dir():
@@ -125,56 +111,57 @@ class RunFolder:
         return self
 
     def check_config(self) -> None:
-        """An emptied config is valid TOML, and would be taken for the default experiment."""
         config = self.config
-        try:
-            damage.check_config(config)
-        except ValueError as error:
-            raise self._damaged("config.toml", error) from None
+        with self._reading("config.toml"):
+            ConfigOutline.model_validate(config)
 
     @cached_property
-    def config(self) -> dict[str, Any]:
-        return self._read("config.toml")
+    def config(self) -> Table:
+        with self._reading("config.toml"):
+            return parse_config((self.path / "config.toml").read_text("utf-8-sig"))
 
-    # The label has a file of its own, so that renaming never races with the trainer's writes.
+    @property
+    def label(self) -> Label:
+        return self._read("label.json", Label)
+
     @property
     def name(self) -> str:
-        return self._read("label.json")["name"]
+        return self.label.name
 
     @property
     def colour_index(self) -> int:
-        return self._read("label.json")["colour"]
+        return self.label.colour
 
     def rename(self, name: str) -> None:
         name = " ".join(name.split())
         if not 0 < len(name) <= LONGEST_NAME:
             raise UserError(f"A run's name must have 1 to {LONGEST_NAME} characters.")
-        write_json(self.path / "label.json", {"name": name, "colour": self.colour_index})
+        write_json(self.path / "label.json", self.label.replace(name=name).to_table())
 
     def reread_manifest(self) -> None:
         """For a reader that has held the run since before its trainer filled the manifest in."""
-        self.manifest = self._read("manifest.json")
+        self.manifest = self._read_manifest()
 
     def update_manifest(self, **fields: Any) -> None:
-        self.manifest = {**self.manifest, **fields}
-        write_json(self.path / "manifest.json", self.manifest)
+        self.manifest = self.manifest.replace(**fields)
+        write_json(self.path / "manifest.json", self.manifest.to_table())
 
     @property
-    def fork(self) -> dict[str, Any] | None:
+    def fork(self) -> Fork | None:
         """Where the run branched off another, and what changed there; None if it did not."""
-        return self.manifest.get("fork")
+        return self.manifest.fork
 
     def prune_checkpoints(self, keep: int = KEPT_WHOLE) -> None:
         """A fork keeps its starting point, since it cannot be trained again from an earlier one."""
-        self.checkpoints.prune(keep, spare=self.fork["checkpoint"] if self.fork else None)
+        self.checkpoints.prune(keep, spare=self.fork.checkpoint if self.fork else None)
 
     def history(self) -> History:
         return read_history(self.events_path)
 
-    def _stored_state(self) -> dict[str, Any]:
-        state = self._read("state.json")
-        if state["status"] in ACTIVE and (self.path / "disk-full").exists():
-            state |= {"status": "failed", "message": OUT_OF_SPACE}
+    def _stored_state(self) -> State:
+        state = self._read("state.json", State)
+        if state.status.active and (self.path / "disk-full").exists():
+            return state.replace(status=Status.FAILED, message=OUT_OF_SPACE)
         return state
 
     def mark_out_of_space(self) -> None:
@@ -182,29 +169,29 @@ class RunFolder:
         with suppress(OSError):
             (self.path / "disk-full").touch()
 
-    def state(self) -> dict[str, Any]:
-        """`status`, `message`, `progress` and `results`. A dead trainer means interrupted."""
+    def state(self) -> State:
+        """A run whose trainer has died is interrupted."""
         state = self._stored_state()
-        if state["status"] == "running" and not self.is_claimed():
+        if state.status is Status.RUNNING and not self.is_claimed():
             state = self._stored_state()  # it may have ended properly in between
-            if state["status"] == "running":
-                state["status"] = "interrupted"
-                state["message"] = "Training stopped unexpectedly. Resume it to carry on."
+            if state.status is Status.RUNNING:
+                message = "Training stopped unexpectedly. Resume it to carry on."
+                return state.replace(status=Status.INTERRUPTED, message=message)
         return state
 
     @property
-    def status(self) -> str:
-        return self.state()["status"]
+    def status(self) -> Status:
+        return self.state().status
 
     @property
-    def stored_status(self) -> str:
+    def stored_status(self) -> Status:
         """For the holder of the claim, to whom `running` means that an earlier trainer died."""
-        return self._stored_state()["status"]
+        return self._stored_state().status
 
     def finished_task(self, task: int | None = None) -> int:
         """`task` if it has a checkpoint; by default the last that has."""
         finished = self.checkpoints.tasks()
-        if not finished and self.summary()["accuracy_matrix"]:
+        if not finished and self.state().results.accuracy_matrix:
             raise UserError(f"Run {self.id} came without its checkpoints. Import it with them.")
         if not finished:
             raise UserError(f"Run {self.id} has not finished a task, so it has no checkpoint yet.")
@@ -215,25 +202,30 @@ class RunFolder:
             )
         return finished[-1] if task is None else task
 
-    def set_state(self, status: str, message: str = "", **fields: Any) -> None:
-        state = {**self._read("state.json"), "status": status, "message": message, **fields}
-        write_json(self.path / "state.json", {**state, "updated": time.time()})
+    def set_state(self, status: Status, message: str = "", **fields: Any) -> None:
+        state = self._read("state.json", State)
+        state = state.replace(status=status, message=message, updated=time.time(), **fields)
+        write_json(self.path / "state.json", state.to_table())
         (self.path / "disk-full").unlink(missing_ok=True)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Table:
+        """What `flatlab show --json` prints."""
         state = self.state()
-        return {
+        identity = {
             "id": self.id,
             "name": self.name,
-            "status": state["status"],
-            "message": state["message"],
-            **_NO_RESULTS,
-            **state.get("results", {}),
-            "progress": state.get("progress", {}),
-            "device": self.manifest.get("device"),
-            "created": self.manifest["created"],
+            "status": state.status.value,
+            "message": state.message,
+        }
+        results = Results().model_dump(include=_ALWAYS_SUMMARISED) | state.results.to_table()
+        return {
+            **identity,
+            **{key: value for key, value in results.items() if key not in identity},
+            "progress": state.progress.to_table() if state.progress else {},
+            "device": self.manifest.device,
+            "created": self.manifest.created,
             "disk_bytes": disk_bytes(self.path),
-            "fork": self.fork,
+            "fork": self.fork.to_table() if self.fork else None,
             "config": self.config,
         }
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tomli_w
 from filelock import FileLock
@@ -16,7 +16,9 @@ from labcore.errors import UserError
 from labcore.paths import home
 from labcore.store import locks
 from labcore.store.files import write_bytes, write_json
-from labcore.store.run import FORMAT, LONGEST_NAME, RunFolder
+from labcore.store.run import LONGEST_NAME, RunFolder
+from labcore.store.schema.base import FORMAT, Table
+from labcore.store.schema.run import Label, Manifest, State, Status
 
 T = TypeVar("T")
 
@@ -26,7 +28,11 @@ def _folder() -> Path:
 
 
 def create_run(
-    config: dict[str, Any], name: str, fill: Callable[[RunFolder], None] | None = None
+    config: Table,
+    name: str,
+    fill: Callable[[RunFolder], None] | None = None,
+    *,
+    labels: dict[str, str] | None = None,
 ) -> RunFolder:
     """A new queued run. Its folder appears whole, with what `fill` puts in it, or not at all."""
     now = datetime.now(UTC)
@@ -35,9 +41,13 @@ def create_run(
     try:
         draft.mkdir(parents=True)
         write_bytes(draft / "config.toml", tomli_w.dumps(config).encode())
-        write_json(draft / "manifest.json", {"format": FORMAT, "created": now.isoformat()})
-        write_json(draft / "label.json", {"name": name[:LONGEST_NAME], "colour": _next_colour()})
-        write_json(draft / "state.json", {"status": "queued", "message": ""})
+        files = {
+            "manifest.json": Manifest(format=FORMAT, created=now.isoformat(), labels=labels or {}),
+            "label.json": Label(name=name[:LONGEST_NAME], colour=_next_colour()),
+            "state.json": State(status=Status.QUEUED, message=""),
+        }
+        for file, record in files.items():
+            write_json(draft / file, record.to_table())
         if fill:
             fill(RunFolder(draft))
         return RunFolder(draft.rename(_folder() / run_id))
@@ -105,7 +115,7 @@ def find_run(reference: str) -> RunFolder:
     return stored_run(reference)
 
 
-def run_summaries() -> list[dict[str, Any]]:
+def run_summaries() -> list[Table]:
     """Newest first. A folder that cannot be read is listed as failed, with the reason."""
     found, problems = _try_each(_listed)
     for run_id, reason in problems.items():
@@ -113,7 +123,7 @@ def run_summaries() -> list[dict[str, Any]]:
     return sorted(found.values(), key=lambda summary: summary.get("created", ""), reverse=True)
 
 
-def _listed(run: RunFolder) -> dict[str, Any]:
+def _listed(run: RunFolder) -> Table:
     run.check_config()
     return run.summary()
 

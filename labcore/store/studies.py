@@ -1,4 +1,4 @@
-"""Stored studies: which runs belong together, and what is to be made of them."""
+"""Stored sweeps, whose folder is `studies`, and finding runs by their own or a sweep's id."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -7,25 +7,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
 from labcore.errors import UserError, suggestion
 from labcore.paths import home
 from labcore.store.files import read_json, write_json
 from labcore.store.run import LONGEST_NAME, RunFolder
-from labcore.store.runs import stored_run
+from labcore.store.runs import find_run, stored_run
+from labcore.store.schema.base import FORMAT, Stored, Table
 
-FORMAT = 1
 
+class Sweep(Stored):
+    """`studies/ID.json`."""
 
-class Study(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+    format: int
     id: str
     name: str
     created: str
-    run_ids: tuple[str, ...]
-    options: dict[str, Any] = {}
+    run_ids: list[str]
+    options: Table
     """The sweep file's `[study]` table."""
 
     def runs(self) -> list[RunFolder]:
@@ -41,58 +39,91 @@ def _folder() -> Path:
     return home() / "studies"
 
 
-def save_study(
-    name: str, run_ids: Sequence[str], options: Mapping[str, Any], study_id: str | None = None
-) -> Study:
-    """A new study, or in place of the one with `study_id`."""
-    study = Study(
-        id=study_id or f"study-{secrets.token_hex(5)}",
+def save_sweep(
+    name: str, run_ids: Sequence[str], options: Mapping[str, Any], sweep_id: str | None = None
+) -> Sweep:
+    """A new sweep, or in place of the one with `sweep_id`."""
+    sweep = Sweep(
+        format=FORMAT,
+        id=sweep_id or f"study-{secrets.token_hex(5)}",
         name=" ".join(name.split())[:LONGEST_NAME],
         created=datetime.now(UTC).isoformat(),
-        run_ids=tuple(run_ids),
+        run_ids=list(run_ids),
         options=dict(options),
     )
     _folder().mkdir(parents=True, exist_ok=True)
-    write_json(_folder() / f"{study.id}.json", {"format": FORMAT, **study.model_dump()})
-    return study
+    write_json(_folder() / f"{sweep.id}.json", sweep.to_table())
+    return sweep
 
 
-def study_ids() -> list[str]:
+def sweep_ids() -> list[str]:
     return sorted(path.stem for path in _folder().glob("[!.]*.json"))
 
 
-def stored_study(study_id: str) -> Study:
+def stored_sweep(sweep_id: str) -> Sweep:
     """Safe for ids that come from a URL."""
-    if study_id not in (known := study_ids()):
+    if sweep_id not in (known := sweep_ids()):
         raise UserError(
-            f"There is no study '{study_id}'.{suggestion(study_id, known)} "
+            f"There is no sweep '{sweep_id}'.{suggestion(sweep_id, known)} "
             "'flatlab list studies' shows them."
         )
     try:
-        fields = read_json(_folder() / f"{study_id}.json")
+        fields = read_json(_folder() / f"{sweep_id}.json")
         stored_format = fields["format"]
         if stored_format == FORMAT:
-            return Study.model_validate({**fields, "id": study_id})
+            return Sweep.model_validate({**fields, "id": sweep_id})
     except (OSError, ValueError, KeyError, TypeError):
         raise UserError(
-            f"Study {study_id} is damaged. Its runs are not: start its sweep again to find them."
+            f"Sweep {sweep_id} is damaged. Its runs are not: start it again to find them."
         ) from None
     raise UserError(
-        f"Study {study_id} is in format {stored_format}, and this Flatlab reads format {FORMAT}. "
+        f"Sweep {sweep_id} is in format {stored_format}, and this Flatlab reads format {FORMAT}. "
         "Upgrade Flatlab to open it."
     )
 
 
-def stored_studies() -> list[Study]:
+def stored_sweeps() -> list[Sweep]:
     """Those that can be read, newest first."""
-    studies = []
-    for study_id in study_ids():
+    sweeps = []
+    for sweep_id in sweep_ids():
         with suppress(UserError):
-            studies.append(stored_study(study_id))
-    return sorted(studies, key=lambda study: study.created, reverse=True)
+            sweeps.append(stored_sweep(sweep_id))
+    return sorted(sweeps, key=lambda sweep: sweep.created, reverse=True)
 
 
-def delete_study(study_id: str) -> None:
+def delete_sweep(sweep_id: str) -> None:
     """Its runs stay."""
-    if study_id in study_ids():
-        (_folder() / f"{study_id}.json").unlink(missing_ok=True)
+    if sweep_id in sweep_ids():
+        (_folder() / f"{sweep_id}.json").unlink(missing_ok=True)
+
+
+def find_sweep(references: Sequence[str]) -> Sweep | None:
+    """The sweep, if one sweep is all that the references name."""
+    if len(set(references)) == 1 and references[0] in sweep_ids():
+        return stored_sweep(references[0])
+    return None
+
+
+def find_runs(references: Sequence[str]) -> list[RunFolder]:
+    """Each reference is a run's id or folder, or a sweep's id. In order, and each run once."""
+    sweeps = sweep_ids()
+    runs: list[RunFolder] = []
+    for reference in references:
+        if reference not in sweeps and not _is_meant_as_sweep(reference):
+            runs.append(find_run(reference))
+        elif members := stored_sweep(reference).runs():
+            runs += members
+        else:
+            raise UserError(f"Sweep {reference} has no runs left. Start it again.")
+    return list({run.path: run for run in runs}.values())
+
+
+def _is_meant_as_sweep(reference: str) -> bool:
+    """So that a mistyped sweep is not reported as a missing run."""
+    if not reference.startswith("study-"):
+        return False
+    try:
+        find_run(reference)
+    except UserError:
+        return True
+    return False

@@ -1,48 +1,45 @@
-"""Accuracy on held-out samples, in percent."""
+"""What is measured of a method as it trains: its accuracy, and how much it keeps."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from labcore.data.stream import Samples
 from labcore.methods.base import Classifier, Method
 from labcore.models.network import evaluating
-
-Evaluation = dict[str, Any]
-KINDS = ("class_incremental", "task_incremental")
+from labcore.store.schema.events import Accuracies, Footprint, SplitAccuracies
 
 
-def evaluate(method: Method, final: bool = False) -> Evaluation:
-    """On each task seen: on the test split, and on the validation split if any."""
+def evaluate(method: Method, final: bool = False) -> Accuracies:
+    """On each task seen. A task's `final` evaluation also scores the method's other classifiers."""
     tasks = range(1, method.task + 1)
     others = method.other_classifiers() if final else {}
 
-    def on(samples: Samples) -> Evaluation:
-        scores: Evaluation = _score(method, method.predict, samples, tasks)
-        if others:
-            scores["other_classifiers"] = {
-                name: _score(method, classify, samples, tasks)["accuracy"]
-                for name, classify in others.items()
-            }
-        return scores
+    def on(samples: Samples) -> SplitAccuracies:
+        own = _score(method, method.predict, samples, tasks)
+        of_others = {
+            name: _score(method, classify, samples, tasks).accuracy
+            for name, classify in others.items()
+        }
+        return own.replace(other_classifiers=of_others) if others else own
 
-    evaluation = on(method.stream.test)
-    if method.stream.validation:
-        evaluation["validation"] = on(method.stream.validation)
-    return evaluation
+    accuracies = Accuracies(**on(method.stream.test).to_table())
+    held_out = method.stream.validation
+    return accuracies.replace(validation=on(held_out)) if held_out else accuracies
 
 
 def score_untrained(method: Method, task: int) -> float:
     """Task-aware, and by the network's own head: a method's classifier knows no class to come."""
-    return _score(method, method.model, method.stream.test, [task])["task_incremental"][0]
+    return _score(method, method.model, method.stream.test, [task]).task_incremental[0]
 
 
 @torch.no_grad()
 def _score(
     method: Method, classify: Classifier, samples: Samples, tasks: Sequence[int]
-) -> dict[str, list[float]]:
+) -> SplitAccuracies:
     """With and without being told the task."""
     stream = method.stream
     # Mixed, so that a network which normalises by batch learns nothing from a sample's neighbours.
@@ -53,9 +50,30 @@ def _score(
         scored = [(classify(batch.x), batch.y) for batch in batches]
     scores, labels = (torch.cat(parts) for parts in zip(*scored, strict=True))
     task_of = samples.tasks_of(np.concatenate(shuffled)) - tasks[0]
-    accuracy = {}
-    for kind in KINDS:
-        view = stream.loss(stream.seen(tasks[-1]), task_aware=kind == "task_incremental")
+
+    def accuracy(task_aware: bool) -> list[float]:
+        view = stream.loss(stream.seen(tasks[-1]), task_aware)
         right = (view.restrict(scores, labels).argmax(1) == labels).cpu().numpy()
-        accuracy[kind] = (100 * np.bincount(task_of, right) / np.bincount(task_of)).tolist()
-    return {"accuracy": accuracy[KINDS[stream.curriculum.task_aware]], **accuracy}
+        return (100 * np.bincount(task_of, right) / np.bincount(task_of)).tolist()
+
+    untold, told = accuracy(task_aware=False), accuracy(task_aware=True)
+    own = told if stream.curriculum.task_aware else untold
+    return SplitAccuracies(accuracy=own, class_incremental=untold, task_incremental=told)
+
+
+def footprint(method: Method) -> Footprint:
+    samples = len(method.memory_ids()) * method.stream.train.sample_bytes
+    return Footprint(
+        parameters=sum(parameter.numel() for parameter in method.model.parameters()),
+        stored_bytes=int(samples) + _tensor_bytes(method.state_dict()),
+    )
+
+
+def _tensor_bytes(value: Any) -> int:
+    if isinstance(value, Tensor):
+        return value.nbytes
+    if isinstance(value, nn.Module):
+        value = value.state_dict()
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_tensor_bytes, value)) if isinstance(value, list | tuple) else 0

@@ -8,7 +8,8 @@ from labcore.config.dotted import Flat, flatten
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.sweep_files import nest
 from labcore.errors import UserError
-from labcore.store.forks import Changes, Point
+from labcore.store.forks import ForkPoint
+from labcore.store.schema.run import Changes
 
 _SWITCHABLE = ("step", "optimizer")
 # These place a task's samples in its steps.
@@ -20,7 +21,7 @@ _OF_FIRST_TASK = (
 )
 
 
-def why_fixed(key: str, experiment: Experiment, point: Point) -> str | None:
+def why_fixed(key: str, experiment: Experiment, point: ForkPoint) -> str | None:
     """Why a fork at `point` cannot change `key`, and what to do instead."""
     method = experiment.declaration("method").target
     table, _, name = key.partition(".")
@@ -63,7 +64,7 @@ def switched(flat: Flat, kind: str, name: Any) -> Flat:
     return {key: flat[key] for key in flat if key not in dropped} | {f"{kind}.name": name}
 
 
-def changed(experiment: Experiment, wanted: Mapping[str, Any], point: Point) -> Experiment:
+def changed(experiment: Experiment, wanted: Mapping[str, Any], point: ForkPoint) -> Experiment:
     """`wanted` has dotted keys or tables. None puts a key back to its default."""
     flat, wanted = flatten(experiment.to_table()), flatten(wanted)
     for key in ("data.name", "model.name", "method.name"):  # before their keys are found foreign
@@ -75,7 +76,7 @@ def changed(experiment: Experiment, wanted: Mapping[str, Any], point: Point) -> 
     return parse_experiment(nest({k: v for k, v in (flat | wanted).items() if v is not None}))
 
 
-def checked_changes(before: Experiment, after: Experiment, point: Point) -> Changes:
+def checked_changes(before: Experiment, after: Experiment, point: ForkPoint) -> Changes:
     """Raises a UserError for a change that could not take effect at `point`."""
     old, new = flatten(before.to_table()), flatten(after.to_table())
     changes = {k: [old.get(k), new.get(k)] for k in old | new if old.get(k) != new.get(k)}

@@ -1,56 +1,16 @@
 """Optimizers and their learning-rate schedules."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from torch import Tensor
 from torch.optim import Optimizer
 
+from labcore.config.experiment import RATE_HELP, OptimizerSettings
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
-
-_RATE_HELP = "The step size. Too large a one makes the run diverge."
-
-
-class OptimizerSettings(Choice):
-    lr: float = setting(0.05, _RATE_HELP, gt=0, le=1e30, label="Learning rate")
-    schedule: Literal["constant", "cosine", "milestones"] = setting(
-        "constant",
-        "How the rate changes within each task: not at all, along a cosine down to zero, or by "
-        "a factor at each milestone.",
-    )
-    weight_decay: float = setting(
-        0.0, "How strongly weights are pulled towards zero.", advanced=True, ge=0, le=100
-    )
-    milestones: list[Annotated[float, Field(gt=0, le=10_000)]] = setting(
-        [0.5, 0.75],
-        "When the milestones schedule lowers the rate: after so many epochs, or, for a number "
-        "below 1, after that share of the task.",
-        advanced=True,
-        max_length=100,
-    )
-    gamma: float = setting(
-        0.1,
-        "The factor applied at each milestone.",
-        advanced=True,
-        gt=0,
-        le=1,
-        label="Milestone factor",
-    )
-    first_milestones: (
-        Annotated[list[Annotated[float, Field(gt=0, le=10_000)]], Field(max_length=100)] | None
-    ) = setting(None, "Milestones of the first task, if other than the rest's.", advanced=True)
-    first_weight_decay: Annotated[float, Field(ge=0, le=100)] | None = setting(
-        None, "Weight decay of the first task, if other than the rest's.", advanced=True
-    )
-
-    def of_phase(self, task: int, replaced: Mapping[str, Any]) -> Self:
-        first = {"milestones": self.first_milestones, "weight_decay": self.first_weight_decay}
-        own = {key: value for key, value in first.items() if task == 1 and value is not None}
-        return self.model_copy(update={**own, **replaced})
+from labcore.registry.settings import setting
 
 
 class SGDSettings(OptimizerSettings):
@@ -61,7 +21,7 @@ class SGDSettings(OptimizerSettings):
 
 class AdamSettings(OptimizerSettings):
     tolerated = ("momentum",)
-    lr: float = setting(0.001, _RATE_HELP, gt=0, le=1e30, label="Learning rate")
+    lr: float = setting(0.001, RATE_HELP, gt=0, le=1e30, label="Learning rate")
     beta1: float = setting(
         0.9, "Decay of the gradient's average.", advanced=True, ge=0, lt=1, label="β₁"
     )
@@ -76,6 +36,48 @@ class AdamSettings(OptimizerSettings):
         if table.get("momentum", 0) != 0:
             raise ValueError("optimizer.momentum belongs to sgd. Adam's is optimizer.beta1.")
         return {key: value for key, value in table.items() if key != "momentum"}
+
+
+class LeanSGD(torch.optim.SGD):
+    """torch's SGD without the bookkeeping around it, which costs a small network a tenth of a step.
+
+    The same arithmetic and state, for dense gradients, with no dampening, Nesterov or hooks.
+    """
+
+    def __init__(
+        self, parameters: list[Any], lr: float, momentum: float, weight_decay: float
+    ) -> None:
+        super().__init__(parameters, lr, momentum=momentum, weight_decay=weight_decay)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if not (parameters := [p for p in group["params"] if p.grad is not None]):
+                continue
+            moves: Any = [parameter.grad for parameter in parameters]
+            if group["weight_decay"]:
+                moves = torch._foreach_add(moves, parameters, alpha=group["weight_decay"])
+            if group["momentum"]:
+                moves = self._velocities(parameters, moves, group["momentum"])
+            torch._foreach_add_(parameters, moves, alpha=-group["lr"])
+
+    step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it in hooks and a profiler
+
+    def _velocities(
+        self, parameters: list[Tensor], gradients: list[Tensor], momentum: float
+    ) -> list[Tensor]:
+        states = [self.state[parameter] for parameter in parameters]
+        moving, pushes = [], []
+        for state, gradient in zip(states, gradients, strict=True):
+            if (velocity := state.get("momentum_buffer")) is None:
+                state["momentum_buffer"] = gradient.clone()
+            else:
+                moving.append(velocity)
+                pushes.append(gradient)
+        if moving:
+            torch._foreach_mul_(moving, momentum)
+            torch._foreach_add_(moving, pushes)
+        return [state["momentum_buffer"] for state in states]
 
 
 @register(
@@ -133,42 +135,3 @@ def rate_range(settings: OptimizerSettings, steps: int, epochs: int) -> tuple[fl
     """The lowest and highest rates of a phase: its last step's and its first's."""
     last, first = (learning_rate(settings, step, steps, epochs) for step in (steps - 1, 0))
     return last, first
-
-
-class LeanSGD(torch.optim.SGD):
-    """The same arithmetic and state, for dense gradients, with no dampening, Nesterov or hooks."""
-
-    def __init__(
-        self, parameters: list[Any], lr: float, momentum: float, weight_decay: float
-    ) -> None:
-        super().__init__(parameters, lr, momentum=momentum, weight_decay=weight_decay)
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            if not (parameters := [p for p in group["params"] if p.grad is not None]):
-                continue
-            moves: Any = [parameter.grad for parameter in parameters]
-            if group["weight_decay"]:
-                moves = torch._foreach_add(moves, parameters, alpha=group["weight_decay"])
-            if group["momentum"]:
-                moves = self._velocities(parameters, moves, group["momentum"])
-            torch._foreach_add_(parameters, moves, alpha=-group["lr"])
-
-    step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it in hooks and a profiler
-
-    def _velocities(
-        self, parameters: list[Tensor], gradients: list[Tensor], momentum: float
-    ) -> list[Tensor]:
-        states = [self.state[parameter] for parameter in parameters]
-        moving, pushes = [], []
-        for state, gradient in zip(states, gradients, strict=True):
-            if (velocity := state.get("momentum_buffer")) is None:
-                state["momentum_buffer"] = gradient.clone()
-            else:
-                moving.append(velocity)
-                pushes.append(gradient)
-        if moving:
-            torch._foreach_mul_(moving, momentum)
-            torch._foreach_add_(moving, pushes)
-        return [state["momentum_buffer"] for state in states]

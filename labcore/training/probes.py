@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,10 +17,16 @@ from labcore.landscape.quick_curvature import quick_curvature
 from labcore.landscape.snapshot import Snapshot
 from labcore.methods.base import Method
 from labcore.models.serialization import Checkpoint
+from labcore.store.schema.events import ProbeReading
 from labcore.training.parts.batching import expected_steps
 from labcore.training.parts.model_cost import SECONDS_PER_PASS, ModelCost, spec_cost
 
 _LARGEST_SAVED_BYTES = 16 * 2**20
+# Of a plain run's time. The promise is a quarter; the rest is room for the cost model's error.
+_SHARE = 0.2
+# However short the run, nobody minds waiting this long.
+FREE_SECONDS = 0.25
+_SAMPLES = (256, 192, 128, 96, 64, 48, 32)
 
 
 class Prober:
@@ -38,17 +43,17 @@ class Prober:
         return self._guess if small else None
 
     def restore(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        if "probe" in checkpoint.header["state"]:
+        if "probe" in checkpoint.header.state:
             self._guess = checkpoint.state("probe", device)
 
-    def measure(self, method: Method) -> dict[str, Any]:
+    def measure(self, method: Method) -> ProbeReading:
         batch = BatchSize(self.budget.samples)
         while True:
             with suppress(torch.OutOfMemoryError), caller_halves():
                 return self._measure(method, batch)
             batch.halve(method.model)
 
-    def _measure(self, method: Method, batch: BatchSize) -> dict[str, Any]:
+    def _measure(self, method: Method, batch: BatchSize) -> ProbeReading:
         model, count = method.model, self.budget.samples
         sample = draw_sample(method.stream, self._seed, method.task, count, batch_size=batch.size)
         measured_on = batch.noted(sample.measured_on(model, checkpoint=None))
@@ -59,15 +64,12 @@ class Prober:
         snapshot = Snapshot(problem.model, sample.loss, problem.batches)
         top, trace = quick_curvature(snapshot, self._top, self._seed, start)
         self._guess = problem.widen(top.vectors.sum(0))
-        effort = {"products": top.products, "warm_start": start is not None}
-        return curvature_fields(top, trace) | effort | {"measured_on": measured_on}
-
-
-# Of a plain run's time. The promise is a quarter; the rest is room for the cost model's error.
-_SHARE = 0.2
-# However short the run, nobody minds waiting this long.
-_FREE_SECONDS = 0.25
-_SAMPLES = (256, 192, 128, 96, 64, 48, 32)
+        return ProbeReading(
+            **curvature_fields(top, trace),
+            products=top.products,
+            warm_start=start is not None,
+            measured_on=measured_on,
+        )
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ class ProbeBudget:
 
 
 def probe_budget(experiment: Experiment, curriculum: Curriculum, cost: ModelCost) -> ProbeBudget:
+    """How many samples probes measure on, and after which tasks.
+
+    Decided from the cost model for a plain step on one core, never from the clock or the device. So
+    a run repeats, and runs that differ only in their step are probed alike.
+    """
     probe, count = experiment.probe, len(curriculum.tasks)
     if not probe.enabled:
         return ProbeBudget(0, (), 0.0)
@@ -92,7 +99,7 @@ def probe_budget(experiment: Experiment, curriculum: Curriculum, cost: ModelCost
 
     if probe.samples != "auto":
         return budget(probe.samples, every_task)
-    allowed = max(_SHARE * _plain_seconds(experiment, curriculum, cost), _FREE_SECONDS)
+    allowed = max(_SHARE * _plain_seconds(experiment, curriculum, cost), FREE_SECONDS)
     for samples in _SAMPLES:
         if (chosen := budget(samples, every_task)).seconds <= allowed:
             return chosen

@@ -10,17 +10,17 @@ from labcore.store.run import RunFolder
 
 def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
     """The newest that is sound and whole, and whose history the log still holds."""
-    earliest, logged = run.fork["events_offset"] if run.fork else 0, _log_bytes(run)
+    earliest, logged = run.fork.events_offset if run.fork else 0, _log_bytes(run)
     for name in run.checkpoints.newest_first():
         with suppress(DamagedCheckpoint):
             header = run.checkpoints.header(name)
-            if "thinned_from" not in header and earliest <= header["events_offset"] <= logged:
+            if not header.thinned_from and earliest <= header.events_offset <= logged:
                 return Checkpoint(run, name)
     if run.fork:
         raise UserError(
-            f"Checkpoint {run.fork['checkpoint']}, where this fork starts, is damaged or missing "
+            f"Checkpoint {run.fork.checkpoint}, where this fork starts, is damaged or missing "
             "(or its history is), and what came before it was trained with other settings. "
-            f"Restore it from a copy, or fork run {run.fork['parent']} again."
+            f"Restore it from a copy, or fork run {run.fork.parent} again."
         )
     return None
 
@@ -30,7 +30,7 @@ def discard_later(run: RunFolder, checkpoint: Checkpoint | None) -> list[str]:
     later = run.checkpoints.names("step") + run.checkpoints.names("task")
     if checkpoint:
         finished = checkpoint.state("position")["task"] - 1
-        reached = {"step": step_name(checkpoint.header["step"]), "task": task_name(finished)}
+        reached = {"step": step_name(checkpoint.header.step), "task": task_name(finished)}
         later = [name for name in later if name > reached[name.partition("-")[0]]]
     causes = [_cause(run, name) for name in later]
     for name in later:
@@ -45,9 +45,9 @@ def discard_later(run: RunFolder, checkpoint: Checkpoint | None) -> list[str]:
 def _cause(run: RunFolder, name: str) -> str | None:
     with suppress(DamagedCheckpoint):
         header = run.checkpoints.header(name)
-        if header["events_offset"] > _log_bytes(run):
+        if header.events_offset > _log_bytes(run):
             return "The end of events.jsonl was missing"
-        if "thinned_from" in header:
+        if header.thinned_from:
             return None
     return f"Checkpoint {name} was damaged"
 

@@ -1,11 +1,8 @@
 """Takes a run from wherever it stands to its next status."""
 
 import platform
-import time
 import traceback
-from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,14 +20,12 @@ from labcore.devices import (
 )
 from labcore.errors import UserError
 from labcore.randomness import Purpose, torch_seeded
-from labcore.store.events import EventWriter
 from labcore.store.files import is_disk_full
 from labcore.store.run import OUT_OF_SPACE, RunFolder
+from labcore.store.schema.run import Status
+from labcore.store.writer import Diverged, RunWriter, Watcher
 from labcore.training.loop import Loop, Paused
-from labcore.training.parts.telemetry import FLUSH_SECONDS, Diverged
 from labcore.training.resume import discard_later, newest_checkpoint
-
-Watcher = Callable[[dict[str, Any]], None]
 
 
 def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
@@ -43,7 +38,7 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
     device = resolve_device(experiment.device)
     stream = open_stream(run, experiment, device)
     try:
-        run.set_state("running")
+        run.set_state(Status.RUNNING)
         keep_freed_memory()
         with (
             using_threads(experiment.train.threads),
@@ -73,7 +68,7 @@ def record_failure(run: RunFolder, error: Exception) -> None:
     else:
         message = f"{type(error).__name__}: {error} (details are in the run's error.txt)"
     try:
-        run.set_state("failed", message)
+        run.set_state(Status.FAILED, message)
     except OSError as second:  # otherwise the run is left to show as interrupted
         if is_disk_full(second):
             run.mark_out_of_space()
@@ -101,36 +96,22 @@ def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watc
         device=describe_device(stream.device),
         data_fingerprint=stream.dataset.fingerprint,
     )
-    reported_at = 0.0
-
-    def report() -> None:
-        nonlocal reported_at
-        state = loop.state()
-        if time.monotonic() - reported_at >= FLUSH_SECONDS / 2:
-            run.set_state("running", **state)
-            reported_at = time.monotonic()
-        if watcher:
-            watcher(state["progress"])
-
     notes = discard_later(run, checkpoint)
-    offset = checkpoint.header["events_offset"] if checkpoint else 0
-    with closing(EventWriter(run.events_path, offset)) as events:
-        loop = Loop(run, experiment, stream, events, checkpoint, report)
+    offset = checkpoint.header.events_offset if checkpoint else 0
+    with closing(RunWriter(run, offset, watcher)) as writer:
+        loop = Loop(writer, experiment, stream, checkpoint)
         for text in notes:
-            events.write("note", task=None, step=None, text=text)
+            writer.note(text, task=None, step=None)
         try:
             loop.train()
-            status, message = "finished", ""
-            run.prune_checkpoints(keep=0)
         except Paused:
-            status, message = "paused", ""
+            writer.finish(Status.PAUSED, loop.weights_sha256())
         except Diverged as diverged:
-            rate = experiment.optimizer.lr
-            status = "diverged"
+            lower = min(experiment.optimizer.lr / 10, 0.05)
             message = (
                 f"The loss or the weights stopped being finite at step {diverged.step}. Try a "
-                f"lower learning rate, such as optimizer.lr = {min(rate / 10, 0.05):g}."
+                f"lower learning rate, such as optimizer.lr = {lower:g}."
             )
-    state = loop.state()
-    state["results"]["weights_sha256"] = None if status == "diverged" else loop.weights_sha256()
-    run.set_state(status, message, **state)
+            writer.finish(Status.DIVERGED, None, message)
+        else:
+            writer.finish(Status.FINISHED, loop.weights_sha256())

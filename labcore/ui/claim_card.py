@@ -15,7 +15,7 @@ from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.jobs.sweeps import start_study
 from labcore.registry import Declaration
-from labcore.store.studies import stored_studies
+from labcore.store.studies import stored_sweeps
 from labcore.ui.downloads import figure_card
 from labcore.ui.text import literal
 
@@ -94,7 +94,7 @@ def _sweep(finding: Finding) -> None:
 def _query(finding: Finding) -> dict[str, list[str]]:
     """A claim's runs may have come from other studies, or from none."""
     ids = [run.id for run in finding.runs]
-    same = (study for study in stored_studies() if set(study.run_ids) == set(ids))
+    same = (study for study in stored_sweeps() if set(study.run_ids) == set(ids))
     return {"study": [study.id]} if (study := next(same, None)) else {"run": ids}
 
 

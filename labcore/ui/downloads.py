@@ -18,7 +18,7 @@ from labcore.figures.order import PrintOrder
 from labcore.registry import Declaration
 from labcore.registry.settings import parameters
 from labcore.sharing.bundle import bundle
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.ui.chart import OnClick, chart, download_url
 from labcore.ui.fields import Fields
@@ -62,7 +62,7 @@ def figure_card(
     declaration: Declaration,
     build: Callable[..., Figure],
     runs: Sequence[RunFolder] = (),
-    records: Sequence[Record] = (),
+    records: Sequence[AnalysisRecord] = (),
     fixed: Mapping[str, Any] | None = None,
     on_click: OnClick | None = None,
 ) -> None:

@@ -13,7 +13,7 @@ from labcore.jobs.control import queue_run
 from labcore.jobs.forking import ForkPlan, outline_fork, plan_fork
 from labcore.models.network import SourcedSettings
 from labcore.registry.settings import Settings, parameters
-from labcore.store.forks import Point, fork_points, notable
+from labcore.store.forks import ForkPoint, fork_points, notable
 from labcore.store.run import ACTIVE, RunFolder
 from labcore.training.forks import switched, why_fixed
 from labcore.ui.fields import Fields
@@ -79,7 +79,7 @@ def fork_dialog(run: RunFolder) -> None:
         summary_place.error(literal(str(error)))
 
 
-def _choose_point(run: RunFolder) -> Point:
+def _choose_point(run: RunFolder) -> ForkPoint:
     status = run.status
     # A run that is training replaces its within-task checkpoints while the user chooses.
     lasting = (p for p in fork_points(run) if not (p.within_task and status in ACTIVE))
@@ -97,7 +97,7 @@ def _choose_point(run: RunFolder) -> Point:
     return points[chosen]
 
 
-def _wanted(run: RunFolder, point: Point) -> Flat:
+def _wanted(run: RunFolder, point: ForkPoint) -> Flat:
     """Draws a widget for each key that can change at `point`, and gives their values."""
     experiment = parse_experiment(run.config)
     flat, wanted = flatten(experiment.to_table()), {}
@@ -131,7 +131,7 @@ def _group(
     tables: dict[str, type[Settings]],
     values: Flat,
     experiment: Experiment,
-    point: Point,
+    point: ForkPoint,
 ) -> Flat:
     named = {
         prefix + parameter.key: parameter

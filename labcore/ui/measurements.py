@@ -9,7 +9,7 @@ from labcore.jobs.control import Measurement
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
 from labcore.sharing.needs import missing_here
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.ui.patience import Patience
 from labcore.ui.text import literal
@@ -80,7 +80,7 @@ def _offer_retry(unfinished: list[Measurement]) -> None:
         st.rerun()
 
 
-def curvature_table(measured: Sequence[tuple[RunFolder, Record]]) -> None:
+def curvature_table(measured: Sequence[tuple[RunFolder, AnalysisRecord]]) -> None:
     rows = []
     for run, record in measured:
         result = record["result"]

@@ -7,17 +7,17 @@ import streamlit as st
 
 from labcore.comparison.groups import Group
 from labcore.config.experiment import parse_experiment
-from labcore.config.sweep_files import study_options
+from labcore.config.sweep_files import sweep_options
 from labcore.errors import UserError
 from labcore.jobs.sweeps import prepare_study, start_study
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 from labcore.ui.study_picker import show_study
 from labcore.ui.text import literal
 
 ENOUGH_SEEDS = 3
 
 
-def offer_more_seeds(groups: Sequence[Group], study: Study | None, picker_key: str) -> None:
+def offer_more_seeds(groups: Sequence[Group], study: Sweep | None, picker_key: str) -> None:
     """Where groups have too few. The runs so far become part of a new study."""
     seeds = sorted({seed for group in groups for seed in group.outcomes})
     forked = any(run.manifest.get("fork") for group in groups for run in group.runs)
@@ -34,7 +34,7 @@ def offer_more_seeds(groups: Sequence[Group], study: Study | None, picker_key: s
     )
 
 
-def _start(groups: Sequence[Group], seeds: list[int], study: Study | None, picker_key: str) -> None:
+def _start(groups: Sequence[Group], seeds: list[int], study: Sweep | None, picker_key: str) -> None:
     name = f"{study.name if study else 'Comparison'}, {ENOUGH_SEEDS} seeds"
     try:
         experiments = []
@@ -43,7 +43,7 @@ def _start(groups: Sequence[Group], seeds: list[int], study: Study | None, picke
             tables = (stored.get(seed, group.runs[0].config | {"seed": seed}) for seed in seeds)
             experiments += [parse_experiment(table) for table in tables]
         layers = ({"study": study.options if study else {}}, {"study": {"name": name}})
-        wider = prepare_study(experiments, study_options(*layers))
+        wider = prepare_study(experiments, sweep_options(*layers))
         start_study(wider)
     except UserError as error:
         st.error(literal(str(error)))

@@ -12,7 +12,7 @@ from labcore.figures.parts import measured_on
 from labcore.figures.printing import COLUMN_INCHES, PrintStyle
 from labcore.figures.restyle import wording
 from labcore.registry.settings import parameters, validate
-from labcore.store.results import Record
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.ui.fields import Fields
 from labcore.ui.text import literal
@@ -24,7 +24,7 @@ _FONT_SIZES = [half / 2 for half in range(8, 49)]
 _CAMERA = ("elevation", "azimuth")
 
 
-def choose_records(name: str, runs: Sequence[RunFolder]) -> list[Record]:
+def choose_records(name: str, runs: Sequence[RunFolder]) -> list[AnalysisRecord]:
     """Those in the URL, or the latest. A run that has several gets a menu."""
     kind = registry.get("figure", name).target.analysis
     asked = [key for key in st.query_params.get_all("record") if key.startswith(f"{kind}-")]
@@ -37,7 +37,9 @@ def choose_records(name: str, runs: Sequence[RunFolder]) -> list[Record]:
     return found
 
 
-def _choose_record(run: RunFolder, stored: dict[str, Record], first: Record) -> Record:
+def _choose_record(
+    run: RunFolder, stored: dict[str, AnalysisRecord], first: AnalysisRecord
+) -> AnalysisRecord:
     differing = {
         name
         for record in stored.values()

@@ -11,7 +11,7 @@ from labcore.sharing.archive import Imported, import_archive, write_archive
 from labcore.sharing.packing import files_of, refuse_training
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study
+from labcore.store.studies import Sweep
 from labcore.ui.downloads import file_link
 from labcore.ui.text import literal
 
@@ -19,7 +19,7 @@ from labcore.ui.text import literal
 LARGEST_DOWNLOAD = 10**9
 
 
-def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Study | None = None) -> None:
+def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Sweep | None = None) -> None:
     """`name` is the report's title, and the files' name."""
     menu = st.popover("Share", key=f"share-{key}", disabled=not runs, on_change="rerun")
     if not (runs and menu.open):

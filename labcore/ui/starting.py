@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import streamlit as st
 
 from labcore.config.experiment import Experiment
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.jobs import control, sweeps
-from labcore.store.studies import save_study
+from labcore.store.studies import save_sweep
 
 MOST_LIVE_RUNS = 6
 DOUBLE_CLICK_SECONDS = 3.0
@@ -28,7 +28,7 @@ class _LastStart:
 
 
 def start_and_follow(
-    experiments: Sequence[Experiment], options: StudyOptions, as_sweep: bool
+    experiments: Sequence[Experiment], options: SweepOptions, as_sweep: bool
 ) -> None:
     """For planned experiments. A sweep reuses stored runs; anything else trains new ones."""
     last: _LastStart = st.session_state.setdefault("last-start", _LastStart())
@@ -41,7 +41,7 @@ def start_and_follow(
     st.switch_page(page, query_params=query)
 
 
-def _start(experiments: Sequence[Experiment], options: StudyOptions, as_sweep: bool) -> Destination:
+def _start(experiments: Sequence[Experiment], options: SweepOptions, as_sweep: bool) -> Destination:
     if as_sweep:
         study = sweeps.prepare_study(experiments, options, planned=True)
         sweeps.start_study(study)
@@ -49,7 +49,7 @@ def _start(experiments: Sequence[Experiment], options: StudyOptions, as_sweep: b
         ids = [run.id for run in control.start(experiments)]
         if len(ids) < 2:
             return "pages/live.py", {"run": ids}
-        study = save_study(options.name, ids, options.model_dump())
+        study = save_sweep(options.name, ids, options.model_dump())
     if len(study.run_ids) > MOST_LIVE_RUNS:
         return "pages/sweeps.py", {"study": study.id}
     return "pages/live.py", {"run": list(study.run_ids), "study": study.id}

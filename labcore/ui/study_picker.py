@@ -7,7 +7,7 @@ import streamlit as st
 
 from labcore.errors import UserError
 from labcore.store.run import RunFolder
-from labcore.store.studies import Study, stored_studies, stored_study
+from labcore.store.studies import Sweep, stored_sweep, stored_sweeps
 from labcore.ui.run_picker import invite_to_start, readable_runs, warn_of_missing
 from labcore.ui.text import literal
 
@@ -16,14 +16,14 @@ _RECENT = 12
 _TOGETHER_SECONDS = 5
 
 
-def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
+def pick_study_or_runs(key: str) -> tuple[Sweep | None, list[RunFolder]]:
     """Stops the page, with a hint, when there is nothing to show."""
     readable, labels, problems = readable_runs()
-    studies = {study.id: study for study in stored_studies()}
+    studies = {study.id: study for study in stored_sweeps()}
     asked_runs, asked_study = st.query_params.get_all("run"), st.query_params.get("study")
     if asked_study and asked_study not in studies:
         try:
-            stored_study(asked_study)
+            stored_sweep(asked_study)
         except UserError as error:
             st.warning(literal(str(error)))
     warn_of_missing([run_id for run_id in asked_runs if run_id not in readable], problems)
@@ -72,12 +72,12 @@ def pick_study_or_runs(key: str) -> tuple[Study | None, list[RunFolder]]:
     return study, [readable[run_id] for run_id in chosen]
 
 
-def show_study(key: str, study: Study) -> None:
+def show_study(key: str, study: Sweep) -> None:
     """For a widget's callback: turns the picker to this study."""
     st.session_state[f"{key}-source"] = study.id
 
 
-def _newest_work(studies: dict[str, Study], readable: dict[str, RunFolder]) -> str:
+def _newest_work(studies: dict[str, Sweep], readable: dict[str, RunFolder]) -> str:
     """The newest study, unless runs were started after it."""
     study, run = next(iter(studies.values()), None), next(iter(readable.values()))
     current = study and (run.id in study.run_ids or study.created >= run.manifest["created"])

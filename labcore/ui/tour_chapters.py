@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from labcore import registry
 from labcore.comparison.metrics import METRICS, Outcome
 from labcore.config.experiment import Experiment
-from labcore.config.sweep_files import StudyOptions, expand, flatten
+from labcore.config.sweep_files import SweepOptions, expand, flatten
 from labcore.config.toml import read_toml
 from labcore.paths import ASSETS
 from labcore.store.run import RunFolder
@@ -38,8 +38,8 @@ class Chapter(BaseModel):
         return expand(self.sweep) if self.sweep else []
 
     @property
-    def options(self) -> StudyOptions:
-        return StudyOptions(name=f"Tour: {self.title}")
+    def options(self) -> SweepOptions:
+        return SweepOptions(name=f"Tour: {self.title}")
 
     @property
     def analyses(self) -> list[str]:

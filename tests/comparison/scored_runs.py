@@ -1,8 +1,11 @@
 """Run folders with invented scores, written through the store."""
 
+from made_up_runs import FOOTPRINT, accuracies, add_hessian, planned_task
+
 from labcore.comparison.metrics import MEASUREMENT
 from labcore.store.events import EventWriter
 from labcore.store.runs import create_run
+from labcore.store.schema.events import Evaluation, TaskEnd, TaskStart
 
 SIZES = (100, 300)
 
@@ -13,7 +16,8 @@ def scored_run(
     """Two tasks of 10 steps, at which `score` ends. `keys` are dotted."""
     config = {
         "seed": seed,
-        "data": {"name": "fashion-mini"},
+        "device": "cpu",
+        "data": {"name": "fashion-mini", "scenario": "class"},
         "model": {"name": "mlp"},
         "method": {"name": "er", "memory": 200},
         "step": {"name": step} | ({} if step == "plain" else {"rho": 0.2, "lam": 0.2}),
@@ -29,7 +33,7 @@ def scored_run(
     run = create_run(config, "A run")
     if status == "queued":
         return run
-    tasks = [{"steps": 10, "test_size": size} for size in SIZES]
+    tasks = [planned_task(10, size, validation_size=int(validation is not None)) for size in SIZES]
     run.update_manifest(
         **{"tasks": tasks, "data_fingerprint": "a" * 64, "device": "cpu"} | manifest
     )
@@ -37,28 +41,34 @@ def scored_run(
     matrix = [[90.0], [score - 30, score + 10]]
     log = EventWriter(run.events_path, 0)
     for task, row in enumerate(matrix, start=1):
-        log.write("task_start", task=task, step=10 * task - 10)
+        log.write(TaskStart(task=task, step=10 * task - 10))
         for at, scores in ((10 * task - 5, [50.0] * task), (10 * task, row)):
-            held = {} if validation is None else {"validation": {"accuracy": [validation] * task}}
+            held = {} if validation is None else {"validation": accuracies([validation] * task)}
             spent = {"gradient_passes": passes * at}
-            log.write("evaluation", task=task, step=at, accuracy=scores, **held, **spent)
-        log.write("task_end", task=task, step=10 * task)
+            log.write(Evaluation(task=task, step=at, **accuracies(scores), **held, **spent))
+        log.write(TaskEnd(task=task, step=10 * task, **FOOTPRINT))
     log.close()
-    results = _scores(score) | {
-        "accuracy_matrix": matrix,
+    results = _scores(score, matrix) | {
+        "forward_transfer": 0.0,
         "gradient_passes": 20 * passes,
         "gate_rate": 0.25,
         "step_seconds": passes + seed / 10,
         "parameters": 1000,
         "stored_bytes": 0,
     }
-    held = {} if validation is None else {"validation": _scores(validation)}
+    held = (
+        {}
+        if validation is None
+        else {"validation": _scores(validation, [[validation], [validation] * 2])}
+    )
     run.set_state(status, results=results | held)
     return run
 
 
-def _scores(score):
-    return {"last_accuracy": score, "average_accuracy": score, "forgetting": 100 - score}
+def _scores(score, matrix):
+    own = {"accuracy_matrix": matrix, "last_accuracy": score, "average_accuracy": score}
+    own |= {"forgetting": 100 - score, "backward_transfer": score - 100}
+    return own | {"class_incremental": own, "task_incremental": own}
 
 
 def seeds(*scores, **options):
@@ -66,15 +76,7 @@ def seeds(*scores, **options):
 
 
 def add_curvature(run, top, converged=True, **request):
-    run.results.write(
-        {
-            "kind": "hessian",
-            "key": f"hessian-{len(run.results.records('hessian'))}",
-            "request": MEASUREMENT | {"task": 2, "top": 5} | request,
-            "result": {"eigenvalues": [top, 1.0], "trace": 6 * top, "converged": converged},
-            "complete": True,
-        }
-    )
+    add_hessian(run, top, converged, MEASUREMENT | {"task": 2, "top": 5} | request)
     return run
 
 

@@ -20,7 +20,7 @@ from labcore.figures.description import Band, Points
 from labcore.figures.export import render
 from labcore.figures.scales import value_text
 from labcore.store.runs import create_run
-from labcore.store.studies import save_study
+from labcore.store.studies import save_sweep
 
 AWKWARD = r"=1+1 **a** <b> $\x$ ![](x) 100%_ a|b [c] --"
 FIGURES = ["compare-curves", "compare-differences", "compare-flatness", "compare-cost", "sweep"]
@@ -138,7 +138,7 @@ def test_every_figure_renders_or_says_what_it_lacks(name, runs):
 
 
 def test_the_command_takes_a_study_and_needs_no_torch(runs, tmp_path):
-    study = save_study("A study", [run.id for run in runs], {})
+    study = save_sweep("A study", [run.id for run in runs], {})
     script = "import sys; from labcore.cli.app import app\n"
     script += "app(standalone_mode=False); assert 'torch' not in sys.modules"
     arguments = ["compare", study.id, "--split", "validation", "--json", "-o", tmp_path / "t.tex"]
@@ -154,8 +154,8 @@ def test_the_command_takes_a_study_and_needs_no_torch(runs, tmp_path):
 def test_the_page_opens_on_the_newest_study(runs, monkeypatch):
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
     monkeypatch.setattr("labcore.ui.downloads.chart", lambda *_, **__: None)
-    save_study("Old", [runs[0].id], {})
-    save_study(AWKWARD, [run.id for run in runs], {})
+    save_sweep("Old", [runs[0].id], {})
+    save_sweep(AWKWARD, [run.id for run in runs], {})
     page = open_page("compare")
     assert page.dataframe[0].value["Group"].tolist() == ["SGD", "C-Flat", "C-Flat − SGD"]
     assert any("no detectable difference" in text.value for text in page.markdown)

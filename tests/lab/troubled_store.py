@@ -11,7 +11,7 @@ from labcore.data.importing import add_dataset
 from labcore.jobs.foreground import train_here
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.runs import delete_run
-from labcore.store.studies import save_study
+from labcore.store.studies import save_sweep
 
 
 def fill(scratch):
@@ -42,4 +42,4 @@ def fill(scratch):
     (runs["damaged"].path / "state.json").write_text("{")
     delete_run(runs["deleted"].id)
     ids = {state: run.id for state, run in runs.items()}
-    return ids, save_study("Troubles", list(ids.values()), {}).id
+    return ids, save_sweep("Troubles", list(ids.values()), {}).id

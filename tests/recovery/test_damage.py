@@ -10,7 +10,7 @@ from labcore.errors import UserError
 from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
 from labcore.store.runs import delete_run, run_ids
-from labcore.store.studies import save_study
+from labcore.store.studies import save_sweep
 
 ESSENTIAL = ("config.toml", "manifest.json", "label.json", "state.json")
 
@@ -39,7 +39,7 @@ def test_damaged_folders_break_no_page_and_no_listing(flatlab, private_store):
             copy = shutil.copytree(sound.path, sound.path.with_name(f"copy-{len(run_ids())}"))
             spoil(copy / name, how)
             (unreadable if name in ESSENTIAL else readable).append(copy.name)
-    study = save_study("All", run_ids(), {})
+    study = save_sweep("All", run_ids(), {})
     (private_store / "jobs").mkdir()
     (private_store / "jobs" / "damaged.json").write_text('{"kind": 7}')
     assert pending_jobs() == []

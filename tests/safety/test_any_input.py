@@ -20,7 +20,7 @@ from PIL import Image
 from labcore import registry
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, parse_experiment
 from labcore.config.naming import run_names
-from labcore.config.sweep_files import expand, study_options
+from labcore.config.sweep_files import expand, sweep_options
 from labcore.config.toml import parse_toml, parse_value
 from labcore.data import library
 from labcore.data.importing import add_dataset
@@ -74,7 +74,7 @@ def experiments(draw, values):
 )
 def test_any_table_gives_named_runs_or_a_plain_message(flat, others):
     with suppress(UserError):
-        study_options(flat | others)
+        sweep_options(flat | others)
         runs = expand(flat | others)
         assert len(run_names(runs)) == len(runs) > 0
 

@@ -10,7 +10,7 @@ from app_pages import open_page
 from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.data.importing import add_dataset
 from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
@@ -37,7 +37,7 @@ def fill_store(folder):
     add_dataset(folder / "pixels.npz", NAME, origin=NAME)
     own = {"data.name": NAME, "data.tasks": 2, "train.epochs": 1, "data.validation": 0.2}
     arms = [tiny.experiment(own), tiny.experiment(own, {"data.name": "fashion-mini"}, QUICK)]
-    study = prepare_study(arms, StudyOptions(name=NAME))
+    study = prepare_study(arms, SweepOptions(name=NAME))
     runs = study.runs()
     for run in runs:
         train_here(run)

@@ -14,10 +14,9 @@ from labcore.jobs.queue import pending_jobs
 from labcore.sharing import packing
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.sharing.report import report_html
-from labcore.store.references import find_runs, find_study
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import save_study, study_ids
+from labcore.store.studies import find_runs, find_sweep, save_sweep, sweep_ids
 
 
 @pytest.fixture
@@ -92,9 +91,9 @@ def test_nothing_imported_starts(status, other_lab):
 
 def test_a_study_arrives_once_and_displaces_no_run(other_lab):
     runs = [tiny.train({"seed": seed}) for seed in (0, 1)]
-    study = save_study(ODD, [run.id for run in runs], {"select": "forgetting"})
+    study = save_sweep(ODD, [run.id for run in runs], {"select": "forgetting"})
     assert [run.id for run in find_runs([study.id, runs[0].id])] == list(study.run_ids)
-    assert (find_study([study.id]), find_study([runs[0].id])) == (study, None)
+    assert (find_sweep([study.id]), find_sweep([runs[0].id])) == (study, None)
     file = packed(runs, study)
     assert import_archive(file).study == study
     other_lab()
@@ -105,7 +104,7 @@ def test_a_study_arrives_once_and_displaces_no_run(other_lab):
     assert folder_files(own) == before
     assert [run.config["seed"] for run in first.study.runs()] == [0, 1]
     assert (first.study.name, first.study.options) == (ODD, study.options)
-    assert (second.added, second.study, study_ids()) == ([], first.study, [study.id])
+    assert (second.added, second.study, sweep_ids()) == ([], first.study, [study.id])
     assert len(run_ids()) == 3
 
 
@@ -154,7 +153,7 @@ def test_what_the_lab_lacks_is_said(other_lab, tmp_path):
 
 
 def test_the_commands_share_a_study_and_write_it_without_torch(tmp_path):
-    study = save_study("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
+    study = save_sweep("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
     script = f"""
 import os, sys
 from labcore.cli.app import app

@@ -13,7 +13,7 @@ from zips import changed, files_in, folder_files, packed, zipped
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
 from labcore.sharing.archive import import_archive
-from labcore.store.results import Results
+from labcore.store.results import Analyses
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +155,7 @@ def test_a_torn_log_and_control_characters_are_taken_in(run):
 
 
 def test_a_records_key_never_leads_out_of_its_folder(tmp_path):
-    results = Results(tmp_path / "analysis")
+    results = Analyses(tmp_path / "analysis")
     results.write({"key": "hessian-1"})
     (tmp_path / "analysis" / "hessian-1.json").write_text(json.dumps({"key": "../x"}))
     assert results.read("hessian-1") is None

@@ -20,7 +20,7 @@ from labcore.figures.build import build_figure, figures_of, live_figure_names
 from labcore.figures.export import render
 from labcore.models.serialization import weights_sha256
 from labcore.store.runs import read_each
-from labcore.store.studies import stored_studies, stored_study
+from labcore.store.studies import stored_sweep, stored_sweeps
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "store-1.json").read_text())
@@ -45,7 +45,7 @@ def test_it_opens_and_shows(runs, flatlab):
         assert {key: shown[key] for key in RECORDED[name]} == RECORDED[name]
         assert run.id in flatlab("show", run.id)
     assert runs["fork"].fork["parent"] == runs["finished"].id
-    (study,) = stored_studies()
+    (study,) = stored_sweeps()
     assert [run.name for run in study.runs()] == ["finished", "paused"]
     opened = labcore.open_run(runs["finished"].id)
     assert weights_sha256(opened.model()) == RECORDED["finished"]["weights_sha256"]
@@ -93,11 +93,11 @@ def test_it_is_analysed(runs):
 
 
 def test_a_newer_format_of_anything_is_refused_by_name(runs, private_store, flatlab):
-    (study,) = stored_studies()
+    (study,) = stored_sweeps()
     for path in [*private_store.glob("*/*/manifest.json"), *private_store.glob("studies/*")]:
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     assert "format 2, and this Flatlab reads format 1" in flatlab("show", runs["fork"].id, code=2)
     with pytest.raises(UserError, match="format 2"):
-        stored_study(study.id)
+        stored_sweep(study.id)
     with pytest.raises(UserError, match="format 2"):
         load_dataset("blobs")

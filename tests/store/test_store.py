@@ -5,22 +5,29 @@ import tomllib
 
 import numpy as np
 import pytest
+from made_up_runs import CONFIG
 
 from labcore.errors import UserError
-from labcore.store.configs import parse_config
 from labcore.store.events import EventWriter, History
+from labcore.store.listing import parse_config
 from labcore.store.runs import create_run, delete_run, find_run, run_summaries, stored_run
+from labcore.store.schema.events import Event, Note, Steps, Unreadable
 
-NAMED = {table: {"name": "a"} for table in ("data", "model", "method", "step", "optimizer")}
-CONFIG = {"seed": 1, "train": {}, "probe": {}, **NAMED}
+
+class Unchecked(Event):
+    type = "steps"
+
+
+def steps_from(first, values):
+    return Steps(task=1, step=first + len(values["loss"]) - 1, first=first, values=values)
 
 
 def test_reader_waits_for_a_whole_line_and_follows_a_cut(tmp_path):
     path = tmp_path / "events.jsonl"
     writer, history = EventWriter(path, 0), History(path)
-    writer.write("steps", first=1, values={"loss": [3.0, float("nan")]})
+    writer.write(steps_from(1, {"loss": [3.0, float("nan")]}))
     kept = writer.sync()
-    writer.write("steps", first=3, values={"loss": [1.0]})
+    writer.write(steps_from(3, {"loss": [1.0]}))
     writer.close()
     with path.open("ab") as file:
         file.write(b'{"type":"steps","fir')
@@ -28,7 +35,7 @@ def test_reader_waits_for_a_whole_line_and_follows_a_cut(tmp_path):
     np.testing.assert_equal(history.series("loss"), ([1, 2, 3], [3.0, np.nan, 1.0]))
 
     writer = EventWriter(path, kept)
-    writer.write("steps", first=3, values={"loss": [1.0, 0.5, 0.25]})
+    writer.write(steps_from(3, {"loss": [1.0, 0.5, 0.25]}))
     writer.close()
     history.refresh()
     assert history.series("loss")[0].tolist() == [1, 2, 3, 4, 5]
@@ -80,8 +87,8 @@ def test_a_moved_folder_opens_by_its_path_but_never_by_a_url_id(tmp_path):
 def test_a_log_that_is_replaced_is_read_anew_though_it_ends_alike(tmp_path):
     def write(path, loss):
         writer = EventWriter(path, 0)
-        writer.write("steps", first=1, values={"loss": [loss]})
-        writer.write("note", text="the same")
+        writer.write(steps_from(1, {"loss": [loss]}))
+        writer.write(Note(text="the same"))
         writer.close()
 
     path = tmp_path / "events.jsonl"
@@ -98,26 +105,26 @@ def test_series_keep_their_gaps_and_every_digit_past_damaged_lines(tmp_path):
     path = tmp_path / "events.jsonl"
     writer, history = EventWriter(path, 0), History(path)
     values = (np.random.default_rng(0).normal(size=50) * 10.0 ** np.arange(-25, 25)).tolist()
-    writer.write("steps", first=1, values={"loss": values, "fired": [0, 1] * 25})
+    writer.write(steps_from(1, {"loss": values, "fired": [0, 1] * 25}))
     history.refresh()
     earlier = history.series("loss")
-    writer.write("steps", first=51, values={"loss": [1.0, "two"]})
-    writer.write("steps", first="51", values={"loss": [1.0]})
-    writer.write("steps", first=60, values={"loss": [None, 4.0]})
-    writer.write("steps", first=70, values={"loss": [5.0], "fired": [1]})
-    writer.write("note", text="a file named \udcff")
+    for first, column in ((51, [1.0, "two"]), ("51", [1.0])):
+        writer.write(Unchecked(first=first, values={"loss": column}))
+    writer.write(steps_from(60, {"loss": [None, 4.0]}))
+    writer.write(steps_from(70, {"loss": [5.0], "fired": [1]}))
+    writer.write(Note(text="a file named \udcff"))
     writer.close()
     history.refresh()
     np.testing.assert_equal(earlier, (np.arange(1, 51), values))
     steps = [*range(1, 51), 60, 61, 70]
     np.testing.assert_equal(history.series("loss"), (steps, [*values, np.nan, 4.0, 5.0]))
     assert history.series("fired")[0].tolist() == [*range(1, 51), 70]
-    assert len(history.events("damaged")) == 2
+    assert len(history.events(Unreadable)) == 2
 
     brief = History(path, with_series=False)
     brief.refresh()
     assert brief.series_names() == []
-    assert [note["text"] for note in brief.events("note")] == ["a file named \udcff"]
+    assert [note.text for note in brief.events(Note)] == ["a file named \udcff"]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +152,7 @@ def test_a_listing_shows_each_change_at_once():
     run_summaries()[0]["config"]["data"]["name"] = "changed by a reader"
     config = run.path / "config.toml"
     before = config.stat()
-    config.write_text(config.read_text().replace("seed = 1", "seed = 2"))
+    config.write_text(config.read_text().replace("seed = 0", "seed = 2"))
     os.utime(config, ns=(before.st_atime_ns, before.st_mtime_ns))
     run.rename("New")
     run.set_state("paused")

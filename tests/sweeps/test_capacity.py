@@ -6,7 +6,7 @@ import tiny
 import torch
 
 from labcore.analysis.measure import make_request
-from labcore.config.sweep_files import StudyOptions
+from labcore.config.sweep_files import SweepOptions
 from labcore.devices import resolve_device
 from labcore.jobs import capacity, control, planning, queue, sweeps
 from labcore.jobs.capacity import Need, Usher, most_at_once, need_of, usable_cores
@@ -81,7 +81,7 @@ def test_the_estimate_follows_the_same_bound(two_gpus):
 def test_the_labs_workers_wait_for_room_and_take_sweeps_last(monkeypatch):
     measured = tiny.train()
     experiments = [tiny.experiment({"seed": seed}) for seed in (1, 2)]
-    sweeps.start_study(study := sweeps.prepare_study(experiments, StudyOptions()))
+    sweeps.start_study(study := sweeps.prepare_study(experiments, SweepOptions()))
     (single,) = control.start([tiny.experiment({"train.threads": 2})])
     control.Measurement(measured, "hessian", make_request(measured, "hessian", {})).submit()
     done, usher = [], Usher()

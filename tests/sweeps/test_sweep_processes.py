@@ -6,7 +6,7 @@ import signal
 from small_sweeps import launch, local_hashes, wait_until, write, write_plugin
 
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import study_ids
+from labcore.store.studies import sweep_ids
 
 
 def statuses():
@@ -36,5 +36,5 @@ def test_a_sweep_survives_sigkill_ctrl_c_and_a_dying_child(tmp_path, private_sto
     first, died, last = json.loads(output)
     assert command.returncode == 1, errors
     assert died["status"] == "failed" and "out of memory" in died["message"]
-    assert (run_ids(), len(study_ids())) == (ids, 1)
+    assert (run_ids(), len(sweep_ids())) == (ids, 1)
     assert [first["weights_sha256"], last["weights_sha256"]] == local_hashes([0, 1])

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from labcore.cli.app import app
 from labcore.comparison.groups import group_runs
 from labcore.comparison.metrics import has_curvature
-from labcore.config.sweep_files import StudyOptions, expand, study_options
+from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.errors import UserError
 from labcore.jobs import control, dispatch, sweeps
 from labcore.jobs.foreground import train_here
@@ -22,7 +22,7 @@ from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.trainer import Trainer
 from labcore.store.runs import run_ids, stored_run
-from labcore.store.studies import stored_studies
+from labcore.store.studies import stored_sweeps
 from labcore.training.runner import train_run
 
 RATES = {"data": {"validation": 0.2}, "sweep": {"optimizer.lr": [1e-6, 0.1], "seed": [0, 1]}}
@@ -72,23 +72,23 @@ def test_a_restart_is_the_same_study_and_fresh_is_not(sweep):
     assert again.stderr.startswith("1 run, 1 already finished. Nothing to train.")
     (fresh,) = json.loads(sweep({}, "--json", "--fresh").stdout)
     assert fresh["id"] != first["id"]
-    assert [(study.name, study.run_ids) for study in stored_studies()] == [("grid", (fresh["id"],))]
+    assert [(study.name, study.run_ids) for study in stored_sweeps()] == [("grid", (fresh["id"],))]
 
 
 def test_it_carries_on_past_a_divergence_and_picks_no_winner_on_test_data(sweep):
     result = sweep({"sweep": {"optimizer.lr": [1e30, 0.1]}}, code=1)
-    assert [run.status for run in stored_studies()[0].runs()] == ["diverged", "finished"]
+    assert [run.status for run in stored_sweeps()[0].runs()] == ["diverged", "finished"]
     assert "No winner is picked: data.validation is 0" in result.stdout
 
 
 def test_the_winner_follows_validation_whatever_the_test_says(sweep):
     assert "Winner: lr 0.1 (validation average accuracy" in sweep(RATES).stdout
-    runs = stored_studies()[0].runs()
+    runs = stored_sweeps()[0].runs()
     for run in runs[:2]:
         run.set_state("finished", results=run.state()["results"] | {"average_accuracy": 100.0})
-    assert choose_winner(group_runs(runs), StudyOptions()).winner.settings == {"optimizer.lr": 0.1}
+    assert choose_winner(group_runs(runs), SweepOptions()).winner.settings == {"optimizer.lr": 0.1}
     runs[0].set_state("paused")
-    assert choose_winner(group_runs(runs), StudyOptions()).test_scores is None
+    assert choose_winner(group_runs(runs), SweepOptions()).test_scores is None
 
 
 def test_a_refused_cell_is_named_before_anything_starts(sweep):
@@ -100,7 +100,7 @@ def test_a_refused_cell_is_named_before_anything_starts(sweep):
 @pytest.mark.parametrize("table", [{"select": "trace"}, {"nmae": "x"}, {"curvature": 1}, 3])
 def test_a_wrong_study_table_is_refused(table):
     with pytest.raises(UserError, match="study"):
-        study_options({"study": table})
+        sweep_options({"study": table})
 
 
 def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
@@ -119,12 +119,12 @@ def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
 def test_simultaneous_starts_make_no_doubles():
     experiments = seeds(0, 1, 2)
     with ThreadPoolExecutor(2) as pool:
-        a, b = pool.map(lambda _: sweeps.prepare_study(experiments, StudyOptions()), range(2))
+        a, b = pool.map(lambda _: sweeps.prepare_study(experiments, SweepOptions()), range(2))
     assert (a.id, a.run_ids) == (b.id, b.run_ids) and len(run_ids()) == 3
 
 
 def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried(monkeypatch):
-    study = sweeps.prepare_study(seeds(0, 1), StudyOptions(curvature=True))
+    study = sweeps.prepare_study(seeds(0, 1), SweepOptions(curvature=True))
     busy, failed = study.runs()
     failed.set_state("failed", "Disk full")
     ended, other_ended = [], threading.Event()
@@ -158,7 +158,7 @@ def test_seeds_on_the_setup_page_make_one_sweep_however_often_start_is_clicked(m
     monkeypatch.setattr("labcore.ui.starting.DOUBLE_CLICK_SECONDS", 60)
     page = open_page("setup", seeds="3", seed="5")
     page.button[0].click().run().button[0].click().run()
-    (study,) = stored_studies()
+    (study,) = stored_sweeps()
     assert [run.config["seed"] for run in study.runs()] == [5, 6, 7] * 3
     assert went == [("pages/sweeps.py", {"query_params": {"study": study.id}})] * 2
     page = open_page("setup")
@@ -172,18 +172,18 @@ def test_the_form_downloads_as_a_file_that_uploads_as_the_same_sweep(monkeypatch
     monkeypatch.setattr("streamlit.switch_page", lambda *_, **__: None)
     query = {"preset": "cold-frontier", "hold_out": "true"}
     open_page("setup", **query).button[0].click().run()
-    (study,) = stored_studies()
+    (study,) = stored_sweeps()
     assert {run.config["data"]["validation"] for run in study.runs()} == {0.1}
     page = open_page("setup")
     page.file_uploader[0].set_value(("own.toml", offered[0](), "text/plain")).run()
     page.button[0].click().run()
-    assert [each.run_ids for each in stored_studies()] == [study.run_ids]
+    assert [each.run_ids for each in stored_sweeps()] == [study.run_ids]
     page.file_uploader[0].set_value(("own.toml", b"seed = ", "text/plain")).run()
     assert "not valid TOML" in page.error[0].value and page.button[0].disabled
 
 
 def test_the_sweeps_page_takes_a_study_from_abandoned_to_its_winner():
-    options = StudyOptions(name="Rates", select="last_accuracy")
+    options = SweepOptions(name="Rates", select="last_accuracy")
     study = sweeps.prepare_study(expand(tiny.BASE, RATES), options)
 
     def press(label):
@@ -201,6 +201,6 @@ def test_the_sweeps_page_takes_a_study_from_abandoned_to_its_winner():
     assert any("Winner" in text.value and "last accuracy" in text.value for text in page.markdown)
     assert page.selectbox(key="figure/sweep-figure.metric").value == "last_accuracy"
 
-    shared = sweeps.prepare_study(expand(tiny.BASE, RATES)[:1], StudyOptions())
+    shared = sweeps.prepare_study(expand(tiny.BASE, RATES)[:1], SweepOptions())
     sweeps.discard_study(study, with_runs=True)
-    assert (stored_studies(), run_ids()) == ([shared], list(shared.run_ids))
+    assert (stored_sweeps(), run_ids()) == ([shared], list(shared.run_ids))

@@ -13,10 +13,9 @@ from labcore.landscape.hessian import Hessian
 from labcore.landscape.hessian_operator import HessianOperator
 from labcore.landscape.narrowing import Narrowed
 from labcore.landscape.snapshot import Snapshot
-from labcore.training import probes as probe_budget
 from labcore.training.estimate import plan
 from labcore.training.parts.model_cost import model_cost
-from labcore.training.probes import Prober
+from labcore.training.probes import Prober, probe_budget
 
 
 def wide_problem(activation=nn.ReLU):
@@ -36,7 +35,7 @@ def budget(**tables):
     experiment = parse_experiment(tables)
     dataset = load_dataset(experiment.data.name)
     cost = model_cost(experiment.model, dataset.shape, len(dataset.class_names))
-    return probe_budget.probe_budget(experiment, cut(dataset, experiment.data), cost)
+    return probe_budget(experiment, cut(dataset, experiment.data), cost)
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
@@ -118,7 +117,7 @@ def test_explicit_values_are_obeyed_whatever_they_cost():
 
 
 def test_over_budget_only_the_last_task_is_probed_and_a_note_says_so(monkeypatch):
-    monkeypatch.setattr(probe_budget, "_FREE_SECONDS", 0)
+    monkeypatch.setattr("labcore.training.probes.FREE_SECONDS", 0)
     settings = {"probe.enabled": True, "probe.samples": "auto"}
     run = tiny.train(settings)
     assert [probe["task"] for probe in run.history().events("probe")] == [3]

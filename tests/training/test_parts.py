@@ -10,18 +10,18 @@ from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import class_order, cut
 from labcore.methods.base import Phase
 from labcore.models.serialization import Checkpoint
+from labcore.store.scores import summarise
 from labcore.training.optimizers import SGDSettings, learning_rate
 from labcore.training.parts.batching import batches
-from labcore.training.parts.metrics import summarise
 
 
 def test_metrics_follow_a_hand_worked_matrix():
     figures = summarise([[80], [90, 70], [50, 40, 100]], test_sizes=[100, 300, 100])
-    assert figures["last_accuracy"] == pytest.approx((50 + 3 * 40 + 100) / 5)
-    assert figures["average_accuracy"] == pytest.approx((80 + 75 + 54) / 3)
-    assert figures["forgetting"] == pytest.approx(((90 - 50) + (70 - 40)) / 2)
-    assert figures["backward_transfer"] == pytest.approx(((50 - 80) + (40 - 70)) / 2)
-    assert summarise([[80]], [10])["forgetting"] is None
+    assert figures.last_accuracy == pytest.approx((50 + 3 * 40 + 100) / 5)
+    assert figures.average_accuracy == pytest.approx((80 + 75 + 54) / 3)
+    assert figures.forgetting == pytest.approx(((90 - 50) + (70 - 40)) / 2)
+    assert figures.backward_transfer == pytest.approx(((50 - 80) + (40 - 70)) / 2)
+    assert summarise([[80]], [10]).forgetting is None
 
 
 @pytest.mark.parametrize(

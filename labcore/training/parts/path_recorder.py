@@ -1,10 +1,8 @@
 """Keeps a few copies of the weights from within each task, to draw the training path."""
 
-import safetensors.torch
-import torch
 from torch import nn
 
-from labcore.models.serialization import _crc32
+from labcore.models.serialization import snapshot_bytes
 from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
 
@@ -24,8 +22,4 @@ class PathRecorder:
         return {max(1, round(task_steps * share)) for share in shares} - {task_steps}
 
     def record(self, task: int, step: int, model: nn.Module) -> None:
-        weights = {
-            name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            for name, tensor in model.state_dict().items()
-        }
-        self._files.write(task, step, safetensors.torch.save(weights, {"crc32": _crc32(weights)}))
+        self._files.write(task, step, snapshot_bytes(model))

@@ -13,7 +13,7 @@ def thin_old_tasks(run: RunFolder, finished: int, budget_bytes: int) -> None:
     """Newer tasks come first. The initialisation and a fork's starting point stay whole."""
     for task in range(finished - KEPT_WHOLE, 0, -1):
         name = task_name(task)
-        if run.fork and name == run.fork["checkpoint"]:
+        if run.fork and name == run.fork.checkpoint:
             continue
         size = _state_bytes(run.checkpoints.tensor_path(name))
         if size <= budget_bytes:

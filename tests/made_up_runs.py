@@ -1,15 +1,36 @@
 """Run folders with invented histories, written through the store."""
 
-from typing import Any
-
 import numpy as np
 
 from labcore.store.events import EventWriter
-from labcore.store.results import Record
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run
+from labcore.store.schema.analyses import AnalysisRecord
+from labcore.store.schema.events import Evaluation, Probe, Steps, TaskEnd, TaskStart
 
-MEASURED_ON = {"text": "Cross-entropy on 1,024 training samples of the tasks seen."}
+MEASURED_ON = {
+    "checkpoint": None,
+    "tasks": [1],
+    "split": "train",
+    "samples": 1024,
+    "loss": "cross-entropy",
+    "parameters": 1000,
+    "batchnorm": "evaluation",
+    "text": "Cross-entropy on 1,024 training samples of the tasks seen.",
+}
+FOOTPRINT = {"parameters": 1000, "stored_bytes": 0}
+
+
+def planned_task(steps, test_size=1, **fields):
+    return {"classes": ["a", "b"], "test_size": test_size, "steps": steps, **fields}
+
+
+def accuracies(scores, task_aware=None):
+    return {
+        "accuracy": scores,
+        "class_incremental": scores,
+        "task_incremental": task_aware or scores,
+    }
 
 
 def accuracy_of(after: int, task: int) -> float:
@@ -18,7 +39,8 @@ def accuracy_of(after: int, task: int) -> float:
 
 # The least that a page takes for a sound run's config.
 NAMED = {table: {"name": "made-up"} for table in ("data", "model", "method", "step", "optimizer")}
-CONFIG = {"seed": 0, "train": {}, "probe": {}, **NAMED}
+CONFIG = {"seed": 0, "device": "cpu", "train": {}, "probe": {}, **NAMED}
+CONFIG["data"] |= {"scenario": "class"}
 
 
 def made_up_run(
@@ -37,12 +59,12 @@ def made_up_run(
     """`steps` in each task. The gate fires on every fourth; task 2's first probe is unconverged."""
     random = np.random.default_rng(seed)
     run = create_run(CONFIG, name)
-    run.update_manifest(tasks=[{"classes": ["a", "b"], "steps": steps}] * tasks)
+    run.update_manifest(tasks=[planned_task(steps)] * tasks)
     log = EventWriter(run.events_path, 0)
     half = steps // 2
     for task in range(1, tasks + 1):
         start = (task - 1) * steps
-        log.write("task_start", task=task, step=start)
+        log.write(TaskStart(task=task, step=start))
         for first, end in ((start + 1, start + half), (start + half + 1, start + steps)):
             if stop_after is not None and end > stop_after:
                 break
@@ -58,23 +80,17 @@ def made_up_run(
                 values |= {f"queue/{past}": past / task + decay for past in range(1, task)}
             now = {"task": task, "step": end}
             lists = {series: column.tolist() for series, column in values.items()}
-            log.write("steps", first=first, values=lists, **now)
+            log.write(Steps(first=first, values=lists, **now))
             midway = end < start + steps
             scores = [accuracy_of(task, seen) - 7 * midway for seen in range(1, task + 1)]
-            aware = [99.0] * task
-            log.write(
-                "evaluation",
-                accuracy=scores,
-                class_incremental=scores,
-                task_incremental=aware,
-                **now,
-            )
+            log.write(Evaluation(**accuracies(scores, [99.0] * task), gradient_passes=end, **now))
             if probes:
                 result = _hessian(sharpness + 3 * task, converged=not (task == 2 and midway))
-                log.write("probe", **result, measured_on=MEASURED_ON, **now)
+                effort = {"products": 20, "warm_start": False}
+                log.write(Probe(**result, **effort, measured_on=MEASURED_ON, **now))
         else:
             report = {"queues": [task + past / 10 for past in range(1, task)]} if queues else {}
-            log.write("task_end", task=task, step=start + steps, method=report)
+            log.write(TaskEnd(task=task, step=start + steps, method=report, **FOOTPRINT))
             continue
         break
     log.close()
@@ -82,41 +98,54 @@ def made_up_run(
     return run
 
 
-def _hessian(top: float, converged: bool) -> dict[str, Any]:
+def _hessian(top: float, converged: bool):
     return {
         "eigenvalues": [top, top / 2],
         "residuals": [1e-4, 1e-4 if converged else 0.3],
-        "converged": [True, converged],
+        "converged": converged,
         "trace": 6 * top,
         "trace_stderr": 0 if converged else 12.0,
     }
 
 
-def _store(run: RunFolder, kind: str, result: dict[str, Any], complete: bool = True) -> Record:
-    record = {
-        "kind": kind,
-        "key": f"{kind}-{len(run.results.records(kind))}",
-        "request": {},
-        "measured_on": MEASURED_ON,
-        "result": result,
-        "complete": complete,
-    }
-    run.results.write(record)
+def add_analysis(run, kind, result, complete=True, request=None):
+    record = AnalysisRecord(
+        kind=kind,
+        key=f"{kind}-{len(run.analyses.records(kind))}",
+        request=request or {},
+        measured_on=MEASURED_ON,
+        result=result,
+        complete=complete,
+        time=0.0,
+    )
+    run.analyses.write(record)
     return record
 
 
-def add_hessian(run: RunFolder, top: float = 40.0, converged: bool = True) -> Record:
-    return _store(run, "hessian", _hessian(top, converged))
+def add_hessian(run, top=40.0, converged=True, request=None):
+    lowest = {"lowest_eigenvalues": [], "lowest_residuals": [], "lowest_converged": None}
+    rest = {"fisher_trace": 2 * top, "engine": "lanczos", "seconds": 1.0}
+    return add_analysis(run, "hessian", _hessian(top, converged) | lowest | rest, request=request)
 
 
 def add_surface(
     run: RunFolder, top: float = 40.0, points: int = 5, holes: int = 0, complete: bool = True
-) -> Record:
+) -> AnalysisRecord:
     """The loss is 0.5 + top·x²/2 + y², and null in the first `holes` cells of the first x."""
     axis = np.linspace(-1, 1, points)
     losses = 0.5 + top * axis[:, None] ** 2 / 2 + axis[None, :] ** 2
     losses[0, :holes] = np.nan
+    slices = 0.5 + np.stack([top * axis**2 / 2, axis**2])
     result = {
+        "radius": 1.0,
+        "centre_loss": 0.5,
+        "centre_accuracy": 100 * np.exp(-0.5),
+        "slopes": [0.0, 0.0],
+        "slices": {
+            "steps": axis.tolist(),
+            "losses": slices.tolist(),
+            "accuracies": (100 * np.exp(-slices)).tolist(),
+        },
         "plane": "eigen",
         "x": axis.tolist(),
         "y": axis.tolist(),
@@ -125,4 +154,4 @@ def add_surface(
         "x_label": "Along v₁",
         "y_label": "Along v₂",
     }
-    return _store(run, "surface", result, complete)
+    return add_analysis(run, "surface", result, complete)

@@ -1,0 +1,332 @@
+"""A stored analysis, and the result of each kind."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from labcore.store.schema.base import Count, Number, Stored, Table, TaskNumber, require_same_length
+
+Numbers = Annotated[list[Number], Field(min_length=1)]
+Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Axis = Annotated[list[float], Field(min_length=2)]
+
+
+class MeasuredOn(Stored):
+    checkpoint: TaskNumber | None
+    """The task after which the weights were saved; None during training."""
+    tasks: list[TaskNumber]
+    split: str
+    samples: Count
+    loss: str
+    parameters: Count
+    batchnorm: str
+    text: str
+    """All of this in a sentence."""
+    checkpoints: list[TaskNumber] = []
+    """For a line or plane: those that it passes through."""
+    halved_batch: Count | None = None
+
+
+class Curvature(Stored):
+    eigenvalues: Numbers
+    residuals: list[Number]
+    converged: bool
+    trace: Number
+    trace_stderr: Number
+    """0 where the trace is exact."""
+
+    @model_validator(mode="after")
+    def _has_each_residual(self) -> Self:
+        require_same_length(self.eigenvalues, self.residuals)
+        return self
+
+
+class HessianResult(Curvature):
+    fisher_trace: Number
+    lowest_eigenvalues: list[Number]
+    lowest_residuals: list[Number]
+    lowest_converged: bool | None
+    engine: str
+    seconds: float
+
+
+class SpectrumResult(Stored):
+    nodes: Numbers
+    weights: list[Number]
+    probes: Count
+    iterations: Count
+    parameters: Count
+    resolution: Number
+    negative_mass: Number
+
+    @model_validator(mode="after")
+    def _weighs_each_node(self) -> Self:
+        require_same_length(self.nodes, self.weights)
+        return self
+
+
+class LayersResult(Stored):
+    """The lists have an item for each layer. The last three hold None until it is measured."""
+
+    layers: list[str]
+    labels: list[str]
+    traces: Numbers
+    trace_stderrs: list[Number]
+    trace: Number
+    exact: bool
+    eigenvalues: list[Number]
+    residuals: list[Number]
+    converged: list[bool | None]
+
+    @model_validator(mode="after")
+    def _covers_each_layer(self) -> Self:
+        require_same_length(self.layers, self.labels, self.traces, self.trace_stderrs)
+        require_same_length(self.layers, self.eigenvalues, self.residuals, self.converged)
+        return self
+
+
+class TimedCurvature(Curvature):
+    products: Count
+    eigenvalue_seconds: float
+    trace_seconds: float
+
+
+class EngineAgreement(Stored):
+    eigenvalue_differences: Numbers
+    eigenvalues_agree: bool
+    trace_difference: Number
+    traces_agree: bool
+
+
+class EnginesResult(Stored):
+    lanczos: TimedCurvature
+    pyhessian: TimedCurvature | None
+    comparison: EngineAgreement | None
+
+
+class SharpnessResult(Stored):
+    """The lists have an item for each radius."""
+
+    rho: Annotated[list[float], Field(min_length=1)]
+    r0: list[Number]
+    r1: list[Number]
+    settled: list[bool]
+    rho2_lambda: list[Number]
+    lambda_max: Number
+    residual: Number
+    converged: bool
+    loss: Number
+    gradient_norm: Number
+
+    @model_validator(mode="after")
+    def _covers_each_radius(self) -> Self:
+        require_same_length(self.rho, self.r0, self.r1, self.settled, self.rho2_lambda)
+        return self
+
+
+class ForgottenTask(Stored):
+    """An old task's rise in loss, and what its slope and curvature predict of it."""
+
+    task: TaskNumber
+    samples: Count
+    rise: Number
+    predicted: Number
+    poor: bool
+    loss_before: Number
+    loss_after: Number
+    weights_rise: Number
+    buffers_rise: Number
+    linear: Number
+    quadratic: Number
+    path_rises: list[Number]
+    eigenvalues: list[Number]
+    residuals: list[Number]
+    converged: bool
+    projections: list[Number]
+    move_share: Number
+    quadratic_share: Number
+
+
+class ForgettingResult(Stored):
+    from_task: TaskNumber
+    to_task: TaskNumber
+    move_norm: Number
+    parameters: Count
+    top: Count
+    random_share: float
+    buffers_changed: bool
+    poor_beyond: float
+    fractions: Axis
+    tasks: Annotated[list[ForgottenTask], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _covers_each_fraction(self) -> Self:
+        require_same_length(self.fractions, *(task.path_rises for task in self.tasks))
+        return self
+
+
+class Heights(Stored):
+    """Over a grid: `[i][j]` is at `x[i]`, `y[j]`."""
+
+    losses: list[list[Number]]
+    accuracies: list[list[Number]]
+
+    def require_shape(self, rows: int, columns: int) -> None:
+        for grid in (self.losses, self.accuracies):
+            if len(grid) != rows or any(len(row) != columns for row in grid):
+                raise ValueError("a grid does not fit its axes")
+
+
+class Grid(Heights):
+    x: Axis
+    y: Axis
+
+    @model_validator(mode="after")
+    def _fits_its_axes(self) -> Self:
+        self.require_shape(len(self.x), len(self.y))
+        return self
+
+
+class Slices(Heights):
+    """Two rows: along the first axis, and along the second."""
+
+    steps: Axis
+
+    @model_validator(mode="after")
+    def _fit_their_steps(self) -> Self:
+        self.require_shape(2, len(self.steps))
+        return self
+
+
+class SurfaceResult(Grid):
+    plane: Literal["eigen", "random"]
+    radius: float
+    x_label: str
+    y_label: str
+    centre_loss: Number
+    centre_accuracy: Number
+    slopes: Pair
+    slices: Slices
+    # Of an eigen plane.
+    axes: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    eigenvalues: Pair | None = None
+    residuals: Pair | None = None
+    converged: bool | None = None
+    # Of a random plane.
+    seed: Count | None = None
+
+
+class ProjectedPath(Stored):
+    """The lists have an item for each point. Those named `plane_` are of its projection."""
+
+    task: list[TaskNumber]
+    step: list[Count]
+    checkpoint: list[bool]
+    x: Axis
+    y: list[float]
+    distance: list[Number]
+    losses: list[Number]
+    accuracies: list[Number]
+    plane_losses: list[Number]
+    plane_accuracies: list[Number]
+
+    @model_validator(mode="after")
+    def _covers_each_point(self) -> Self:
+        require_same_length(self.x, self.y, self.task, self.step, self.checkpoint, self.distance)
+        require_same_length(self.x, self.losses, self.accuracies)
+        require_same_length(self.x, self.plane_losses, self.plane_accuracies)
+        return self
+
+
+class PathPlane(Grid):
+    path: ProjectedPath
+    skipped_snapshots: Count
+
+
+class TrajectoryResult(PathPlane):
+    plane: Literal["trajectory"]
+    explained: Number
+
+
+class TaskHeights(Heights):
+    task: TaskNumber
+    path_losses: list[Number]
+    path_accuracies: list[Number]
+
+
+class ForgettingMapResult(PathPlane):
+    plane: Literal["tasks"]
+    through: Annotated[list[TaskNumber], Field(min_length=3, max_length=3)]
+    tasks: Annotated[list[TaskHeights], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _covers_each_task(self) -> Self:
+        for task in self.tasks:
+            task.require_shape(len(self.x), len(self.y))
+            require_same_length(self.path.x, task.path_losses, task.path_accuracies)
+        return self
+
+
+class LineCurves(Stored):
+    losses: list[Number]
+    accuracies: list[Number]
+    barrier: Number
+    barrier_at: Number
+    accuracy_barrier: Number
+    accuracy_barrier_at: Number
+
+
+class TaskCurves(LineCurves):
+    task: TaskNumber
+
+
+class InterpolationResult(LineCurves):
+    plane: Literal["line"]
+    x: Axis
+    tasks: list[TaskCurves]
+    from_task: TaskNumber
+    from_run: str | None
+    to_task: TaskNumber
+    length: Number
+
+    @model_validator(mode="after")
+    def _covers_each_point(self) -> Self:
+        for curves in (self, *self.tasks):
+            require_same_length(self.x, curves.losses, curves.accuracies)
+        return self
+
+
+RESULT_TYPES: dict[str, type[Stored]] = {
+    "hessian": HessianResult,
+    "spectrum": SpectrumResult,
+    "layers": LayersResult,
+    "engines": EnginesResult,
+    "sharpness": SharpnessResult,
+    "forgetting": ForgettingResult,
+    "surface": SurfaceResult,
+    "trajectory": TrajectoryResult,
+    "tasks": ForgettingMapResult,
+    "interpolation": InterpolationResult,
+}
+R = TypeVar("R", bound=Stored)
+
+
+class AnalysisRecord(Stored):
+    """`analysis/KEY.json`."""
+
+    kind: str
+    key: str
+    request: Table
+    measured_on: MeasuredOn
+    result: SerializeAsAny[Stored]
+    complete: bool
+    time: float
+
+    @field_validator("result", mode="before")
+    @classmethod
+    def _of_its_kind(cls, result: Any, info: ValidationInfo) -> Stored:
+        return RESULT_TYPES.get(info.data.get("kind", ""), Stored).model_validate(result)
+
+    def result_as(self, result_type: type[R]) -> R:
+        assert isinstance(self.result, result_type), f"a {self.kind} record"
+        return self.result

@@ -1,0 +1,67 @@
+"""What all stored records have in common."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+FORMAT = 1
+
+Table = dict[str, Any]
+"""A JSON or TOML table whose keys are declared elsewhere, such as a method's settings."""
+Count = Annotated[int, Field(ge=0, le=2**53)]
+TaskNumber = Annotated[int, Field(ge=0, le=10_000)]
+Number = float | None
+"""A number that is not finite is stored as null, and so comes back as None."""
+
+
+class Stored(BaseModel):
+    """A record in the store. Keys that it does not know are kept, since later releases add some."""
+
+    # Built on first use, so that a command pays only for the records that it reads.
+    model_config = ConfigDict(extra="allow", frozen=True, strict=True, defer_build=True)
+
+    def to_table(self) -> Table:
+        """As it is stored: without the keys that were never given."""
+        return self.model_dump(exclude_unset=True)
+
+    def replace(self, **fields: Any) -> Self:
+        return self.model_validate(self.to_table() | fields)
+
+    if not TYPE_CHECKING:  # MOVED: dict access, until every reader uses attributes
+
+        def __getitem__(self, key):
+            return self.model_dump(include={key}, exclude_unset=True)[key]
+
+        def __contains__(self, key):
+            return key in self.model_fields_set
+
+        def get(self, key, default=None):
+            return self[key] if key in self else default  # noqa: SIM401
+
+        def keys(self):
+            return self.to_table().keys()
+
+        def items(self):
+            return self.to_table().items()
+
+        def __or__(self, other):
+            return {**self, **other}
+
+        def __ror__(self, other):
+            return {**other, **self}
+
+
+def require_same_length(*columns: list[Any] | None) -> None:
+    """For a record's validator. A column that is None is absent, and passes."""
+    if len({len(column) for column in columns if column is not None}) > 1:
+        raise ValueError("lists that belong together differ in length")
+
+
+def cause_of(error: Exception) -> str:
+    """Why a file could not be read, as a short clause."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))[:100]
+    problem = first["msg"].removeprefix("Value error, ")
+    return f"{place}: {problem}" if place else problem

@@ -1,0 +1,110 @@
+"""The lines of `events.jsonl`."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from labcore.store.schema.analyses import Curvature, MeasuredOn
+from labcore.store.schema.base import Count, Stored, TaskNumber, require_same_length
+
+
+class Event(Stored):
+    type: ClassVar[str]
+
+
+class TaskEvent(Event):
+    task: Annotated[TaskNumber, Field(ge=1)]
+    step: Count
+    """The steps taken so far."""
+
+
+class TaskStart(TaskEvent):
+    type = "task_start"
+
+
+class PhaseStart(TaskEvent):
+    type = "phase_start"
+    name: str
+
+
+class Steps(TaskEvent):
+    """A block of consecutive steps, of which `step` is the last."""
+
+    type = "steps"
+    first: Count
+    values: dict[str, list[int | float | None]]
+
+
+class SplitAccuracies(Stored):
+    """In percent, with a value for each task seen. `accuracy` is the kind the scenario scores."""
+
+    accuracy: Annotated[list[float], Field(min_length=1)]
+    class_incremental: list[float]
+    task_incremental: list[float]
+    other_classifiers: dict[str, list[float]] = {}
+
+    @model_validator(mode="after")
+    def _cover_the_same_tasks(self) -> Self:
+        kinds = self.class_incremental, self.task_incremental, *self.other_classifiers.values()
+        require_same_length(self.accuracy, *kinds)
+        return self
+
+
+class Accuracies(SplitAccuracies):
+    """On the test split, and on the validation split if there is one."""
+
+    validation: SplitAccuracies | None = None
+
+
+class Evaluation(Accuracies, TaskEvent):
+    type = "evaluation"
+    gradient_passes: Count
+
+    @model_validator(mode="after")
+    def _cover_the_tasks_seen(self) -> Self:
+        if any(len(split.accuracy) != self.task for split in (self, self.validation or self)):
+            raise ValueError("it must have an accuracy for each task seen")
+        return self
+
+
+class ProbeReading(Curvature):
+    products: Count
+    warm_start: bool
+    measured_on: MeasuredOn
+
+
+class Probe(ProbeReading, TaskEvent):
+    type = "probe"
+
+
+class Footprint(Stored):
+    parameters: Count
+    stored_bytes: Count
+    """All that is kept but the network: remembered samples, bases, teachers and the like."""
+
+
+class TaskEnd(Footprint, TaskEvent):
+    type = "task_end"
+    method: Annotated[dict[Any, Any], BeforeValidator(lambda report: report or {})] = {}
+    """What the method reports. Its keys are the method's own."""
+
+
+class Note(Event):
+    """One about resuming has no task or step."""
+
+    type = "note"
+    task: TaskNumber | None = None
+    step: Count | None = None
+    text: str
+
+
+class Unreadable(Event):
+    """Never stored: it stands for a damaged line, which readers pass over."""
+
+    type = "damaged"
+    offset: Count
+
+
+EVENT_TYPES: dict[str, type[Event]] = {
+    event.type: event for event in (TaskStart, PhaseStart, Steps, Evaluation, Probe, TaskEnd, Note)
+}

@@ -1,0 +1,218 @@
+"""The files at the top of a run's folder, and its checkpoints' headers."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from labcore.store.schema.base import Count, Number, Stored, Table, TaskNumber
+
+CHECKPOINT_NAME = r"(?:task-[0-9]{4,5}|step-[0-9]{10})"
+Changes = dict[str, Annotated[list[Any], Field(min_length=2, max_length=2)]]
+"""Each dotted key's old and new value. None stands for a key that is not set."""
+
+
+class _Named(Stored):
+    name: str
+
+
+class _Data(_Named):
+    scenario: str
+
+
+class ConfigOutline(Stored):
+    """What any reader may rely on in `config.toml`. Parsing all of it takes the registry and torch.
+
+    An emptied file is valid TOML, and would otherwise be taken for the default experiment.
+    """
+
+    seed: Count
+    device: str
+    data: _Data
+    model: _Named
+    method: _Named
+    step: _Named
+    optimizer: _Named
+    train: Table
+    probe: Table
+
+
+class PlannedTask(Stored):
+    classes: list[str]
+    name: str | None = None
+    """The domain or angle, if the scenario has one."""
+    test_size: Count
+    validation_size: Count = 0
+    steps: Count
+
+
+class Fork(Stored):
+    """Where a run branched off another, and what changed there."""
+
+    parent: str
+    checkpoint: Annotated[str, Field(pattern=f"^{CHECKPOINT_NAME}$")]
+    task: TaskNumber
+    step: Count
+    events_offset: Count
+    changes: Changes
+    earlier: "Fork | None" = None
+    """The last fork in the checkpoint's own past."""
+
+
+class Manifest(Stored):
+    """`manifest.json`. The trainer fills in the versions, device, fingerprint and tasks."""
+
+    format: int
+    created: str
+    labels: dict[str, str] = {}
+    """The declared label of each choice, by its dotted key, so that naming needs no registry."""
+    versions: dict[str, str] = {}
+    device: str | None = None
+    data_fingerprint: str | None = None
+    tasks: Annotated[list[PlannedTask], Field(max_length=10_000)] = []
+    fork: Fork | None = None
+    imported: str | None = None
+    """For a run that came in an archive: a digest of its files."""
+
+    @field_validator("created")
+    @classmethod
+    def _is_a_time(cls, text: str) -> str:
+        time = datetime.fromisoformat(text)
+        if time.tzinfo is None or not 1970 <= time.year < 3000:
+            raise ValueError("it must be a time of our day, with its zone")
+        return text
+
+
+class Label(Stored):
+    """`label.json`, a file of its own so that renaming never races with the trainer's writes."""
+
+    name: str
+    colour: Count
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+    DIVERGED = "diverged"
+    FINISHED = "finished"
+
+    @property
+    def active(self) -> bool:
+        return self in (Status.QUEUED, Status.RUNNING)
+
+    @property
+    def resumable(self) -> bool:
+        return self in (Status.PAUSED, Status.INTERRUPTED, Status.FAILED)
+
+    @property
+    def ended(self) -> bool:
+        """No training is left. A run that diverged would do so again."""
+        return self in (Status.FINISHED, Status.DIVERGED)
+
+
+class Progress(Stored):
+    step: Count
+    total_steps: Count
+    task: TaskNumber
+    tasks: TaskNumber
+    # A method may take more steps than it planned, which makes the estimate negative.
+    seconds_left: Annotated[float, AfterValidator(lambda left: min(max(left, 0.0), 1e12))] | None
+
+
+class Scores(Stored):
+    """An accuracy matrix and the figures that sum it up, all in percent."""
+
+    accuracy_matrix: list[list[float]] = []
+    """`[after][task]`: a row for each finished task, as long as the tasks seen by then."""
+    last_accuracy: Number = None
+    average_accuracy: Number = None
+    forgetting: Number = None
+    backward_transfer: Number = None
+    new_task_accuracy: Number = None
+    old_task_accuracy: Number = None
+
+    @model_validator(mode="after")
+    def _follow_from_the_matrix(self) -> Self:
+        rows = self.accuracy_matrix
+        if any(len(row) != seen for seen, row in enumerate(rows, start=1)):
+            raise ValueError("row N of the accuracy matrix must have N values")
+        if rows and None in (self.last_accuracy, self.average_accuracy):
+            raise ValueError("an accuracy is missing")
+        if self.forgetting is not None and self.backward_transfer is None:
+            raise ValueError("the backward transfer is missing")
+        return self
+
+
+class SplitScores(Scores):
+    """On one split: the scenario's own scores, and both kinds of accuracy under their names."""
+
+    class_incremental: Scores = Field(default_factory=Scores)
+    task_incremental: Scores = Field(default_factory=Scores)
+    other_classifiers: dict[str, Scores] = {}
+
+    @model_validator(mode="after")
+    def _cover_the_same_tasks(self) -> Self:
+        kinds = self.class_incremental, self.task_incremental, *self.other_classifiers.values()
+        if any(len(kind.accuracy_matrix) != len(self.accuracy_matrix) for kind in kinds):
+            raise ValueError("its accuracy matrices differ in size")
+        return self
+
+
+class Results(SplitScores):
+    """The test split's scores and the run's cost so far. The defaults are those before any step."""
+
+    validation: SplitScores | None = None
+    forward_transfer: Number = None
+    classifier: str = ""
+    parameters: Count | None = None
+    stored_bytes: Count | None = None
+    steps: Count = 0
+    gradient_passes: Count = 0
+    gate_rate: float = 0.0
+    step_seconds: float = 0.0
+    images_per_second: Number = None
+    weights_sha256: str | None = None
+
+    @model_validator(mode="after")
+    def _are_complete(self) -> Self:
+        if self.forgetting is not None and self.forward_transfer is None:
+            raise ValueError("the forward transfer is missing")
+        if self.validation and len(self.validation.accuracy_matrix) != len(self.accuracy_matrix):
+            raise ValueError("its accuracy matrices differ in size")
+        return self
+
+
+class State(Stored):
+    """`state.json`."""
+
+    status: Annotated[Status, Field(strict=False)]
+    message: str
+    progress: Progress | None = None
+    results: Results = Field(default_factory=Results)
+    updated: Number = None
+
+    @property
+    def share_done(self) -> float:
+        if self.status.ended:
+            return 1.0
+        progress = self.progress
+        return min(progress.step / max(progress.total_steps, 1), 1.0) if progress else 0.0
+
+
+class CheckpointHeader(Stored):
+    """`checkpoints/NAME.json`, which vouches for the tensors beside it."""
+
+    task: TaskNumber
+    step: Count
+    events_offset: Count
+    """The length of the log when it was saved."""
+    spec: Table
+    weights_sha256: str
+    state: Table
+    file_sha256: str
+    thinned_from: str | None = None
+    """Once the trainer's state has been dropped: the checksum of the whole file."""

@@ -1,0 +1,197 @@
+"""Writes a run as it trains: its log, progress, results and checkpoints.
+
+It knows nothing of methods or of torch, so any training loop can feed it.
+"""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from labcore.store.checkpoints import Contents
+from labcore.store.events import EventWriter
+from labcore.store.run import RunFolder
+from labcore.store.schema.base import Table
+from labcore.store.schema.events import (
+    Accuracies,
+    Evaluation,
+    Footprint,
+    Note,
+    PhaseStart,
+    Probe,
+    ProbeReading,
+    Steps,
+    TaskEnd,
+    TaskStart,
+)
+from labcore.store.schema.run import PlannedTask, Progress, Results, Status
+from labcore.store.scores import forward_transfer, split_scores
+
+REPORT_SECONDS = 0.1
+Watcher = Callable[[Progress], None]
+
+
+class Diverged(Exception):
+    def __init__(self, step: int) -> None:
+        super().__init__(step)
+        self.step = step
+
+
+@dataclass
+class Totals:
+    steps: int = 0
+    gradient_passes: int = 0
+    sharp_steps: int = 0
+    images: int = 0
+    step_seconds: float = 0.0
+
+
+class FinishedTask(Accuracies):
+    """A task's last evaluation, as checkpoints keep it."""
+
+    footprint: Footprint
+
+
+class RunWriter:
+    """For a run that the caller has claimed. Events are stamped with the steps logged so far."""
+
+    def __init__(
+        self, run: RunFolder, events_offset: int = 0, watcher: Watcher | None = None
+    ) -> None:
+        """The log is cut to `events_offset`. `watcher` is shown every report's progress."""
+        self.run, self._watcher = run, watcher
+        self._events = EventWriter(run.events_path, events_offset)
+        self.totals = Totals()
+        self.classifier = ""
+        """What the accuracies were scored with."""
+        self.initial_accuracies: list[float] = []
+        """Of every task at the initialisation, for the forward transfer."""
+        self._accuracies_before: list[float] = []
+        self._finished: list[FinishedTask] = []
+        self._first_step, self._started, self._reported = 0, time.monotonic(), 0.0
+
+    def close(self) -> None:
+        self._events.close()
+
+    @property
+    def task(self) -> int:
+        """The task that is under way, or next."""
+        return len(self._finished) + 1
+
+    def plan(self, tasks: list[PlannedTask]) -> None:
+        """Every task, those to come included. Call it again when their steps change."""
+        if tasks != self.run.manifest.tasks:
+            self.run.update_manifest(tasks=tasks)
+
+    def start_task(self, accuracy_before: float) -> None:
+        self._events.write(TaskStart(**self._now))
+        self._accuracies_before.append(accuracy_before)
+
+    def start_phase(self, name: str) -> None:
+        self._events.write(PhaseStart(**self._now, name=name))
+
+    def log_steps(
+        self, values: Mapping[str, Sequence[float]], passes: Sequence[int], images: Sequence[int]
+    ) -> None:
+        """Each sequence has an item a step, and `values` has a `loss`.
+
+        Raises Diverged at the first step whose loss is not finite, and logs none after it.
+        """
+        broken = [index for index, loss in enumerate(values["loss"]) if not math.isfinite(loss)]
+        kept = broken[0] + 1 if broken else len(passes)
+        totals = self.totals
+        first = totals.steps + 1
+        totals.steps += kept
+        totals.gradient_passes += sum(passes[:kept])
+        totals.sharp_steps += sum(count > 1 for count in passes[:kept])
+        totals.images += sum(images[:kept])
+        columns = {name: list(column[:kept]) for name, column in values.items()}
+        self._events.write(Steps(**self._now, first=first, values=columns))
+        if broken:
+            raise Diverged(totals.steps)
+
+    def log_evaluation(self, accuracies: Accuracies) -> None:
+        passes = self.totals.gradient_passes
+        self._events.write(Evaluation(**self._now, **accuracies.to_table(), gradient_passes=passes))
+
+    def log_probe(self, reading: ProbeReading) -> None:
+        self._events.write(Probe(**self._now, **reading.to_table()))
+
+    def note(self, text: str, **place: int | None) -> None:
+        """`place` may give another `task` and `step`."""
+        self._events.write(Note(**(self._now | place), text=text))
+
+    def end_task(self, accuracies: Accuracies, footprint: Footprint, report: Table) -> None:
+        """`accuracies` are of the task's last evaluation, and `report` is the method's own."""
+        self._events.write(TaskEnd(**self._now, **footprint.to_table(), method=report))
+        self._finished.append(FinishedTask(**accuracies.to_table(), footprint=footprint))
+
+    def save_checkpoint(self, name: str, task: int, contents: Contents) -> None:
+        self.run.checkpoints.write(name, task, self.totals.steps, self._events.sync(), contents)
+        self.run.prune_checkpoints()
+
+    def report(self) -> None:
+        """Show how far the run has come."""
+        progress = self._progress()
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self.run.set_state(Status.RUNNING, progress=progress, results=self._results())
+            self._reported = time.monotonic()
+        if self._watcher:
+            self._watcher(progress)
+
+    def finish(self, status: Status, weights_sha256: str | None, message: str = "") -> None:
+        if status is Status.FINISHED:
+            self.run.prune_checkpoints(keep=0)
+        results = self._results().replace(weights_sha256=weights_sha256)
+        self.run.set_state(status, message, progress=self._progress(), results=results)
+
+    def state_dict(self) -> Table:
+        """What a checkpoint must keep for the run's results to carry on from it."""
+        return {
+            "totals": asdict(self.totals),
+            "evaluations": [task.to_table() for task in self._finished],
+            "untrained": [self.initial_accuracies, self._accuracies_before],
+        }
+
+    def restore(self, saved: Callable[[str], Any]) -> None:
+        """`saved` gives each entry of `state_dict`."""
+        self.totals = Totals(**saved("totals"))
+        self._finished = [FinishedTask.model_validate(task) for task in saved("evaluations")]
+        self.initial_accuracies, self._accuracies_before = saved("untrained")
+        self._first_step = self.totals.steps
+
+    @property
+    def _now(self) -> Table:
+        return {"task": self.task, "step": self.totals.steps}
+
+    def _progress(self) -> Progress:
+        """The time left is from the pace since training last started."""
+        tasks, step = self.run.manifest.tasks, self.totals.steps
+        total, taken = sum(task.steps for task in tasks), step - self._first_step
+        seconds = time.monotonic() - self._started
+        return Progress(
+            step=step,
+            total_steps=total,
+            task=min(self.task, len(tasks)),
+            tasks=len(tasks),
+            seconds_left=seconds / taken * (total - step) if taken else None,
+        )
+
+    def _results(self) -> Results:
+        tasks, finished, totals = self.run.manifest.tasks, self._finished, self.totals
+        scores = split_scores(finished, [task.test_size for task in tasks]).to_table()
+        if tasks[0].validation_size:
+            held_out = [task.validation for task in finished if task.validation]
+            scores["validation"] = split_scores(held_out, [task.validation_size for task in tasks])
+        return Results(
+            **scores,
+            forward_transfer=forward_transfer(self.initial_accuracies, self._accuracies_before),
+            classifier=self.classifier,
+            **(finished[-1].footprint.to_table() if finished else {}),
+            steps=totals.steps,
+            gradient_passes=totals.gradient_passes,
+            gate_rate=totals.sharp_steps / max(totals.steps, 1),
+            step_seconds=totals.step_seconds,
+            images_per_second=totals.images / totals.step_seconds if totals.step_seconds else None,
+        )
