@@ -7,7 +7,7 @@ from pathlib import Path
 from labcore import registry
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.config.presets import presets
-from labcore.registry.settings import Parameter, parameters
+from labcore.settings import Parameter, parameters
 
 PATH = Path(__file__).with_name("reference.md")
 

@@ -11,7 +11,7 @@ from labcore.data.catalogue.obtain import entries
 from labcore.data.dataset import Dataset, load_dataset
 from labcore.data.preview import class_counts, preview_tasks
 from labcore.errors import UserError
-from labcore.registry.settings import parameters, validate
+from labcore.settings import parameters, validate
 from labcore.ui.data_forms import add_form, obtain_form, remove_dialog
 from labcore.ui.fields import Fields
 from labcore.ui.purpose import state_purpose

@@ -10,7 +10,7 @@ from labcore.analysis.measure import make_request
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of
 from labcore.jobs.control import Measurement
-from labcore.registry.settings import parameters
+from labcore.settings import parameters
 from labcore.store.run import ACTIVE, RunFolder
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import figure_card

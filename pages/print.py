@@ -10,9 +10,9 @@ import streamlit as st
 from labcore import registry
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.export import render
-from labcore.figures.order import PrintOrder, drawable
-from labcore.figures.printing import PrintStyle
+from labcore.figures.export.files import render
+from labcore.figures.export.request import ExportRequest, drawable_figures
+from labcore.figures.print_style import PrintStyle
 from labcore.sharing.bundle import bundle
 from labcore.store.run import RunFolder
 from labcore.ui.downloads import figure_options, file_links
@@ -27,8 +27,8 @@ PREVIEW_DPI = 240
 SHOWN_PIXELS_PER_INCH = 144
 
 
-def choose_figure(runs: list[RunFolder]) -> PrintOrder:
-    able = drawable(runs)
+def choose_figure(runs: list[RunFolder]) -> ExportRequest:
+    able = drawable_figures(runs)
     if not able:
         st.info("These runs have nothing to draw yet.")
         st.stop()
@@ -45,7 +45,7 @@ def choose_figure(runs: list[RunFolder]) -> PrintOrder:
     st.query_params["figure"] = name
     if lacking := [run.name for run in runs if run not in able[name]]:
         st.caption(literal(f"Not measured, and so left out: {'; '.join(lacking)}."))
-    return PrintOrder(name, able[name], choose_records(name, able[name]), options)
+    return ExportRequest(name, able[name], choose_records(name, able[name]), options)
 
 
 def preview(figure: Figure, style: PrintStyle) -> None:
@@ -63,7 +63,7 @@ def preview(figure: Figure, style: PrintStyle) -> None:
     )
 
 
-def offer(order: PrintOrder, figure: Figure) -> None:
+def offer(order: ExportRequest, figure: Figure) -> None:
     files = {
         format.upper(): (partial(render, figure, format, order.style), f"{order.name}.{format}")
         for format in ("pdf", "svg", "png")

@@ -16,7 +16,7 @@ from labcore.durations import duration
 from labcore.errors import UserError
 from labcore.jobs import sweeps
 from labcore.jobs.planning import estimate_seconds, plan_all, to_train
-from labcore.registry.settings import Settings, parameters, setting, validate
+from labcore.settings import Settings, parameters, setting, validate
 from labcore.store.run import RunFolder
 from labcore.ui.chart import prepare_for_charts
 from labcore.ui.downloads import file_link

@@ -18,7 +18,7 @@ from labcore.figures.build import build_figure
 from labcore.jobs import sweeps
 from labcore.jobs.overview import Standing, choose_winner, study_table
 from labcore.jobs.pool import ensure_workers
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep, stored_sweep, stored_sweeps
 from labcore.ui.downloads import figure_card

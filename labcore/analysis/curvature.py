@@ -5,7 +5,7 @@ from labcore.analysis.eigenpairs import curvature_fields, top_eigenpairs
 from labcore.analysis.subject import PointRequest, Results, Subject
 from labcore.landscape.pyhessian_engine import pyhessian_top, pyhessian_trace
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class HessianRequest(PointRequest):

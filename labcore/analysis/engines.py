@@ -10,7 +10,7 @@ from labcore.landscape.hessian import Hessian
 from labcore.landscape.pyhessian_engine import TOLERANCE, pyhessian_top, pyhessian_trace
 from labcore.landscape.results import Eigenpairs, Trace
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 STANDARD_ERRORS = 3
 _ROUNDING = 1e-5

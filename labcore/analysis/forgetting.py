@@ -7,7 +7,7 @@ from labcore.data.sampling import name_tasks
 from labcore.errors import UserError
 from labcore.landscape.expansion import FRACTIONS, Move
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.store.checkpoints import task_name
 from labcore.store.run import RunFolder
 

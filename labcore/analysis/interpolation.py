@@ -14,7 +14,7 @@ from labcore.landscape.barrier import barrier
 from labcore.landscape.task_scores import Scores, as_point
 from labcore.models.serialization import Checkpoint
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.store.checkpoints import task_name
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run

@@ -12,7 +12,7 @@ from labcore.analysis.batch_size import BatchSize
 from labcore.analysis.subject import Request, Subject
 from labcore.devices import using_threads
 from labcore.landscape.memory import caller_halves
-from labcore.registry.settings import validate
+from labcore.settings import validate
 from labcore.store.results import AnalysisRecord, result_key
 from labcore.store.run import RunFolder
 

@@ -20,7 +20,7 @@ from labcore.landscape.frames import Frame, plane_through, principal_plane
 from labcore.landscape.refinement import nested_axes
 from labcore.landscape.task_scores import Scores, TaskScorer
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.store.run import RunFolder
 
 _POINTS_HELP = "Grid points along each axis."

@@ -2,7 +2,7 @@ from labcore.analysis.eigenpairs import top_eigenpairs
 from labcore.analysis.subject import PointRequest, Results, Subject
 from labcore.landscape.sharpness import Sharpness, sharpness
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class SharpnessRequest(PointRequest):

@@ -2,7 +2,7 @@ from labcore.analysis.subject import PointRequest, Results, Subject
 from labcore.landscape.density import mean_density, negative_mass, quadratures
 from labcore.landscape.snapshot import Snapshot
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class SpectrumRequest(PointRequest):

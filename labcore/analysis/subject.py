@@ -14,7 +14,7 @@ from labcore.errors import UserError
 from labcore.landscape.hessian import Hessian
 from labcore.models.network import Network
 from labcore.models.serialization import Checkpoint
-from labcore.registry.settings import Settings, setting
+from labcore.settings import Settings, setting
 from labcore.store.checkpoints import task_name
 from labcore.store.results import result_key
 from labcore.store.run import RunFolder

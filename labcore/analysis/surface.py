@@ -15,7 +15,7 @@ from labcore.landscape.radius import bowl_radius
 from labcore.landscape.refinement import Survey, nested_axes
 from labcore.landscape.surface import MAX_POINTS, grid_axis, subdivided_axis
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 _SLICE_STEPS_PER_CELL = 4
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")

@@ -85,7 +85,7 @@ def _presets() -> list[dict[str, Any]]:
 
 def _declared(kind: str) -> list[dict[str, Any]]:
     from labcore import registry
-    from labcore.registry.settings import parameters
+    from labcore.settings import parameters
 
     return [
         {

@@ -9,8 +9,8 @@ import typer
 from labcore.cli.measured import print_measured
 from labcore.cli.output import AsJson, RunArgument, console, print_json
 from labcore.errors import UserError, unknown
-from labcore.figures.printing import DEFAULT_STYLE, PrintStyle
-from labcore.registry.settings import validate
+from labcore.figures.print_style import DEFAULT_STYLE, PrintStyle
+from labcore.settings import validate
 from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
@@ -183,8 +183,8 @@ def export(
     from labcore.config.toml import parse_overrides
     from labcore.figures import export as exporting
     from labcore.figures.build import chosen_variant
-    from labcore.figures.order import PrintOrder, find_records
-    from labcore.figures.restyle import parse_labels
+    from labcore.figures.export.request import ExportRequest, find_records
+    from labcore.figures.print_style import parse_labels
     from labcore.sharing.bundle import bundle
 
     options, folders = parse_overrides(assignments or []), find_runs(runs)
@@ -195,7 +195,7 @@ def export(
     looks |= {"title": title, "legend": legend, "notes": notes, "caption": caption}
     chosen = registry.get("figure", figure) if record else chosen_variant(figure, folders, options)
     records = find_records(chosen.name, folders, record or [])
-    order = PrintOrder(chosen.name, folders, records, options)
+    order = ExportRequest(chosen.name, folders, records, options)
     drawn = order.figure()
     style = validate(PrintStyle, looks | {"labels": parse_labels(drawn, label or [])})
     if output.suffix.lower() == ".zip":

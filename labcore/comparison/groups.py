@@ -107,13 +107,13 @@ def _group(label: str, settings: Flat, runs: list[RunFolder]) -> Group:
 
 
 def _fork_text(run: RunFolder) -> str | None:
-    fork = run.manifest.get("fork")
+    fork = run.fork
     return f"fork {ForkPoint.of(fork).words}" if fork else None
 
 
 def _lineage(run: RunFolder, depth: int = 20) -> list[Any]:
     """Equal for forks that were made in the same way from the seeds of one experiment."""
-    if not (fork := run.manifest.get("fork")):
+    if not (fork := run.fork):
         return []
     changes = sorted(c for c in fork["changes"].items() if not c[0].startswith(_OBSERVING))
     place = [fork["checkpoint"], [change for change in changes if change[0] != "seed"]]

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, model_validator
 
 from labcore import registry
 from labcore.errors import UserError, unknown
-from labcore.registry.settings import Choice, Settings, setting, validate
+from labcore.settings import Choice, Settings, setting, validate
 
 # Tables whose `name` picks a registry entry, which then defines the other keys.
 DEFAULT_CHOICES = {"model": "mlp", "method": "er", "step": "plain", "optimizer": "sgd"}

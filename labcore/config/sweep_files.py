@@ -16,7 +16,7 @@ from labcore.config.experiment import (
     unknown_top_key,
 )
 from labcore.errors import UserError
-from labcore.registry.settings import Settings, setting, validate
+from labcore.settings import Settings, setting, validate
 
 MOST_RUNS = 1000
 _NOT_SETTINGS = ("about", "study", "sweep", "runs")

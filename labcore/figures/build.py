@@ -9,15 +9,15 @@ from labcore.errors import UserError
 from labcore.figures.description import Figure
 from labcore.figures.sources import Recipe, read_sources
 from labcore.registry import Declaration
-from labcore.registry.settings import Choice, validate
-from labcore.store.results import Record
+from labcore.settings import Choice, validate
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 
 
 def build_figure(
     name: str,
     runs: list[RunFolder],
-    records: list[Record] | None = None,
+    records: list[AnalysisRecord] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Figure:
     """The figure of those of `runs` that have its data. `options` are the figure's own keys.
@@ -84,7 +84,7 @@ def chosen_variant(
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else asked
 
 
-def latest_record(run: RunFolder, recipe: Recipe) -> Record:
+def latest_record(run: RunFolder, recipe: Recipe) -> AnalysisRecord:
     record = run.results.latest(recipe.analysis)
     if record is None:
         command, _, flags = recipe.command.partition(" ")

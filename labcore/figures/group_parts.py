@@ -12,7 +12,7 @@ from labcore.errors import UserError
 from labcore.figures.palette import DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
 from labcore.figures.scales import Array
 from labcore.figures.sources import numbers
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 Look = dict[str, Any]
 

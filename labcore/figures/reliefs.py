@@ -10,7 +10,7 @@ from labcore.errors import UserError
 from labcore.figures.parts import eigenvalue_name, measured_on, run_notes
 from labcore.figures.scales import Array, finite_range, tick_text, value_text
 from labcore.figures.sources import Source, numbers
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 
 class HeightOptions(Choice):

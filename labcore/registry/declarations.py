@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from labcore.errors import UserError, unknown
-from labcore.registry.settings import Choice, Settings
+from labcore.settings import Choice, Settings
 
 # Every module under these is imported when its kind is first asked for, so a new file is enough.
 _DECLARED_IN = {

@@ -15,8 +15,8 @@ import labcore
 from labcore import registry
 from labcore.comparison.metrics import Outcome
 from labcore.errors import UserError
-from labcore.figures.export import render
-from labcore.figures.order import PrintOrder
+from labcore.figures.export.files import render
+from labcore.figures.export.request import ExportRequest
 from labcore.sharing.privacy import Redactor
 from labcore.store.files import read_json, write_json
 from labcore.store.results import AnalysisRecord
@@ -45,7 +45,7 @@ redraw.sh
 """
 
 
-def bundle(order: PrintOrder) -> bytes:
+def bundle(order: ExportRequest) -> bytes:
     """The figure is drawn from the copies, so a run may go on training meanwhile."""
     if len({run.id for run in order.runs}) < len(order.runs):
         raise UserError("Two of these runs have folders of the same name. Rename one folder.")
@@ -94,7 +94,7 @@ def _copy_ancestry(run: RunFolder, runs: Path, redactor: Redactor) -> None:
         write_json(runs / run.id / "manifest.json", redactor.exact(run.manifest), durable=False)
 
 
-def _draw(order: PrintOrder, root: Path) -> None:
+def _draw(order: ExportRequest, root: Path) -> None:
     figure, command = order.figure(), order.command("redrawn.pdf", folder="runs/")
     for format in _FORMATS:
         (root / f"{order.name}.{format}").write_bytes(render(figure, format, order.style))

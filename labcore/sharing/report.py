@@ -18,8 +18,7 @@ from labcore.comparison.metrics import METRICS, USUAL, Outcome
 from labcore.comparison.tables import comparison_table
 from labcore.errors import UserError
 from labcore.figures.palette import VIRIDIS, blend, run_colour, text_colour_on
-from labcore.figures.renderers.page import plotly_script
-from labcore.figures.renderers.themes import FONT, TEMPLATES
+from labcore.figures.render.screen import FONT, TEMPLATES, plotly_script
 from labcore.sharing.privacy import Redactor
 from labcore.sharing.report_figures import report_figures
 from labcore.store.run import RunFolder

@@ -8,7 +8,7 @@ from labcore import registry
 from labcore.comparison.groups import Group
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.figures.renderers.screen import to_plotly
+from labcore.figures.render.screen import to_plotly
 from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep

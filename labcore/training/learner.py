@@ -16,12 +16,12 @@ from labcore.models.network import new_network
 from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
 from labcore.randomness import Purpose, generator, random_state, set_random_state, torch_seeded
+from labcore.steps.base import Step, StepPosition
 from labcore.steps.passes import Gradients, Passes
-from labcore.steps.plain import Place, Step
 from labcore.training.parts.acceleration import Acceleration, is_accelerated
 from labcore.training.parts.telemetry import Values
 
-_START = Place()
+_START = StepPosition()
 
 
 class Learner:
@@ -97,7 +97,7 @@ class Learner:
         self.method.end_phase()
 
     def step(
-        self, ids: np.ndarray, epoch: int, rate: float, place: Place = _START
+        self, ids: np.ndarray, epoch: int, rate: float, place: StepPosition = _START
     ) -> tuple[Values, int]:
         """Train on the samples `ids`. Gives the values to log and the number of passes."""
         method, weights, optimizer = self.method, self._weights, self._optimizer

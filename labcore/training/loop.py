@@ -8,7 +8,7 @@ from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.methods.base import Phase
 from labcore.models.serialization import Checkpoint, serialize, weights_sha256
-from labcore.steps.plain import Place
+from labcore.steps.base import StepPosition
 from labcore.store.checkpoints import step_name, task_name
 from labcore.store.forks import describe_fork
 from labcore.store.schema.events import Accuracies
@@ -116,7 +116,7 @@ class Loop:
             started = time.perf_counter()
             rate = learning_rate(optimizer, at.phase_steps, steps, phase.epochs)
             level = (rate - lowest) / (highest - lowest) if highest > lowest else 1.0
-            here = Place(at.task, at.task_steps, task_steps, level)
+            here = StepPosition(at.task, at.task_steps, task_steps, level)
             values, passes = self._learner.step(ids, epoch, rate, here)
             telemetry.record(values, passes, len(ids))
             at.phase_steps += 1

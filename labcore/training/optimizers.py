@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from labcore.config.experiment import RATE_HELP, OptimizerSettings
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class SGDSettings(OptimizerSettings):

@@ -19,8 +19,8 @@ from streamlit.components.v2.types import ComponentRenderer
 
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.offers import Offer, find_offer
-from labcore.figures.renderers.page import plotly_script, themed_json
+from labcore.figures.export.downloads import Download, find_download
+from labcore.figures.render.screen import plotly_script, themed_json
 
 _PREFIX = "/flatlab"
 OnClick = Callable[[float, float], None]
@@ -57,7 +57,7 @@ def plotly_route() -> Mount:
     return Mount(_PREFIX, routes=[script, Route("/download/{token}", _serve_download)])
 
 
-def download_url(offer: Offer) -> str:
+def download_url(offer: Download) -> str:
     return f"{_PREFIX}/download/{offer.token}"
 
 
@@ -73,7 +73,7 @@ def _serve_script(request: Request) -> Response:
 
 def _serve_download(request: Request) -> Response:
     """Not a coroutine, so that Starlette draws in a thread and the pages stay live."""
-    offer = find_offer(request.path_params["token"])
+    offer = find_download(request.path_params["token"])
     if offer is None:
         return PlainTextResponse("This download has expired. Reload the page.", status_code=404)
     try:

@@ -12,11 +12,11 @@ import streamlit as st
 from labcore import registry
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.export import FORMATS, render
-from labcore.figures.offers import Offer
-from labcore.figures.order import PrintOrder
+from labcore.figures.export.downloads import Download
+from labcore.figures.export.files import FORMATS, render
+from labcore.figures.export.request import ExportRequest
 from labcore.registry import Declaration
-from labcore.registry.settings import parameters
+from labcore.settings import parameters
 from labcore.sharing.bundle import bundle
 from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
@@ -49,7 +49,7 @@ def file_links(files: Mapping[str, tuple[Callable[[], bytes], str]], key: str) -
 
 
 def _link(label: str, make: Callable[[], bytes], file_name: str, key: str) -> str:
-    offer = st.session_state.setdefault(f"offer-{key}", Offer(make, file_name))
+    offer = st.session_state.setdefault(f"offer-{key}", Download(make, file_name))
     offer.make, offer.file_name = make, file_name
     return f'<a role="button" href="{download_url(offer)}" download>{html.escape(label)}</a>'
 
@@ -87,12 +87,12 @@ def figure_card(
             files = {f.upper(): (partial(render, figure, f), f"{name}.{f}") for f in FORMATS}
             file_links(files, name)
             if runs:
-                _for_print(PrintOrder(name, runs, records, options))
+                _for_print(ExportRequest(name, runs, records, options))
         chart(figure, name, on_click)
         st.caption("  \n".join(map(literal, (figure.caption, *figure.notes))))
 
 
-def _for_print(order: PrintOrder) -> None:
+def _for_print(order: ExportRequest) -> None:
     query: dict[str, Any] = {
         "figure": order.name,
         "run": [run.id for run in order.runs],

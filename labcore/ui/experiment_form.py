@@ -11,7 +11,7 @@ from labcore.config.experiment import FIXED_TABLES, Experiment, General
 from labcore.config.sweep_files import flatten, nest
 from labcore.errors import UserError
 from labcore.registry import Declaration
-from labcore.registry.settings import Parameter, Settings, parameters
+from labcore.settings import Parameter, Settings, parameters
 from labcore.ui.fields import Fields
 from labcore.ui.sweep_box import SweepBox
 

@@ -8,7 +8,7 @@ import streamlit as st
 
 from labcore.config.toml import parse_value
 from labcore.registry import Declaration
-from labcore.registry.settings import Parameter
+from labcore.settings import Parameter
 from labcore.ui.text import literal
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1

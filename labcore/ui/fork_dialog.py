@@ -12,7 +12,7 @@ from labcore.errors import UserError
 from labcore.jobs.control import queue_run
 from labcore.jobs.forking import ForkPlan, outline_fork, plan_fork
 from labcore.models.network import SourcedSettings
-from labcore.registry.settings import Settings, parameters
+from labcore.settings import Settings, parameters
 from labcore.store.forks import ForkPoint, fork_points, notable
 from labcore.store.run import ACTIVE, RunFolder
 from labcore.training.forks import switched, why_fixed

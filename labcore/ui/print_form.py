@@ -7,11 +7,10 @@ import streamlit as st
 
 from labcore import registry
 from labcore.figures.description import Figure
-from labcore.figures.order import find_records
+from labcore.figures.export.request import find_records
 from labcore.figures.parts import measured_on
-from labcore.figures.printing import COLUMN_INCHES, PrintStyle
-from labcore.figures.restyle import wording
-from labcore.registry.settings import parameters, validate
+from labcore.figures.print_style import COLUMN_INCHES, PrintStyle, replaceable_texts
+from labcore.settings import parameters, validate
 from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 from labcore.ui.fields import Fields
@@ -105,7 +104,7 @@ def _choose_labels(figure: Figure) -> dict[str, str]:
     labels = {}
     with st.expander("Labels"):
         st.caption("Reword any text. An empty box removes it.")
-        for old in wording(figure):
+        for old in replaceable_texts(figure):
             initial, key = str(given.get(old, old)), f"print/label/{old}"
             if (new := st.text_input(literal(old), initial, key=key)) != old:
                 labels[old] = new

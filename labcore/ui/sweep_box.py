@@ -11,7 +11,7 @@ from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.config.sweep_files import flatten
 from labcore.config.toml import parse_value
 from labcore.errors import UserError
-from labcore.registry.settings import parameters
+from labcore.settings import parameters
 from labcore.ui.fields import Fields
 
 _TICKED_ELSEWHERE = ("method.name", "step.name")

@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from labcore.registry import Declaration
-from labcore.registry.settings import parameters
+from labcore.settings import parameters
 from labcore.toys.toy import Toy
 from labcore.ui.downloads import figure_card
 from labcore.ui.fields import Fields

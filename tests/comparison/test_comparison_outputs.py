@@ -17,7 +17,7 @@ from labcore.config.sweep_files import expand
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.description import Band, Points
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.figures.scales import value_text
 from labcore.store.runs import create_run
 from labcore.store.studies import save_sweep

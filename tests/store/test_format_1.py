@@ -17,7 +17,7 @@ from labcore.analysis.measure import key_of, make_request, measure
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, figures_of, live_figure_names
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.models.serialization import weights_sha256
 from labcore.store.runs import read_each
 from labcore.store.studies import stored_sweep, stored_sweeps

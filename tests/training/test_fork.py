@@ -13,7 +13,7 @@ from labcore.errors import UserError
 from labcore.jobs.foreground import train_here
 from labcore.jobs.forking import fork_run
 from labcore.models.serialization import Checkpoint
-from labcore.registry.settings import parameters
+from labcore.settings import parameters
 from labcore.store.path_files import PathFiles
 from labcore.store.runs import delete_run, run_ids
 from labcore.training.estimate import plan

@@ -16,7 +16,7 @@ from labcore.training.parts.batching import batches
 
 
 def test_metrics_follow_a_hand_worked_matrix():
-    figures = summarise([[80], [90, 70], [50, 40, 100]], test_sizes=[100, 300, 100])
+    figures = summarise([[80], [90, 70], [50, 40, 100]], sizes=[100, 300, 100])
     assert figures.last_accuracy == pytest.approx((50 + 3 * 40 + 100) / 5)
     assert figures.average_accuracy == pytest.approx((80 + 75 + 54) / 3)
     assert figures.forgetting == pytest.approx(((90 - 50) + (70 - 40)) / 2)

@@ -18,7 +18,7 @@ from labcore.figures.group_parts import (
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.scales import Array, task_ticks
 from labcore.figures.sources import numbers, of_groups
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 _MOST_MARKERS = 12
 

@@ -20,7 +20,7 @@ from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.parts import grid
 from labcore.figures.scales import task_ticks
 from labcore.figures.sources import numbers, of_groups
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 _SHOWN = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)
 

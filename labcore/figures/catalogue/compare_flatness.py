@@ -16,7 +16,7 @@ from labcore.figures.group_parts import (
     spans_decades,
 )
 from labcore.figures.sources import numbers, of_groups
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class FlatnessOptions(SplitOptions):

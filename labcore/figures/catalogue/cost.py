@@ -5,7 +5,7 @@ from typing import Any
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Panel
-from labcore.figures.layout import bar_places
+from labcore.figures.render.geometry import bar_places
 from labcore.figures.sources import Source, numbers, of_training
 
 

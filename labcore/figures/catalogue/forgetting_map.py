@@ -34,7 +34,7 @@ from labcore.figures.path_parts import (
 )
 from labcore.figures.scales import Array, finite_range, value_text
 from labcore.figures.sources import Source, numbers, of_analysis
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 _SHARED_COLOUR = "#00C896"
 _FINE_POINTS = 140

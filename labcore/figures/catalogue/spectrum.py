@@ -10,7 +10,7 @@ from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Li
 from labcore.figures.parts import measured_on, run_notes
 from labcore.figures.scales import Array, finite_range, value_text
 from labcore.figures.sources import Source, numbers, of_analysis
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 _POINTS_PER_WIDTH = 4
 _MARGIN_WIDTHS = 7

@@ -23,7 +23,7 @@ from labcore.figures.parts import grid, measured_on
 from labcore.figures.reliefs import HeightOptions, Relief, axis_label, surface_notes
 from labcore.figures.scales import ColourScale, finite_range, tick_text
 from labcore.figures.sources import Source, numbers, of_analysis
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 # Beyond this ratio of losses, even steps of colour would paint the whole basin alike.
 _LOG_RATIO = 8

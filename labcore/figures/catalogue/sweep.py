@@ -29,7 +29,7 @@ from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, s
 from labcore.figures.parts import diverged_cells, grid
 from labcore.figures.scales import ColourScale, finite_range
 from labcore.figures.sources import numbers, of_groups
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 _MOST_TICKS = 12
 

@@ -30,7 +30,7 @@ from labcore.figures.path_parts import (
 )
 from labcore.figures.scales import ColourScale, finite_range
 from labcore.figures.sources import Source, of_analysis
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 # Quiet, so that the tasks' colours stand out on it. Light is good.
 _SLATE = ("#F4F7FA", "#B4C3D1", "#6F869C", "#34485C")

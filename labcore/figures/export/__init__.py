@@ -1,4 +1,5 @@
 """Figures as files and downloads, and the requests that name them."""
+
 from labcore.figures.export.files import FORMATS as FORMATS  # MOVED  # noqa  # fmt: skip  # isort: skip
 from labcore.figures.export.files import render as render  # MOVED  # noqa  # fmt: skip  # isort: skip
 from labcore.figures.export.files import export as export  # MOVED  # noqa  # fmt: skip  # isort: skip

@@ -245,7 +245,8 @@ class PathPlane(Grid):
 
 class TrajectoryResult(PathPlane):
     plane: Literal["trajectory"]
-    explained: Number
+    explained: Pair
+    """The share of the path's variance along each axis."""
 
 
 class TaskHeights(Heights):

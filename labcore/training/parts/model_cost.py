@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from labcore.errors import UserError
 from labcore.landscape.narrowing import leading_linear
 from labcore.models.network import Spec, build, make_spec
-from labcore.registry.settings import Choice
+from labcore.settings import Choice
 
 MOST_PARAMETERS = 500_000_000
 # Smaller models are really run, which is quicker than importing torch's shape-only kernels.
