@@ -5,7 +5,7 @@ from labcore.methods.base import Method, MethodSettings
 from labcore.methods.parts.memory import Memory
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 __all__ = [
     "Backbone",

@@ -13,7 +13,7 @@ from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch, ClassLoss, Stream
 from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 Objective = Callable[[], Tensor]
 Classifier = Callable[[Tensor], Tensor]
@@ -36,6 +36,12 @@ def settings_of(experiment: Experiment, declared: type[S]) -> S:
     """The keys of the experiment's method, as the class that the method declares."""
     assert isinstance(experiment.method, declared)
     return experiment.method
+
+
+def sgd_momentum(experiment: Experiment) -> float | None:
+    """The momentum of the experiment's SGD, or None if it has another optimizer."""
+    optimizer = experiment.optimizer
+    return vars(optimizer)["momentum"] if optimizer.name == "sgd" else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from labcore.methods.parts.memory import class_balanced, draw
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 CITATION = "Theoretical Foundations of Continual Learning via Drift-Plus-Penalty, arXiv:2606.08452"
 

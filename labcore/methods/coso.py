@@ -19,7 +19,7 @@ from labcore.methods.parts.low_rank import (
 from labcore.models.network import Network, layers_with_running_statistics
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 # A singular value of G′ below this share of ‖G‖ is rounding, and its vector may lie within M.
 _ROUNDING = 1e-5

@@ -11,7 +11,7 @@ from labcore.methods.er import ReplaySettings
 from labcore.methods.parts.memory import Memory, draw
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class DarkReplaySettings(ReplaySettings):

@@ -11,7 +11,7 @@ from labcore.methods.parts.expansion import FORWARD, ExpansionMethod
 from labcore.methods.wa import align
 from labcore.models.branched import Branched, grow
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class DERSettings(ExemplarSettings):

@@ -23,7 +23,7 @@ from labcore.models.backbones.pretrained import PretrainedSettings
 from labcore.models.cosine_heads import DomainNetwork
 from labcore.models.network import Network, evaluating, is_pretrained
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 _RETRAIN = "retrain head"
 _PRETRAINED_RATE = 0.01

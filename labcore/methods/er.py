@@ -9,7 +9,7 @@ from labcore.methods.parts.memory import Memory
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class ReplaySettings(MethodSettings):

@@ -12,7 +12,7 @@ from labcore.methods.parts.memory import Memory
 from labcore.models.cosine_heads import with_proxies
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class ERACESettings(ReplaySettings):

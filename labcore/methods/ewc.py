@@ -13,7 +13,7 @@ from labcore.methods.parts.anchoring import Anchored
 from labcore.methods.parts.gradients import fisher_diagonal, has_quick_fisher
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 SLOW_SAMPLES = 1024
 BATCH = 256

@@ -13,7 +13,7 @@ from labcore.methods.parts.expansion import FORWARD, ExpansionMethod
 from labcore.models.branched import grow
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 T = 2.0
 

@@ -17,7 +17,7 @@ from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network, same_draws_after
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class LookAheadSettings(GPMSettings):

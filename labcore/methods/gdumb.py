@@ -11,7 +11,7 @@ from labcore.methods.parts.merging import state_of
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, build, is_pretrained
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class GDumbSettings(MethodSettings):

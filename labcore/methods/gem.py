@@ -14,7 +14,7 @@ from labcore.methods.parts.memory import draw
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 RIDGE = 1e-3
 

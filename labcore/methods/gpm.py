@@ -9,7 +9,7 @@ from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers
 from labcore.methods.parts.memory import draw
 from labcore.models.network import Network, layers_with_running_statistics
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 # Energy below this share of the whole is the rounding of single-precision inputs and bases.
 ROUNDING = 1e-10

@@ -11,7 +11,7 @@ from labcore.methods.base import Context, Method, Objective
 from labcore.methods.parts.distillation import distillation, frozen_copy, temperature_setting
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 
 class LwFSettings(Choice):

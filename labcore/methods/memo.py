@@ -5,7 +5,7 @@ from labcore.methods.der import DER, DERSettings
 from labcore.models.branched import Branched, grow
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class MEMOSettings(DERSettings):

@@ -8,7 +8,7 @@ from labcore.methods.er import ReplaySettings
 from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class MERSettings(ReplaySettings):

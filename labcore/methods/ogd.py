@@ -19,7 +19,7 @@ from labcore.methods.parts.stored_gradients import (
 from labcore.models.network import Network, normalises_by_batch
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class OGDSettings(StoringSettings):

@@ -16,7 +16,7 @@ from labcore.models.cosine_heads import ProxyNetwork, unit, with_proxies
 from labcore.models.network import Network
 from labcore.models.weights import Weights
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 # Every task starts at distance zero, where the norm has a corner. It is rounded over this length.
 ROUNDING = 1e-4

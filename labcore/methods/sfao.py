@@ -21,7 +21,7 @@ from labcore.methods.parts.stored_gradients import (
 )
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 DECISIONS = ("discard", "project", "accept")
 DISCARD, PROJECT, ACCEPT = map(DECISIONS.index, ("discard", "project", "accept"))

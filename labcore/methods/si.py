@@ -7,7 +7,7 @@ from labcore.methods.base import Context, MethodSettings
 from labcore.methods.parts.anchoring import Anchored
 from labcore.models.network import Network
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class SISettings(MethodSettings):

@@ -8,7 +8,7 @@ from labcore.data.scenarios import Curriculum
 from labcore.methods.icarl import DistilledReplay, DistilledSettings
 from labcore.methods.parts.refusals import needs_new_classes
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class WASettings(DistilledSettings):

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from labcore import registry
 from labcore.errors import UserError
-from labcore.registry.settings import Choice, validate
+from labcore.settings import Choice, validate
 
 
 class Spec(TypedDict):

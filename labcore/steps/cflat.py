@@ -3,7 +3,7 @@ from typing import Literal
 from torch import Tensor
 
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.steps.base import SharpSettings, SharpStep, StepPosition
 from labcore.steps.passes import Passes, scaled_to
 

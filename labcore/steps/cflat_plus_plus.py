@@ -4,7 +4,7 @@ from typing import Any
 from scipy.special import expit
 
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.steps.cflat import CFlatSettings, CFlatStep
 from labcore.steps.passes import Passes
 

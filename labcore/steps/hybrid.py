@@ -2,7 +2,7 @@ import math
 from typing import Literal
 
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.steps.base import StepPosition
 from labcore.steps.cflat import CFlatSettings, CFlatStep
 

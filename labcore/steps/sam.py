@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore.steps.base import SharpSettings, SharpStep
 from labcore.steps.passes import Passes, scaled_to
 

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from labcore import registry
 from labcore.errors import UserError
 from labcore.models.weights import Weights
-from labcore.registry.settings import validate
+from labcore.settings import validate
 from labcore.steps.base import StepPosition
 from labcore.steps.passes import Gradients, Passes
 

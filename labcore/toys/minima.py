@@ -14,7 +14,7 @@ from labcore.figures.description import Axis, Contours, Figure, Line, Mark, Pane
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.scales import Array, ColourScale, value_text
 from labcore.models.weights import Weights
-from labcore.registry.settings import Settings, setting, validate
+from labcore.settings import Settings, setting, validate
 from labcore.steps.base import StepPosition
 from labcore.steps.passes import Gradients, Passes
 from labcore.toys.toy import Toy

@@ -15,7 +15,7 @@ from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.parts import task_axis
 from labcore.figures.scales import Array, ColourScale, finite_range, value_text
 from labcore.methods.cold import Queues, drift_plus_penalty
-from labcore.registry.settings import Settings, setting
+from labcore.settings import Settings, setting
 from labcore.toys.toy import Toy
 
 TASKS = 16

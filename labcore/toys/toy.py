@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labcore.figures.description import Figure
-from labcore.registry.settings import Settings, validate
+from labcore.settings import Settings, validate
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 import labcore
 from labcore.methods.cold import Queues, drift_plus_penalty
+from labcore.store.schema.events import TaskEnd
 
 
 def losses(*values):
@@ -55,8 +56,8 @@ def test_the_oracles_reference_is_the_lowest_loss_so_far_and_never_rises():
 
 @pytest.mark.parametrize(("name", "rises"), [("cold", True), ("cold-oracle", False)])
 def test_only_colds_reference_rises_in_a_run(name, rises):
-    ends = tiny.train({"method.name": name, "method.V": 50.0}).history().events("task_end")
-    after_two, after_three = (end["method"]["references"][0] for end in ends[1:])
+    ends = tiny.train({"method.name": name, "method.V": 50.0}).history().events(TaskEnd)
+    after_two, after_three = (end.method["references"][0] for end in ends[1:])
     assert (after_three > after_two) == rises
 
 
@@ -81,7 +82,7 @@ def test_logged_queues_are_those_of_the_checkpoints_on_the_memory():
         max(first + loss(1, 3) - loss(1, 2) - 0.05, 0),
         max(0.5 + loss(2, 3) - loss(2, 2) - 0.05, 0),
     ]
-    logged = [event["method"]["queues"] for event in run.history().events("task_end")]
+    logged = [event.method["queues"] for event in run.history().events(TaskEnd)]
     assert first > 0.5
     assert logged == [[], pytest.approx([first], abs=1e-5), pytest.approx(expected, abs=1e-5)]
 
@@ -89,6 +90,6 @@ def test_logged_queues_are_those_of_the_checkpoints_on_the_memory():
 def test_linear_drift_weighs_the_queues_of_the_last_task_end():
     run = tiny.train({"method.name": "cold", "method.drift": "linear", "method.q0": 0.25})
     steps, weights = run.history().series("queue/1")
-    after_two = run.history().events("task_end")[1]["method"]["queues"][0]
+    after_two = run.history().events(TaskEnd)[1].method["queues"][0]
     assert steps.tolist() == list(range(7, 19))
     np.testing.assert_allclose(weights, [0.25] * 6 + [after_two] * 6, rtol=1e-6)

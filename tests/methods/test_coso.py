@@ -5,7 +5,7 @@ import tiny
 import torch
 
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.jobs.foreground import train_here
 from labcore.methods.parts.low_rank import (
     SubspaceAdam,
@@ -16,6 +16,7 @@ from labcore.methods.parts.low_rank import (
     sketched,
 )
 from labcore.models.weights import Weights
+from labcore.store.schema.events import Note, Probe, TaskEnd
 
 COSO = {"method.name": "coso", "method.lr": 0.01, "method.interval": 2, "train.snapshots": 0}
 VIT = {"model.name": "vit", "model.width": 8, "model.depth": 2, "model.heads": 2, "model.patch": 5}
@@ -188,7 +189,7 @@ def test_only_the_schedule_of_the_experiment_s_optimizer_applies_even_in_one_epo
     assert tiny.weights_hash(usual) == tiny.weights_hash(other)
     assert tiny.weights_hash(usual) != tiny.weights_hash(train(schedule="cosine"))
     assert usual.name == other.name == "CoSO + Adam"
-    assert sum("only the schedule" in e["text"] for e in other.history().events("note")) == 1
+    assert sum("only the schedule" in e.text for e in other.history().events(Note)) == 1
 
 
 def test_the_first_step_has_the_size_of_each_rate():
@@ -227,9 +228,9 @@ def test_a_frozen_pretrained_vit_adapts_its_attention_outputs_and_resumes(tmp_pa
         tiny.train_until(paused, step, monkeypatch)
     train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
-    probe = straight.history().events("probe")[-1]
-    assert probe["eigenvalues"][0] > 0
-    assert probe["measured_on"]["parameters"] == 2 * 8 * 8 + 6 * 9
+    probe = straight.history().events(Probe)[-1]
+    assert probe.eigenvalues[0] > 0
+    assert probe.measured_on.parameters == 2 * 8 * 8 + 6 * 9
 
 
 def test_the_figure_shows_ranks_removed_shares_and_spectra():
@@ -237,7 +238,7 @@ def test_the_figure_shows_ranks_removed_shares_and_spectra():
     assert "subspaces" in live_figure_names([run])
     figure = build_figure("subspaces", [run, ablated])
     removed, spectra, ranks, none_removed, no_spectra, _ = figure.panels
-    reports = [e["method"]["subspaces"]["backbone.1"] for e in run.history().events("task_end")]
+    reports = [e.method["subspaces"]["backbone.1"] for e in run.history().events(TaskEnd)]
     assert ranks.marks[0].values[:, 0].tolist() == [report["rank"] for report in reports]
     assert not removed.marks[-1].y[:6].any()
     assert all(0 < percent <= 100 for percent in removed.marks[-1].y[6:])

@@ -12,6 +12,7 @@ from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs.foreground import train_here
 from labcore.methods.parts.merging import state_of, transport_plan, with_task_vector
 from labcore.models.network import build, evaluating
+from labcore.store.schema.events import Note, Probe, TaskEnd
 
 DUCT = {"method.name": "duct", "data.scenario": "rotated", "train.snapshots": 0}
 
@@ -182,19 +183,19 @@ def test_a_pretrained_vit_is_the_origin_and_resumes_in_both_phases(tmp_path, mon
         tiny.train_until(paused, step, monkeypatch)
     train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
-    assert paused.history().events("task_end") == straight.history().events("task_end")
-    first = straight.history().events("task_end")[0]["method"]
+    assert paused.history().events(TaskEnd) == straight.history().events(TaskEnd)
+    first = straight.history().events(TaskEnd)[0].method
     assert first["merged_vector"] == pytest.approx(first["task_vector"] / 4, rel=0.01)
-    assert not any("φ₀" in note["text"] for note in straight.history().events("note"))
+    assert not any("φ₀" in note.text for note in straight.history().events(Note))
 
 
 def test_the_figure_shows_what_the_run_reported():
     run = tiny.train(DUCT, {"train.epochs": 1, "method.similarity": True})
-    assert any("φ₀ is the backbone after" in e["text"] for e in run.history().events("note"))
+    assert any("φ₀ is the backbone after" in e.text for e in run.history().events(Note))
     assert "consolidation" in live_figure_names([run])
     panels = build_figure("consolidation", [run]).panels
     marks = {mark.quantity: mark for panel in panels for mark in panel.marks}
-    reports = [end["method"] for end in run.history().events("task_end")]
+    reports = [end.method for end in run.history().events(TaskEnd)]
     assert marks["task_vector"].y.tolist() == [report["task_vector"] for report in reports]
     assert marks["similarity"].x.tolist() == marks["same_class"].x.tolist() == [2, 3]
     np.testing.assert_allclose(marks["plan"].values.T / 100, reports[-1]["plan"])
@@ -206,7 +207,7 @@ def test_the_figure_shows_what_the_run_reported():
 def test_probes_measure_what_trains_in_each_phase_and_all_that_predicts_at_the_end():
     probes = {"probe.enabled": True, "probe.per_task": 4, "probe.top": 1}
     run = tiny.train(DUCT, probes, {"data.tasks": 2, "train.epochs": 1})
-    second = [probe for probe in run.history().events("probe") if probe["task"] == 2]
+    second = [probe for probe in run.history().events(Probe) if probe.task == 2]
     backbone, block = 100 * 16 + 16, 6 * 16
-    counts = [probe["measured_on"]["parameters"] - 1 for probe in second]
+    counts = [probe.measured_on.parameters - 1 for probe in second]
     assert counts == [backbone + block, backbone + block, block, backbone + 2 * block]

@@ -15,6 +15,7 @@ from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
 from labcore.jobs.foreground import train_here
 from labcore.models import serialization as checkpoints
+from labcore.store.schema.events import Evaluation, PhaseStart, TaskEnd, TaskStart
 
 METHODS, STEPS = (
     [entry.name for entry in registry.declared(kind) if entry.origin.startswith("labcore.")]
@@ -49,14 +50,14 @@ def test_resumes_exactly_within_epochs_and_at_the_ends_of_tasks_and_phases(metho
     hard = {"step.name": "cflat++", "optimizer.name": "adam", "optimizer.schedule": "cosine"}
     chosen = settings(method, tiny.CNN, hard, {"data.augment": True})
     straight, paused = tiny.train(*chosen), tiny.new_run(*chosen)
-    starts = [event["step"] for event in straight.history().events("phase_start")]
+    starts = [event.step for event in straight.history().events(PhaseStart)]
     stops = {2, starts[1], starts[1] + 1, starts[-1], starts[-1] + 1}
     for step in sorted(stop for stop in stops if 0 < stop < straight.summary()["steps"]):
         tiny.train_until(paused, step, monkeypatch)
     train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
     assert tiny.all_series(paused) == tiny.all_series(straight)
-    for kind in ("task_start", "phase_start", "evaluation", "task_end"):
+    for kind in (TaskStart, PhaseStart, Evaluation, TaskEnd):
         assert paused.history().events(kind) == straight.history().events(kind)
 
 
@@ -67,13 +68,13 @@ def test_has_a_finite_spectrum_and_surface_and_is_not_fine_tuning(method):
     *_, surface = measure(
         run, "surface", make_request(run, "surface", {"points": 3, "radius": 0.1})
     )
-    assert curvature["result"]["converged"]
-    assert 0 < curvature["result"]["eigenvalues"][0] < math.inf
-    assert all(math.isfinite(loss) for row in surface["result"]["losses"] for loss in row)
+    assert curvature.result.converged
+    assert 0 < curvature.result.eigenvalues[0] < math.inf
+    assert all(math.isfinite(loss) for row in surface.result.losses for loss in row)
 
     shared = {key: value for key, value in NEEDS.get(method, {}).items() if "method." not in key}
     plain = tiny.train(*settings("finetune", shared))
-    ours, theirs = (r.checkpoints.header("task-0002")["weights_sha256"] for r in (run, plain))
+    ours, theirs = (r.checkpoints.header("task-0002").weights_sha256 for r in (run, plain))
     assert (ours == theirs) == (method == "finetune")
 
 

@@ -8,6 +8,7 @@ from labcore.jobs.foreground import train_here
 from labcore.methods import ewc
 from labcore.methods.parts.anchoring import COLLAPSE
 from labcore.models.weights import Weights
+from labcore.store.schema.events import Note
 
 EWC, SI = {"method.name": "ewc"}, {"method.name": "si"}
 
@@ -19,7 +20,7 @@ def nudge(method, by):
 
 
 def notes(run):
-    return [event["text"] for event in run.history().events("note")]
+    return [event.text for event in run.history().events(Note)]
 
 
 @pytest.mark.parametrize(

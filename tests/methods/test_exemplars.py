@@ -7,6 +7,7 @@ import torch
 
 from labcore.errors import UserError
 from labcore.methods.parts.exemplars import class_means, herd, nearness
+from labcore.store.schema.events import Note, TaskEnd
 
 
 def at_angles(*degrees):
@@ -75,9 +76,9 @@ def test_tasks_that_share_classes_each_keep_a_share():
 
 def test_a_quota_larger_than_a_class_is_capped_with_a_note():
     history = tiny.train({"method.name": "replay", "method.memory": 60}).history()
-    (note,) = history.events("note")
-    assert "room for 30" in note["text"]
-    assert [event["method"]["exemplars"] for event in history.events("task_end")] == [40, 60, 60]
+    (note,) = history.events(Note)
+    assert "room for 30" in note.text
+    assert [event.method["exemplars"] for event in history.events(TaskEnd)] == [40, 60, 60]
 
 
 @pytest.mark.parametrize("method", ["replay", "icarl", "wa", "podnet"])

@@ -16,6 +16,7 @@ from labcore.methods.foster import class_weights
 from labcore.models.branched import grow
 from labcore.models.network import build
 from labcore.models.serialization import Checkpoint
+from labcore.store.schema.events import Evaluation, PhaseStart, Probe
 
 METHODS = ("der", "memo", "foster")
 MLP = {"model.hidden": [8, 4]}
@@ -58,7 +59,7 @@ def one_of_each(method, *labels):
 
 def result_of(run, kind, **request):
     *_, record = measure(run, kind, make_request(run, kind, {"samples": 16, **request}))
-    return record["result"]
+    return record.result
 
 
 def test_a_grown_network_copies_the_last_branch_and_keeps_the_old_block_of_the_head():
@@ -179,18 +180,18 @@ def test_foster_checkpoints_the_scored_network_and_trains_alike_whichever_it_is(
     chosen = {"method.name": "foster", "method.per_class": 3}, tiny.CNN
     by_teacher = tiny.train(*chosen)
     by_student = tiny.new_run(*chosen, {"method.scored": "student"})
-    compression = by_teacher.history().events("phase_start")[2]
-    assert compression["name"] == "compression"
-    tiny.train_until(by_student, compression["step"] + 2, monkeypatch)
+    compression = by_teacher.history().events(PhaseStart)[2]
+    assert compression.name == "compression"
+    tiny.train_until(by_student, compression.step + 2, monkeypatch)
     train_here(by_student)
     assert tiny.all_series(by_student) == tiny.all_series(by_teacher)
 
     runs = {"teacher": by_teacher, "student": by_student}
-    last = {role: run.history().events("evaluation")[-1] for role, run in runs.items()}
+    last = {role: run.history().events(Evaluation)[-1] for role, run in runs.items()}
     for role, other in (("teacher", "student"), ("student", "teacher")):
         label = f"{role}'s linear head"
         assert runs[role].summary()["classifier"] == label
-        assert last[other]["other_classifiers"][label] == last[role]["accuracy"]
+        assert last[other].other_classifiers[label] == last[role].accuracy
         aside = Checkpoint(runs[other], "task-0003").state("method")["aside"]
         assert same(model_after(runs[role], 3), aside)
     assert len(model_after(by_teacher, 3).branches) == 2
@@ -201,9 +202,9 @@ def test_foster_checkpoints_the_scored_network_and_trains_alike_whichever_it_is(
 def test_probes_and_evaluations_within_a_task_work_and_change_nothing(name):
     watched = {"probe.enabled": True, "probe.per_task": 3, "train.evaluations": 3}
     run = tiny.train({"method.name": name}, MLP, watched)
-    probes = run.history().events("probe")
-    assert len(probes) == len(run.history().events("evaluation")) == 9
-    assert all(0 < probe["eigenvalues"][0] < math.inf for probe in probes)
+    probes = run.history().events(Probe)
+    assert len(probes) == len(run.history().events(Evaluation)) == 9
+    assert all(0 < probe.eigenvalues[0] < math.inf for probe in probes)
     assert tiny.weights_hash(run) == tiny.weights_hash(tiny.train({"method.name": name}, MLP))
 
 
@@ -212,7 +213,7 @@ def test_views_across_a_growth_are_refused():
     for kind in ("interpolation", "trajectory", "tasks", "forgetting"):
         with pytest.raises(UserError, match="the network grew between them"):
             result_of(run, kind)
-    assert result_of(run, "trajectory", task=1, points=3)["skipped_snapshots"] == 0
+    assert result_of(run, "trajectory", task=1, points=3).skipped_snapshots == 0
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from labcore.figures.build import build_figure
 from labcore.methods.layer_inputs import Matrices
 from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
+from labcore.store.schema.events import TaskEnd
 
 VARIANTS = ["fs-gpm", "la-gpm", "dgpm", "fs-dgpm", "la-dgpm"]
 SMOOTH = {"model.activation": "tanh", "method.threshold": 0.8, "method.eta1": 0.5}
@@ -142,7 +143,7 @@ def test_the_variants_differ_and_the_learned_importances_move(step):
     weights = [Weights(tiny.final_model(run).parameters()).read() for run in runs.values()]
     assert min((a - b).norm() for a, b in combinations(weights, 2)) > 1e-5
     for name, run in runs.items():
-        learned = run.history().events("task_end")[-1]["method"].get("importances")
+        learned = run.history().events(TaskEnd)[-1].method.get("importances")
         assert bool(learned) == ("dgpm" in name)
         if learned:
             assert 0 <= min(learned["backbone.1"]) < 0.999
@@ -166,7 +167,7 @@ def test_tasks_before_a_sharpness_aware_step_begins_keep_the_look_ahead():
     common = {"method.name": "fs-dgpm", "train.snapshots": 0, "train.epochs": 1}
     runs = tiny.train(common), tiny.train(common, {"step.name": "cflat", "step.from_task": 3})
     for task, same in (("task-0002", True), ("task-0003", False)):
-        plain, late = (run.checkpoints.header(task)["weights_sha256"] for run in runs)
+        plain, late = (run.checkpoints.header(task).weights_sha256 for run in runs)
         assert (plain == late) == same
 
 

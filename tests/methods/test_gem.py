@@ -12,6 +12,7 @@ from labcore.errors import UserError
 from labcore.methods.gem import RIDGE, solve_dual, without_conflict
 from labcore.methods.parts.gradients import group_gradients
 from labcore.models.weights import Weights
+from labcore.store.schema.events import TaskEnd
 
 GEM = {"method.name": "gem", "method.memory": 30}
 
@@ -171,7 +172,7 @@ def test_side_gradients_leave_batchnorm_and_the_random_stream_alone(name):
 def test_each_task_reports_the_share_of_its_steps_that_were_projected(name):
     history = tiny.train(GEM, {"method.name": name}).history()
     steps, flags = map(np.array, history.series("projected"))
-    shares = [end["method"].get("projected_share") for end in history.events("task_end")]
+    shares = [end.method.get("projected_share") for end in history.events(TaskEnd)]
     assert steps.tolist() == list(range(7, 19))
     assert flags.any()
     assert shares == [None, pytest.approx(flags[:6].mean()), pytest.approx(flags[6:].mean())]

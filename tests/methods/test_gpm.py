@@ -4,12 +4,13 @@ import torch
 from torch import nn
 
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.methods import layer_inputs
 from labcore.methods.gpm import extended
 from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers
 from labcore.models.network import evaluating
 from labcore.models.weights import Weights
+from labcore.store.schema.events import Note, TaskEnd
 
 GPM = {"method.name": "gpm", "data.scenario": "task"}
 ADAM = {"optimizer.name": "adam", "optimizer.lr": 0.01, "optimizer.weight_decay": 0.1}
@@ -118,10 +119,10 @@ def test_momentum_is_not_fed_the_removed_part():
 
 def test_a_full_layer_is_noted_once_and_drawn():
     run = tiny.train(GPM, tiny.CNN, {"method.threshold": 1.0})
-    (note,) = (e for e in run.history().events("note") if "No free direction" in e["text"])
-    assert note["task"] == 1
-    assert "backbone.0" in note["text"]
-    first = run.history().events("task_end")[0]["method"]["basis"]["backbone.0"]
+    (note,) = (e for e in run.history().events(Note) if "No free direction" in e.text)
+    assert note.task == 1
+    assert "backbone.0" in note.text
+    first = run.history().events(TaskEnd)[0].method["basis"]["backbone.0"]
     assert first == {"size": 9, "inputs": 9}
     assert "basis" in live_figure_names([run])
     figure = build_figure("basis", [run])

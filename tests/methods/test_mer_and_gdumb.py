@@ -78,7 +78,7 @@ def test_gdumb_trains_on_an_even_share_of_every_class_of_every_task(scenario):
 
 def test_gdumb_does_not_depend_on_earlier_weights():
     once, often = (tiny.train(GDUMB, tiny.CNN, {"train.first_epochs": n}) for n in (1, 5))
-    after_one = [run.checkpoints.header("task-0001")["weights_sha256"] for run in (once, often)]
+    after_one = [run.checkpoints.header("task-0001").weights_sha256 for run in (once, often)]
     assert after_one[0] != after_one[1]
     assert tiny.weights_hash(once) == tiny.weights_hash(often)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from labcore.figures.description import Points
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.toys.minima import MINIMA, Descent, descend, loss_at, top_eigenvalue
 
 # Due east of the flat minimum (1.8, 0.9) the narrow wells are not felt, and at a distance r the

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.toys.quadratics import QUADRATICS, Problems, descend, low_and_high_variation
 
 TWO_TASKS = Problems(

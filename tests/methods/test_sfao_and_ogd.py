@@ -10,12 +10,13 @@ from torch.nn import functional as F
 
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.jobs.foreground import train_here
 from labcore.methods.ogd import extended
 from labcore.methods.parts.stored_gradients import whitening
 from labcore.methods.sfao import Tally
 from labcore.models.weights import Weights
+from labcore.store.schema.events import Note
 
 SFAO, OGD = {"method.name": "sfao"}, {"method.name": "ogd", "method.gradients": 10}
 PLAIN = {"method.name": "finetune"}
@@ -197,13 +198,13 @@ def test_decisions_are_live_within_a_task_and_the_same_after_resuming(monkeypatc
     ours, theirs = (render(build_figure("decisions", [run]), "csv") for run in (paused, straight))
     assert ours.replace(paused.id.encode(), straight.id.encode()) == theirs
     assert len(straight.history().series("decisions/layers")[0]) == 4
-    assert not straight.history().events("note")
+    assert not straight.history().events(Note)
 
 
 def test_discarding_everything_is_noted_once_and_early():
     run = tiny.train(SFAO, thresholds(2, 2), LONG)
-    (note,) = run.history().events("note")
-    assert "100% of the layers' updates in the first 10 steps of task 2" in note["text"]
+    (note,) = run.history().events(Note)
+    assert "100% of the layers' updates in the first 10 steps of task 2" in note.text
     assert "layer 1, 2" in build_figure("decisions", [run]).notes[0]
 
 

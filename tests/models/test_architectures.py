@@ -9,7 +9,7 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.models.network import build
-from labcore.registry.settings import validate
+from labcore.settings import validate
 from labcore.training.parts import model_cost as costing
 
 

@@ -14,7 +14,7 @@ from labcore import registry
 from labcore.data.dataset import Split, load_dataset, make_dataset
 from labcore.jobs.foreground import train_here
 from labcore.models.network import new_network
-from labcore.registry.settings import validate
+from labcore.settings import validate
 
 SMALL = {
     "mlp": {"hidden": [8, 8], "batchnorm": True, "dropout": 0.2},
@@ -66,7 +66,7 @@ def test_trains_and_resumes_exactly(table, monkeypatch):
     tiny.train_until(paused, 1, monkeypatch)
     train_here(paused)
     assert tiny.weights_hash(paused) == tiny.weights_hash(straight)
-    assert tiny.weights_hash(straight) != straight.checkpoints.header("task-0000")["weights_sha256"]
+    assert tiny.weights_hash(straight) != straight.checkpoints.header("task-0000").weights_sha256
 
 
 def test_has_finite_curvature_and_surface(table):

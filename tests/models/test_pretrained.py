@@ -49,7 +49,7 @@ def test_freezing_holds_batchnorm_too_and_a_run_outlives_its_folder(save_pretrai
     end = labcore.open_run(straight.id).model().backbone.state_dict()
     torch.testing.assert_close(end, start, rtol=0, atol=0)
     train_here(paused)
-    assert tiny.weights_hash(paused) == tiny.weights_hash(straight), paused.state()["message"]
+    assert tiny.weights_hash(paused) == tiny.weights_hash(straight), paused.state().message
 
 
 def test_the_estimate_reads_no_weights_and_knows_what_is_frozen(save_pretrained):

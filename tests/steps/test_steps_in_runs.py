@@ -43,7 +43,7 @@ def test_hybrid_counts(curvature, extra):
 def test_tasks_before_from_task_are_plain(chosen):
     late, plain = tiny.train(chosen, {"step.from_task": 2}), tiny.train(step("plain"))
     for name, same in (("task-0001", True), ("task-0002", False)):
-        ours, theirs = (run.checkpoints.header(name)["weights_sha256"] for run in (late, plain))
+        ours, theirs = (run.checkpoints.header(name).weights_sha256 for run in (late, plain))
         assert (ours == theirs) == same
     assert late.summary()["gate_rate"] == 12 / 18
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labcore.methods.base import Context, Method, MethodSettings, Objective
+from labcore.methods.base import Context, Method, MethodSettings, Objective, sgd_momentum
 from labcore.models.network import Network
 from labcore.models.weights import Weights
 
@@ -55,11 +55,11 @@ class Anchored(Method):
 
     def _warn_if_unstable(self) -> None:
         """SGD with momentum μ leaves a bowl of curvature h once lr·h exceeds 2(1 + μ)."""
-        optimizer = self.context.experiment.optimizer
-        if optimizer.name != "sgd":
+        experiment = self.context.experiment
+        if (momentum := sgd_momentum(experiment)) is None:
             return
-        excess = optimizer.lr * self.strength * self.importance.max().item()
-        excess /= 1 + optimizer.momentum
+        excess = experiment.optimizer.lr * self.strength * self.importance.max().item()
+        excess /= 1 + momentum
         if excess > 1:
             self.warned = True
             self.context.note(

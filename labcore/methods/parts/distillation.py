@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.models.network import Network
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 N = TypeVar("N", bound=Network)
 

@@ -13,7 +13,7 @@ from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase, settings_of
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 NEAREST_MEAN = "nearest mean"
 

@@ -6,10 +6,10 @@ from torch import Tensor
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.transfer import send
-from labcore.methods.base import MethodSettings, settings_of
+from labcore.methods.base import MethodSettings, settings_of, sgd_momentum
 from labcore.methods.parts.refusals import empty_network
 from labcore.models.weights import Weights
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 # Among rows of length 1, a singular value below this is too near single precision's rounding.
 SMALLEST_SINGULAR_VALUE = 1e-4
@@ -56,5 +56,4 @@ def whitening(rows: Tensor) -> Tensor:
 
 def is_memoryless(experiment: Experiment) -> bool:
     """Whether the optimizer keeps nothing of a gradient, so that projecting its move is enough."""
-    optimizer = experiment.optimizer
-    return optimizer.name == "sgd" and not getattr(optimizer, "momentum", 0)
+    return sgd_momentum(experiment) == 0

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from labcore.models.network import Backbone, image_shape
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 SMALLEST_SIDE = 19
 # Larger feature maps, from images above about 64 pixels, are averaged down to this side.

@@ -7,7 +7,7 @@ from torch import nn
 from labcore.errors import UserError
 from labcore.models.network import Backbone, ConvolutionalSettings, image_shape
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 # Larger feature maps are averaged down to this side before the head.
 LARGEST_FINAL_SIDE = 4

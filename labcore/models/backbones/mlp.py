@@ -7,7 +7,7 @@ from torch import nn
 
 from labcore.models.network import Backbone
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 _ACTIVATIONS = {
     "relu": nn.ReLU,

@@ -12,7 +12,7 @@ from labcore.models.backbones import hub
 from labcore.models.backbones.families import family_of, make_parts, safe_config
 from labcore.models.network import Backbone, SourcedSettings, image_shape
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 
 class PretrainedSettings(SourcedSettings):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from labcore.models.network import Backbone, ConvolutionalSettings, image_shape
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 
 CITATION = "He et al. 2016, arXiv:1512.03385"
 LARGEST_SMALL_SIDE = 64

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from labcore.errors import UserError
 from labcore.models.network import Backbone, image_shape
 from labcore.registry import register
-from labcore.registry.settings import Choice, setting
+from labcore.settings import Choice, setting
 
 AUTOMATIC_PATCHES_A_SIDE = 8
 MOST_PATCHES = 4096
