@@ -10,9 +10,9 @@ from labcore.analysis.subject import Request
 from labcore.config.experiment import Experiment
 from labcore.config.naming import run_names
 from labcore.errors import UserError
-from labcore.jobs.planning import plan_all
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import Job
+from labcore.jobs.runs import plan_all
 from labcore.store.files import DiskFull
 from labcore.store.results import AnalysisRecord
 from labcore.store.run import RESUMABLE, Claimed, RunFolder
@@ -86,7 +86,7 @@ def requeue(run: RunFolder) -> bool:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class RunAnalysis:
     """An analysis of a run, which may be stored, under way, or not yet asked for."""
 
     run: RunFolder
@@ -110,3 +110,6 @@ class Measurement:
         if not self.complete:
             self.job.submit(kind=self.kind, run=self.run.id, request=self.request.model_dump())
             ensure_workers()
+
+
+Measurement = RunAnalysis  # MOVED

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from labcore.errors import UserError
 from labcore.jobs.attendance import ENDED, command_lock, runs_left, unqueue
-from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of
-from labcore.jobs.cluster import cluster_executor, problem_of
 from labcore.jobs.control import requeue
+from labcore.jobs.dask import cluster_executor, problem_of
 from labcore.jobs.errand import Order, dismiss_children, finish_run
+from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of
 from labcore.paths import home
 from labcore.registry import loading
 from labcore.store import locks

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from labcore.jobs.capacity import MOST_AT_ONCE, most_at_once, need_of_job, usable_cores
 from labcore.jobs.queue import pending_jobs
+from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of_job, usable_cores
 from labcore.paths import home
 from labcore.registry import loading
 from labcore.store import locks
@@ -25,7 +25,7 @@ def worker_slots() -> int:
     return min(len(usable_cores()), MOST_AT_ONCE)
 
 
-class _Pool:
+class Pool:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
@@ -76,9 +76,12 @@ def spawn(
     )
 
 
-_pool = cache(_Pool)
+_pool = cache(Pool)
 
 
 def ensure_workers() -> None:
     """Start workers that are missing, or that died."""
     _pool(home() / "workers").fill()
+
+
+_Pool = Pool  # MOVED

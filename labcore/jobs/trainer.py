@@ -15,8 +15,8 @@ from queue import SimpleQueue
 
 from labcore.errors import UserError
 from labcore.jobs.attendance import ABANDONED, lacks_curvature, unqueue
-from labcore.jobs.capacity import Usher, need_of
 from labcore.jobs.errand import Order
+from labcore.jobs.slots import Usher, need_of
 from labcore.registry import loading
 from labcore.store import locks
 from labcore.store.run import RunFolder

@@ -12,8 +12,8 @@ from typing import Any
 
 from labcore import registry
 from labcore.errors import UserError
-from labcore.jobs.capacity import Usher, need_of_job
 from labcore.jobs.queue import Job, pending_jobs
+from labcore.jobs.slots import Usher, need_of_job
 from labcore.registry.loading import load_plugin
 from labcore.store import locks
 from labcore.store.runs import stored_run

@@ -1,0 +1,105 @@
+"""Continuing a run's checkpoint as a new run, with other settings."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from typing import Any
+
+from labcore.config.dotted import setting_words
+from labcore.config.experiment import Experiment, parse_experiment
+from labcore.config.naming import run_names
+from labcore.data.dataset import load_dataset
+from labcore.data.sampling import check_data
+from labcore.errors import UserError
+from labcore.store.checkpoints import task_name
+from labcore.store.forks import Changes, ForkPoint, copy_past, fork_points, notable, point_at
+from labcore.store.run import LONGEST_NAME, RunFolder
+from labcore.store.runs import create_run
+from labcore.training.estimate import plan
+from labcore.training.forks import changed, checked_changes, undone
+
+
+@dataclass(frozen=True)
+class ForkPlan:
+    parent: RunFolder
+    point: ForkPoint
+    experiment: Experiment
+    changes: Changes
+    """Against the settings that the checkpoint was trained with."""
+    earlier: dict[str, Any] | None
+    """The last fork in the checkpoint's own past."""
+
+    @property
+    def name(self) -> str:
+        values = [
+            setting_words(key, new)
+            for key, (_, new) in notable(self.changes).items()
+            if key != "step.name"
+            and not (key == "optimizer.name" and self.experiment.step.name == "plain")
+        ]
+        place = f", forked {self.point.words.partition(', ')[0]}"
+        start = ", ".join([run_names([self.experiment])[0], *values])
+        return start[: LONGEST_NAME - len(place)] + place
+
+    def create(self, name: str | None = None) -> RunFolder:
+        """The fork's folder, queued but not yet handed to a trainer."""
+        record = {"parent": self.parent.id, **asdict(self.point), "changes": self.changes}
+
+        def fill(fork: RunFolder) -> None:
+            if name is not None:
+                fork.rename(name)
+            copy_past(self.parent, self.point, fork)
+            shared = ("tasks", "data_fingerprint")
+            inherited = {key: value for key, value in self.parent.manifest.items() if key in shared}
+            fork.update_manifest(**inherited, fork=record | {"earlier": self.earlier})
+
+        return create_run(self.experiment.to_table(), self.name, fill)
+
+
+def outline_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
+    """From the configs alone, so it reads no data and fetches no model."""
+    before = parse_experiment(parent.config)
+    after = changed(before, changes, point)
+    earlier = parent.fork
+    while earlier and point.events_offset <= earlier["events_offset"]:  # an inherited checkpoint
+        before, earlier = undone(before, earlier["changes"]), earlier["earlier"]
+    return ForkPlan(parent, point, after, checked_changes(before, after, point), earlier)
+
+
+def plan_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
+    """Checks everything and writes nothing. `changes` apply to the parent's config."""
+    outline = outline_fork(parent, point, changes)
+    after = outline.experiment
+    plan(after)
+    check_data(parent, after, load_dataset(after.data.name))
+    return outline
+
+
+def choose_point(run: RunFolder, task: int | None = None) -> ForkPoint:
+    """The end of `task`, 0 being the initialisation; by default the newest with training left."""
+    points = fork_points(run)
+    if not points:
+        raise UserError(f"Run {run.id} has no checkpoint to fork yet. Let it start training first.")
+    if task is None:
+        return points[-1]
+    last = len(run.manifest.get("tasks", []))
+    latest = min(max(run.checkpoints.tasks(), default=0), max(last - 1, 0))
+    if isinstance(task, Integral) and not isinstance(task, bool) and 0 <= task <= latest:
+        return point_at(run, task_name(task))
+    cause = "no training is left after it" if task == last else "it has no such checkpoint"
+    raise UserError(
+        f"Run {run.id} cannot be forked at task {task!r}: {cause}. Choose a task from 0, the "
+        f"initialisation, to {latest}."
+    )
+
+
+def fork_run(
+    parent: RunFolder,
+    task: int | None = None,
+    changes: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> RunFolder:
+    """A new run that continues `parent` from a checkpoint. It is not yet trained."""
+    if not isinstance(changes, Mapping | None):
+        raise UserError(f'changes must be a dict such as {{"step.name": "sam"}}, not {changes!r}.')
+    return plan_fork(parent, choose_point(parent, task), changes or {}).create(name)
