@@ -7,7 +7,8 @@ from labcore import registry
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.sources import Recipe, read_sources
+from labcore.figures.plotted_run import plotted_runs
+from labcore.figures.recipe import Recipe
 from labcore.registry import Declaration
 from labcore.settings import Choice, validate
 from labcore.store.results import AnalysisRecord
@@ -33,18 +34,18 @@ def build_figure(
     table = {**(options or {}), "name": declaration.name}
     if recipe.grouped:
         return recipe.draw(group_runs(runs), validate(declaration.settings, table))
-    sources = read_sources(runs)
+    sources = plotted_runs(runs)
     if recipe.analysis:
-        records = records or [latest_record(source.run, recipe) for source in sources]
+        records = records or [latest_record(source.folder, recipe) for source in sources]
         pairs = zip(sources, records, strict=True)
         sources = [source.with_record(record) for source, record in pairs]
     elif not (sources := [source for source in sources if recipe.applies(source)]):
         which = f"run {runs[0].id} has none" if len(runs) == 1 else "none of these runs has any"
-        raise UserError(f"The figure '{name}' shows {recipe.needs}, and {which}. {recipe.cure}")
+        raise UserError(f"The figure '{name}' shows {recipe.needs}, and {which}. {recipe.hint}")
     elif len(sources) < recipe.fewest:
         raise UserError(
             f"The figure '{name}' compares at least {recipe.fewest} {recipe.needs}, and was "
-            f"given {len(sources)}. {recipe.cure}"
+            f"given {len(sources)}. {recipe.hint}"
         )
     settings = validate(declaration.settings, table)
     return recipe.draw(sources) if type(settings) is Choice else recipe.draw(sources, settings)
@@ -52,7 +53,7 @@ def build_figure(
 
 def live_figure_names(runs: list[RunFolder]) -> list[str]:
     """The figures of training that have data for these runs, in the order to show them."""
-    sources = read_sources(runs)
+    sources = plotted_runs(runs)
     return [
         entry.name
         for entry in registry.declared("figure")

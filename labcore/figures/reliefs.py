@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from labcore.errors import UserError
-from labcore.figures.parts import eigenvalue_name, measured_on, run_notes
+from labcore.figures.parts.notes import eigenvalue_name, measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.scales import Array, finite_range, tick_text, value_text
-from labcore.figures.sources import Source, numbers
 from labcore.settings import Choice, setting
 
 
@@ -44,53 +44,53 @@ class HeightOptions(Choice):
 class Relief:
     """One run's heights on its grid."""
 
-    source: Source
+    run: PlottedRun
     x: Array
     y: Array
     values: Array
     centre: float
 
     @classmethod
-    def of(cls, source: Source, options: HeightOptions) -> "Relief":
-        x, y, values = (numbers(stored(source, key)) for key in ("x", "y", options.key))
+    def of(cls, run: PlottedRun, options: HeightOptions) -> "Relief":
+        x, y, values = (numbers(stored(run, key)) for key in ("x", "y", options.key))
         between = np.interp(0, x, [np.interp(0, y, row) for row in values])
-        centre = source.record["result"].get(f"centre_{options.height}", between)
-        return cls(source, x, y, values, float(numbers(centre)))
+        centre = run.record["result"].get(f"centre_{options.height}", between)
+        return cls(run, x, y, values, float(numbers(centre)))
 
     @property
     def grid(self) -> dict[str, Any]:
         return {"x": self.x, "y": self.y, "values": self.values}
 
 
-def stored(source: Source, key: str) -> Any:
-    if key not in source.record["result"]:
+def stored(run: PlottedRun, key: str) -> Any:
+    if key not in run.record["result"]:
         raise UserError(
-            f"The stored surface of run {source.run.id} has no {key}. "
-            f"Measure it again with 'flatlab surface {source.run.id}'."
+            f"The stored surface of run {run.folder.id} has no {key}. "
+            f"Measure it again with 'flatlab surface {run.folder.id}'."
         )
-    return source.record["result"][key]
+    return run.record["result"][key]
 
 
-def axis_label(sources: Sequence[Source], letter: str) -> str:
-    labels = {stored(source, f"{letter}_label") for source in sources}
+def axis_label(runs: Sequence[PlottedRun], letter: str) -> str:
+    labels = {stored(run, f"{letter}_label") for run in runs}
     ordinal = "first" if letter == "x" else "second"
     return labels.pop() if len(labels) == 1 else f"along the {ordinal} direction"
 
 
-def surface_notes(sources: Sequence[Source], own: list[tuple[Source, str]]) -> tuple[str, ...]:
+def surface_notes(runs: Sequence[PlottedRun], own: list[tuple[PlottedRun, str]]) -> tuple[str, ...]:
     """What was measured, `own` notes, and whatever stands in the way of a comparison."""
-    notes = [(source, measured_on(source.record)) for source in sources]
-    notes += [(source, text) for source in sources for text in _about_plane(source)]
+    notes = [(run, measured_on(run.record)) for run in runs]
+    notes += [(run, text) for run in runs for text in _about_plane(run)]
     notes += own
-    for source in sources:
-        if not source.record["complete"]:
-            count = len(stored(source, "x"))
-            notes.append((source, f"A coarse preview of {count} × {count} points."))
-    return (*run_notes(notes, len(sources)), *_mismatches(sources))
+    for run in runs:
+        if not run.record["complete"]:
+            count = len(stored(run, "x"))
+            notes.append((run, f"A coarse preview of {count} × {count} points."))
+    return (*run_notes(notes, len(runs)), *_mismatches(runs))
 
 
-def _about_plane(source: Source) -> list[str]:
-    result = source.record["result"]
+def _about_plane(run: PlottedRun) -> list[str]:
+    result = run.record["result"]
     if "seed" in result:
         return [
             f"Filter-normalised random directions, seed {result['seed']}: at distance 1, each "
@@ -104,15 +104,15 @@ def _about_plane(source: Source) -> list[str]:
     return [f"The eigenvectors did not converge{detail}, so the plane is only approximate."]
 
 
-def _mismatches(sources: Sequence[Source]) -> list[str]:
+def _mismatches(runs: Sequence[PlottedRun]) -> list[str]:
     notes = []
-    radii = [stored(source, "x")[-1] for source in sources]
+    radii = [stored(run, "x")[-1] for run in runs]
     if len(set(radii)) > 1:
-        each = (f"{s.style.label} {tick_text(r)}" for s, r in zip(sources, radii, strict=True))
+        each = (f"{s.style.label} {tick_text(r)}" for s, r in zip(runs, radii, strict=True))
         notes.append(
             f"Each run is drawn out to its own radius, on common axes: {', '.join(each)}. "
             "Give a number as the radius to measure them all equally far."
         )
-    if len({stored(source, "plane") for source in sources}) > 1:
+    if len({stored(run, "plane") for run in runs}) > 1:
         notes.append("Eigen and random planes have different units, so widths do not compare.")
     return notes

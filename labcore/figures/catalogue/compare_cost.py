@@ -4,7 +4,8 @@ from labcore import registry
 from labcore.comparison.groups import Group
 from labcore.comparison.metrics import COSTS, METRICS
 from labcore.figures.description import Axis, Bars, Cell, Figure, Panel
-from labcore.figures.group_parts import (
+from labcore.figures.parts.axes import grid
+from labcore.figures.parts.groups import (
     GroupOptions,
     errors,
     group_notes,
@@ -13,8 +14,8 @@ from labcore.figures.group_parts import (
     require_results,
     seed_counts,
 )
-from labcore.figures.parts import grid
-from labcore.figures.sources import numbers, of_groups
+from labcore.figures.plotted_run import numbers
+from labcore.figures.recipe import of_groups
 
 
 @registry.register(

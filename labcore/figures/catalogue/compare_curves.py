@@ -6,7 +6,8 @@ from labcore import registry
 from labcore.comparison.curves import CurvePoint, accuracy_curve
 from labcore.comparison.groups import Group
 from labcore.figures.description import Axis, Band, Cell, Figure, Line, Mark, Panel
-from labcore.figures.group_parts import (
+from labcore.figures.palette import RUN_COLOURS
+from labcore.figures.parts.groups import (
     Look,
     SplitOptions,
     group_notes,
@@ -15,9 +16,9 @@ from labcore.figures.group_parts import (
     require_results,
     seed_counts,
 )
-from labcore.figures.palette import RUN_COLOURS
+from labcore.figures.plotted_run import numbers
+from labcore.figures.recipe import of_groups
 from labcore.figures.scales import Array, task_ticks
-from labcore.figures.sources import numbers, of_groups
 from labcore.settings import setting
 
 _MOST_MARKERS = 12

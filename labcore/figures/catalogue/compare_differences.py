@@ -7,7 +7,9 @@ from labcore.comparison.metrics import CURVATURE, METRICS, Metric
 from labcore.comparison.statistics import seed_differences
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel
-from labcore.figures.group_parts import (
+from labcore.figures.palette import RUN_COLOURS
+from labcore.figures.parts.axes import grid
+from labcore.figures.parts.groups import (
     SplitOptions,
     errors,
     group_notes,
@@ -16,10 +18,9 @@ from labcore.figures.group_parts import (
     require_results,
     seed_counts,
 )
-from labcore.figures.palette import RUN_COLOURS
-from labcore.figures.parts import grid
+from labcore.figures.plotted_run import numbers
+from labcore.figures.recipe import of_groups
 from labcore.figures.scales import task_ticks
-from labcore.figures.sources import numbers, of_groups
 from labcore.settings import setting
 
 _SHOWN = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)

@@ -8,14 +8,15 @@ from labcore.comparison.groups import Group
 from labcore.comparison.metrics import CURVATURE, MEASUREMENT_TEXT, METRICS
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Cell, Figure, Mark, Panel, Points
-from labcore.figures.group_parts import (
+from labcore.figures.parts.groups import (
     SplitOptions,
     group_notes,
     looks,
     require_results,
     spans_decades,
 )
-from labcore.figures.sources import numbers, of_groups
+from labcore.figures.plotted_run import numbers
+from labcore.figures.recipe import of_groups
 from labcore.settings import setting
 
 

@@ -7,16 +7,18 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, HeatMap, Line, Panel
 from labcore.figures.palette import shorten
-from labcore.figures.parts import divergence_notes, grid, run_notes, task_axis
+from labcore.figures.parts.axes import grid, task_axis
+from labcore.figures.parts.notes import divergence_notes, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import ColourScale, finite_range
-from labcore.figures.sources import Source, numbers, of_training
 
 _SHARE = ColourScale("Share (%)", 0, 100)
 _PLANS_IN_A_ROW = 3
 
 
-def _reports(source: Source) -> dict[int, dict[str, Any]]:
-    ends = {end["task"]: end.get("method") or {} for end in source.history.events("task_end")}
+def _reports(run: PlottedRun) -> dict[int, dict[str, Any]]:
+    ends = {end["task"]: end.get("method") or {} for end in run.history.events("task_end")}
     return {task: report for task, report in ends.items() if "task_vector" in report}
 
 
@@ -28,32 +30,32 @@ def _reports(source: Source) -> dict[int, dict[str, Any]]:
     order=46,
 )
 @of_training(
-    lambda source: bool(_reports(source)),
+    lambda run: bool(_reports(run)),
     needs="task vectors",
-    cure="The method 'duct' has one once its first task has ended.",
+    hint="The method 'duct' has one once its first task has ended.",
 )
-def consolidation(sources: list[Source]) -> Figure:
-    tasks = max(2, *(source.task_count for source in sources))
+def consolidation(runs: list[PlottedRun]) -> Figure:
+    tasks = max(2, *(run.task_count for run in runs))
     x = task_axis("Domain", "domain", 1, tasks)
-    bars = [Bars(**_by_domain(source, "task_vector")) for source in sources]
-    merged = [Line(**_by_domain(source, "merged_vector"), markers=True) for source in sources]
+    bars = [Bars(**_by_domain(run, "task_vector")) for run in runs]
+    merged = [Line(**_by_domain(run, "merged_vector"), markers=True) for run in runs]
     length = Axis("Length", limits=(0, 1.08 * _top([*bars, *merged])))
     percent = Axis("%", limits=(0, 105))
     parts: list[tuple[str, list[Any], Axis]] = [
         ("Task vector ‖φₜ − φ₀‖", bars, length),
         ("Merged ‖φ − φ₀‖", merged, length),
-        ("Carried to the same class", _lines(sources, "same_class"), percent),
+        ("Carried to the same class", _lines(runs, "same_class"), percent),
     ]
-    if similarities := _lines(sources, "similarity"):
+    if similarities := _lines(runs, "similarity"):
         parts.append(("Similarity", similarities, percent))
     panels = [
         Panel(tuple(marks), x, y, title=title, cell=cell)
         for (title, marks, y), cell in zip(parts, grid(len(parts), 4), strict=True)
     ]
-    planned = [source for source in sources if _latest(source).get("plan")]
+    planned = [run for run in runs if _latest(run).get("plan")]
     cells = grid(len(planned), _PLANS_IN_A_ROW, first_row=1) if planned else []
     panels += map(_plan, planned, cells)
-    keys = [(source, _class_key(source)) for source in planned]
+    keys = [(run, _class_key(run)) for run in planned]
     return Figure(
         title="DUCT's consolidation",
         caption="Each domain is tuned from φ₀, and a share of its task vector joins the merged "
@@ -62,7 +64,7 @@ def consolidation(sources: list[Source]) -> Figure:
         "plan. Mass off the diagonal teaches an old class another class's vector.",
         panels=tuple(panels),
         row_heights=(180, *[260] * len({cell.row for cell in cells})),
-        notes=(*run_notes(keys, len(sources)), *divergence_notes(sources)),
+        notes=(*run_notes(keys, len(runs)), *divergence_notes(runs)),
     )
 
 
@@ -70,32 +72,32 @@ def _top(marks: list[Bars | Line]) -> float:
     return finite_range([np.zeros(1), *(mark.y for mark in marks)])[1]
 
 
-def _by_domain(source: Source, key: str, factor: float = 1) -> dict[str, Any]:
+def _by_domain(run: PlottedRun, key: str, factor: float = 1) -> dict[str, Any]:
     """A mark's arguments. A report's list stands for its mean."""
-    own = {task: numbers(report[key]) for task, report in _reports(source).items() if key in report}
+    own = {task: numbers(report[key]) for task, report in _reports(run).items() if key in report}
     y = factor * numbers([values.mean() for values in own.values()])
-    return {"x": numbers(list(own)), "y": y, "quantity": key, **source.look}
+    return {"x": numbers(list(own)), "y": y, "quantity": key, **run.look}
 
 
-def _lines(sources: list[Source], key: str) -> list[Line]:
-    lines = (Line(**_by_domain(source, key, 100), markers=True) for source in sources)
+def _lines(runs: list[PlottedRun], key: str) -> list[Line]:
+    lines = (Line(**_by_domain(run, key, 100), markers=True) for run in runs)
     return [line for line in lines if len(line.x)]
 
 
-def _latest(source: Source) -> dict[str, Any]:
-    task, report = max(_reports(source).items())
+def _latest(run: PlottedRun) -> dict[str, Any]:
+    task, report = max(_reports(run).items())
     return report | {"task": task}
 
 
-def _class_key(source: Source) -> str:
-    names = source.run.manifest["tasks"][0]["classes"]
-    shown = names[: len(_latest(source)["plan"])]
+def _class_key(run: PlottedRun) -> str:
+    names = run.folder.manifest["tasks"][0]["classes"]
+    shown = names[: len(_latest(run)["plan"])]
     listed = ", ".join(f"{number} {shorten(name, 20)}" for number, name in enumerate(shown, 1))
     return f"Classes: {listed}." + " The others are not shown." * (len(shown) < len(names))
 
 
-def _plan(source: Source, cell: Cell) -> Panel:
-    report = _latest(source)
+def _plan(run: PlottedRun, cell: Cell) -> Panel:
+    report = _latest(run)
     shares = 100 * numbers(report["plan"])
     classes = np.arange(1.0, len(shares) + 1)
     new, old = f"Class in domain {report['task']}", f"Class in domain {report['plan_to']}"
@@ -106,12 +108,12 @@ def _plan(source: Source, cell: Cell) -> Panel:
         scale=_SHARE,
         decimals=0,
         quantity="plan",
-        run=source.style,
+        run=run.style,
     )
     return Panel(
         (heat_map,),
         task_axis(old, "old_class", 1, len(shares)),
         task_axis(new, "new_class", 1, len(shares), downward=True),
-        title=source.style.label,
+        title=run.style.label,
         cell=cell,
     )

@@ -5,12 +5,13 @@ from typing import Any
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Panel
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.render.geometry import bar_places
-from labcore.figures.sources import Source, numbers, of_training
 
 
-def _is_costed(source: Source) -> bool:
-    summary = source.run.summary()
+def _is_costed(run: PlottedRun) -> bool:
+    summary = run.folder.summary()
     known = summary.get("stored_bytes") is not None and bool(summary.get("step_seconds"))
     return summary["status"] == "finished" and known
 
@@ -22,15 +23,13 @@ def _is_costed(source: Source) -> bool:
     description="The bytes that finished runs stored and their time in steps, with the ratios.",
     order=46,
 )
-@of_training(_is_costed, needs="finished runs", cure="Choose more, or let them finish.", fewest=2)
-def cost(sources: list[Source]) -> Figure:
-    summaries = [source.run.summary() for source in sources]
+@of_training(_is_costed, needs="finished runs", hint="Choose more, or let them finish.", fewest=2)
+def cost(runs: list[PlottedRun]) -> Figure:
+    summaries = [run.folder.summary() for run in runs]
     stored = [summary["stored_bytes"] / 1e6 for summary in summaries]
     seconds = [summary["step_seconds"] for summary in summaries]
-    sizes = _panel(sources, "stored_mb", stored, max(stored), "Against the largest", "MB")
-    times = _panel(
-        sources, "step_seconds", seconds, min(seconds), "Against the quickest", "Seconds"
-    )
+    sizes = _panel(runs, "stored_mb", stored, max(stored), "Against the largest", "MB")
+    times = _panel(runs, "step_seconds", seconds, min(seconds), "Against the quickest", "Seconds")
     panels = (
         replace(sizes, title="Stored beside the network", cell=Cell(0, 0, 2)),
         replace(times, title="Time in steps", cell=Cell(0, 1, 2)),
@@ -47,7 +46,7 @@ def cost(sources: list[Source]) -> Figure:
 
 
 def _panel(
-    sources: list[Source], quantity: str, values: list[float], base: float, x: str, y: str
+    runs: list[PlottedRun], quantity: str, values: list[float], base: float, x: str, y: str
 ) -> Panel:
     """A bar for each run, with its ratio to `base` below it."""
     bars = tuple(
@@ -56,9 +55,9 @@ def _panel(
             y=numbers([value]),
             quantity=quantity,
             details={"ratio": value / base if base else ""},
-            **source.look,
+            **run.look,
         )
-        for source, value in zip(sources, values, strict=True)
+        for run, value in zip(runs, values, strict=True)
     )
     panel = Panel(bars, Axis(), Axis(y, limits=(0, 1.15 * max(values) or 1)))
     ticks = tuple(

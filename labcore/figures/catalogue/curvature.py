@@ -4,15 +4,10 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
-from labcore.figures.parts import (
-    converged,
-    divergence_notes,
-    measured_on,
-    run_notes,
-    step_axis,
-    task_boundaries,
-)
-from labcore.figures.sources import Source, numbers, of_training
+from labcore.figures.parts.axes import step_axis, task_boundaries
+from labcore.figures.parts.notes import converged, divergence_notes, measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 
 # Beyond this ratio of values, a linear axis would flatten most of them against zero.
 _LOG_RATIO = 50
@@ -26,25 +21,25 @@ _LOG_RATIO = 50
     order=60,
 )
 @of_training(
-    lambda source: bool(source.history.events("probe")),
+    lambda run: bool(run.history.events("probe")),
     needs="curvature probes",
-    cure="Train with probe.enabled = true, and wait for the first probe.",
+    hint="Train with probe.enabled = true, and wait for the first probe.",
 )
-def curvature(sources: list[Source]) -> Figure:
-    eigenvalues = [line for source in sources for line in _eigenvalue_lines(source)]
+def curvature(runs: list[PlottedRun]) -> Figure:
+    eigenvalues = [line for run in runs for line in _eigenvalue_lines(run)]
     eigenvalues.sort(key=lambda line: -line.details["rank"])  # the largest is drawn on top
-    traces = [_trace_line(source) for source in sources]
+    traces = [_trace_line(run) for run in runs]
 
     def panel(lines: list[Line], label: str, column: int) -> Panel:
         values = np.concatenate([np.empty(0), *(line.y[np.isfinite(line.y)] for line in lines)])
         log = bool(values.size and 0 < _LOG_RATIO * values.min() < values.max())
-        marks = (*task_boundaries(sources, named=True), *lines)
-        return Panel(marks, step_axis(sources), Axis(label, log=log), cell=Cell(0, column, 2))
+        marks = (*task_boundaries(runs, named=True), *lines)
+        return Panel(marks, step_axis(runs), Axis(label, log=log), cell=Cell(0, column, 2))
 
-    latest = [(source, source.history.events("probe")[-1]) for source in sources]
+    latest = [(run, run.history.events("probe")[-1]) for run in runs]
     notes = tuple(
         f"Latest probe. {note}"
-        for note in run_notes(((s, measured_on(probe)) for s, probe in latest), len(sources))
+        for note in run_notes(((s, measured_on(probe)) for s, probe in latest), len(runs))
     )
     if any(line.doubtful is not None and line.doubtful.any() for line in eigenvalues):
         notes += ("Hollow points did not converge, and may be inaccurate.",)
@@ -63,12 +58,12 @@ def curvature(sources: list[Source]) -> Figure:
         "over all directions. Lower means a flatter loss.",
         panels=(panel(eigenvalues, "Top eigenvalues", 0), panel(traces, "Trace", 1)),
         row_heights=(250,),
-        notes=notes + divergence_notes(sources),
+        notes=notes + divergence_notes(runs),
     )
 
 
-def _eigenvalue_lines(source: Source) -> list[Line]:
-    every_probe = source.history.events("probe")
+def _eigenvalue_lines(run: PlottedRun) -> list[Line]:
+    every_probe = run.history.events("probe")
     lines = []
     for index in range(max(len(probe["eigenvalues"]) for probe in every_probe)):
         probes = [probe for probe in every_probe if len(probe["eigenvalues"]) > index]
@@ -88,14 +83,14 @@ def _eigenvalue_lines(source: Source) -> list[Line]:
                     "converged": trusted,
                     "measured_on": np.array([measured_on(probe) for probe in probes]),
                 },
-                **source.look,
+                **run.look,
             )
         )
     return lines
 
 
-def _trace_line(source: Source) -> Line:
-    probes = source.history.events("probe")
+def _trace_line(run: PlottedRun) -> Line:
+    probes = run.history.events("probe")
     errors = numbers([probe["trace_stderr"] for probe in probes])
     return Line(
         x=numbers([probe["step"] for probe in probes]),
@@ -104,5 +99,5 @@ def _trace_line(source: Source) -> Line:
         quantity="trace",
         markers=True,
         details={"measured_on": np.array([measured_on(probe) for probe in probes])},
-        **source.look,
+        **run.look,
     )

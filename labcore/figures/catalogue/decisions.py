@@ -6,9 +6,11 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Band, Cell, Figure, HeatMap, Line, Panel
-from labcore.figures.parts import divergence_notes, run_notes, task_axis
+from labcore.figures.parts.axes import task_axis
+from labcore.figures.parts.notes import divergence_notes, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import ColourScale, task_ticks
-from labcore.figures.sources import Source, numbers, of_training
 
 Report = dict[str, Any]
 
@@ -19,24 +21,24 @@ _NEARLY_ALL = 0.8
 _MOST_LAYERS_NAMED = 8
 
 
-def _ended(source: Source) -> dict[int, Report]:
-    reports = {end["task"]: end.get("method") or {} for end in source.history.events("task_end")}
+def _ended(run: PlottedRun) -> dict[int, Report]:
+    reports = {end["task"]: end.get("method") or {} for end in run.history.events("task_end")}
     return {task: report["decisions"] for task, report in reports.items() if "decisions" in report}
 
 
-def _latest(source: Source) -> dict[int, Report]:
+def _latest(run: PlottedRun) -> dict[int, Report]:
     """The newest counts among the series, which leave out zeros."""
-    steps, _ = source.series("decisions/layers")
+    steps, _ = run.series("decisions/layers")
     if not len(steps):
         return {}
 
     def logged(name: str) -> float:
-        at, values = source.series(f"decisions/{name}")
+        at, values = run.series(f"decisions/{name}")
         return float(values[at == steps[-1]].sum())
 
     lengths = dict.fromkeys(_DECISIONS, logged("layers")) | {"cosines": logged("bins")}
     report = {name: [logged(f"{name}/{i}") for i in range(int(n))] for name, n in lengths.items()}
-    task = int(source.tasks_of(steps)[-1])
+    task = int(run.tasks_of(steps)[-1])
     return {task: report | {name: logged(name) for name in _THRESHOLDS}}
 
 
@@ -49,16 +51,16 @@ def _latest(source: Source) -> dict[int, Report]:
     order=42,
 )
 @of_training(
-    lambda source: source.has_series("decisions/layers") or bool(_ended(source)),
+    lambda run: run.has_series("decisions/layers") or bool(_ended(run)),
     needs="the decisions of a per-layer gate",
-    cure="The method 'sfao' makes them from its second task on.",
+    hint="The method 'sfao' makes them from its second task on.",
 )
-def decisions(sources: list[Source]) -> Figure:
+def decisions(runs: list[PlottedRun]) -> Figure:
     panels, heights, notes = [], [], []
-    for index, source in enumerate(sources):
-        reports = dict(sorted((_latest(source) | _ended(source)).items()))
+    for index, run in enumerate(runs):
+        reports = dict(sorted((_latest(run) | _ended(run)).items()))
         layers = len(reports[max(reports)]["accept"])
-        x = task_axis("Task", "task", 2, max(source.task_count, 2))
+        x = task_axis("Task", "task", 2, max(run.task_count, 2))
         for column, (name, title) in enumerate(_DECISIONS.items()):
             y = Axis(
                 "" if column else "Layer",
@@ -67,10 +69,10 @@ def decisions(sources: list[Source]) -> Figure:
                 ticks=task_ticks(1, layers, most=8),
             )
             cell = Cell(2 * index + 1, column, 3)
-            panels.append(Panel((_shares(source, reports, name),), x, y, title=title, cell=cell))
-        panels.append(_histogram(source, reports, Cell(2 * index)))
-        heights += [170 if len(sources) == 1 else 110, min(max(22 * layers, 90), 240)]
-        notes.append((source, _stalled(reports)))
+            panels.append(Panel((_shares(run, reports, name),), x, y, title=title, cell=cell))
+        panels.append(_histogram(run, reports, Cell(2 * index)))
+        heights += [170 if len(runs) == 1 else 110, min(max(22 * layers, 90), 240)]
+        notes.append((run, _stalled(reports)))
     return Figure(
         title="Gate decisions",
         caption="A layer's update is discarded if its largest cosine with the sampled old "
@@ -79,14 +81,14 @@ def decisions(sources: list[Source]) -> Figure:
         "has no gate, and a task under way shows its steps so far.",
         panels=tuple(panels),
         row_heights=tuple(heights),
-        notes=run_notes(notes, len(sources)) + divergence_notes(sources),
+        notes=run_notes(notes, len(runs)) + divergence_notes(runs),
     )
 
 
-def _shares(source: Source, reports: dict[int, Report], name: str) -> HeatMap:
+def _shares(run: PlottedRun, reports: dict[int, Report], name: str) -> HeatMap:
     counts = numbers([report[name] for report in reports.values()])
     steps = sum(numbers([report[kind] for report in reports.values()]) for kind in _DECISIONS)
-    values = np.full((max(source.task_count, *reports) - 1, counts.shape[1]), np.nan)
+    values = np.full((max(run.task_count, *reports) - 1, counts.shape[1]), np.nan)
     values[np.array(list(reports)) - 2] = 100 * counts / steps
     return HeatMap(
         x=np.arange(2.0, len(values) + 2),
@@ -95,12 +97,12 @@ def _shares(source: Source, reports: dict[int, Report], name: str) -> HeatMap:
         scale=_SHARE,
         decimals=0,
         quantity=f"{name}_percent",
-        run=source.style,
+        run=run.style,
         details={"count": counts.ravel()},
     )
 
 
-def _histogram(source: Source, reports: dict[int, Report], cell: Cell) -> Panel:
+def _histogram(run: PlottedRun, reports: dict[int, Report], cell: Cell) -> Panel:
     counts = numbers([report["cosines"] for report in reports.values()]).sum(axis=0)
     shares = 100 * counts / max(counts.sum(), 1)
     x = np.repeat(np.linspace(-1, 1, len(counts) + 1).round(9), 2)[1:-1]
@@ -109,14 +111,12 @@ def _histogram(source: Source, reports: dict[int, Report], cell: Cell) -> Panel:
 
     def rule(quantity: str, at: float, **look: Any) -> Line:
         ends = numbers([0, top])
-        return Line(
-            x=np.full(2, at), y=ends, quantity=quantity, run=source.style, width=1.4, **look
-        )
+        return Line(x=np.full(2, at), y=ends, quantity=quantity, run=run.style, width=1.4, **look)
 
-    colour = source.style.colour
+    colour = run.style.colour
     marks = (
         Band(x=x, low=np.zeros_like(y), high=y, colour=colour, opacity=0.35),
-        Line(x=x, y=y, quantity="cosine_percent", run=source.style, colour=colour, width=1.4),
+        Line(x=x, y=y, quantity="cosine_percent", run=run.style, colour=colour, width=1.4),
         rule("project_above", lower, label="λ_proj", dash="dash"),
         rule("accept_above", upper, label="λ_accept", dash="dot"),
     )
@@ -125,7 +125,7 @@ def _histogram(source: Source, reports: dict[int, Report], cell: Cell) -> Panel:
         marks,
         Axis("Largest sampled cosine", "cosine", limits=(-reach, reach)),
         Axis("Updates (%)", limits=(0, top)),
-        title=source.style.label,
+        title=run.style.label,
         cell=cell,
     )
 

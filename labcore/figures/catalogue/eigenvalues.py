@@ -6,9 +6,10 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Panel
-from labcore.figures.parts import converged, eigenvalue_name, measured_on, run_notes
+from labcore.figures.parts.notes import converged, eigenvalue_name, measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import finite_range, task_ticks
-from labcore.figures.sources import Source, numbers, of_analysis
 
 
 @registry.register(
@@ -19,11 +20,11 @@ from labcore.figures.sources import Source, numbers, of_analysis
     order=70,
 )
 @of_analysis("hessian")
-def eigenvalues(sources: list[Source]) -> Figure:
-    tops = tuple(_eigenvalue_bars(source, "") for source in sources)
-    lowest = tuple(_eigenvalue_bars(source, "lowest_") for source in sources)
-    traces = tuple(map(_trace_bars, sources))
-    fishers = tuple(map(_fisher_bars, sources))
+def eigenvalues(runs: list[PlottedRun]) -> Figure:
+    tops = tuple(_eigenvalue_bars(run, "") for run in runs)
+    lowest = tuple(_eigenvalue_bars(run, "lowest_") for run in runs)
+    traces = tuple(map(_trace_bars, runs))
+    fishers = tuple(map(_fisher_bars, runs))
     caption = (
         "Each eigenvalue of the Hessian is the loss's curvature along one direction, λ₁ along the "
         "sharpest. Shorter bars mean a flatter minimum."
@@ -43,9 +44,9 @@ def eigenvalues(sources: list[Source]) -> Figure:
         upward = _axis_below_zero(marks) if marks is lowest else Axis()
         panels.append(Panel(marks, across, upward, title=title, cell=Cell(1, place, len(lower))))
 
-    notes = run_notes(((source, measured_on(source.record)) for source in sources), len(sources))
+    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
     for warning in (_top_warning, _lowest_warning):
-        notes += run_notes(((s, warning(s.record["result"])) for s in sources), len(sources))
+        notes += run_notes(((s, warning(s.record["result"])) for s in runs), len(runs))
     if any(bars.error is not None for bars in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
     return Figure(
@@ -77,9 +78,9 @@ def _rank_axis(marks: tuple[Bars, ...], *, lowest: bool) -> Axis:
     return Axis(label, "rank", limits=(0.5, count + 0.5), ticks=ticks)
 
 
-def _eigenvalue_bars(source: Source, prefix: str) -> Bars:
+def _eigenvalue_bars(run: PlottedRun, prefix: str) -> Bars:
     keys = ("eigenvalues", "residuals", "converged")
-    result = {key: source.record["result"].get(prefix + key, []) for key in keys}
+    result = {key: run.record["result"].get(prefix + key, []) for key in keys}
     values = numbers(result["eigenvalues"])
     return Bars(
         x=np.arange(1.0, len(values) + 1),
@@ -89,28 +90,28 @@ def _eigenvalue_bars(source: Source, prefix: str) -> Bars:
         details={
             "residual": numbers(result["residuals"]),
             "converged": converged(result),
-            "measured_on": measured_on(source.record),
+            "measured_on": measured_on(run.record),
         },
-        **source.look,
+        **run.look,
     )
 
 
-def _trace_bars(source: Source) -> Bars:
-    return _lone_bar(source, "trace", source.record["result"].get("trace_stderr"))
+def _trace_bars(run: PlottedRun) -> Bars:
+    return _lone_bar(run, "trace", run.record["result"].get("trace_stderr"))
 
 
-def _fisher_bars(source: Source) -> Bars:
-    return _lone_bar(source, "fisher_trace", error=None)
+def _fisher_bars(run: PlottedRun) -> Bars:
+    return _lone_bar(run, "fisher_trace", error=None)
 
 
-def _lone_bar(source: Source, key: str, error: float | None) -> Bars:
+def _lone_bar(run: PlottedRun, key: str, error: float | None) -> Bars:
     return Bars(
         x=np.ones(1),
-        y=numbers([source.record["result"].get(key)]),
+        y=numbers([run.record["result"].get(key)]),
         error=numbers([error]) if error else None,
         quantity=key,
-        details={"measured_on": measured_on(source.record)},
-        **source.look,
+        details={"measured_on": measured_on(run.record)},
+        **run.look,
     )
 
 

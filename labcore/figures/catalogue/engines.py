@@ -8,9 +8,10 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.palette import task_colour
-from labcore.figures.parts import converged, eigenvalue_name, measured_on, run_notes
+from labcore.figures.parts.notes import converged, eigenvalue_name, measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import task_ticks, value_text
-from labcore.figures.sources import Source, numbers, of_analysis
 
 # Not run colours, since each row is one run.
 _ENGINES = {
@@ -32,16 +33,16 @@ _NOISY = 0.1
     order=78,
 )
 @of_analysis("engines", "hessian --cross-check")
-def engines(sources: list[Source]) -> Figure:
-    notes = run_notes(((source, measured_on(source.record)) for source in sources), len(sources))
-    notes += run_notes(((s, text) for s in sources for text in _findings(s)), len(sources))
+def engines(runs: list[PlottedRun]) -> Figure:
+    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
+    notes += run_notes(((s, text) for s in runs for text in _findings(s)), len(runs))
     return Figure(
         title="Cross-check with PyHessian",
         caption="Two methods measure the same Hessian, so paired bars of eigenvalues and trace "
         "should be level. Where they are not, trust the eigenvalue with the smaller residual, and "
         "the trace with the shorter error bar; an exact trace has none.",
-        panels=tuple(panel for row, source in enumerate(sources) for panel in _row(source, row)),
-        row_heights=(max(120, 220 // len(sources)),) * len(sources),
+        panels=tuple(panel for row, run in enumerate(runs) for panel in _row(run, row)),
+        row_heights=(max(120, 220 // len(runs)),) * len(runs),
         notes=(
             *notes,
             "Error bars are one standard error. Each time is of one computation from scratch. "
@@ -51,16 +52,16 @@ def engines(sources: list[Source]) -> Figure:
     )
 
 
-def _row(source: Source, row: int) -> list[Panel]:
-    result = source.record["result"]
+def _row(run: PlottedRun, row: int) -> list[Panel]:
+    result = run.record["result"]
     count = len(result["lanczos"]["eigenvalues"])
     x = np.arange(1.0, count + 1)
     values, residuals, traces, times = [], [], [], []
     for engine, style in _ENGINES.items():
         if not (found := result[engine]):
             continue
-        details = {"engine": engine, "measured_on": measured_on(source.record)}
-        look: dict[str, Any] = {**style, "run": source.style, "details": details}
+        details = {"engine": engine, "measured_on": measured_on(run.record)}
+        look: dict[str, Any] = {**style, "run": run.style, "details": details}
         flags, residual = converged(found), numbers(found["residuals"])
         judged: dict[str, Any] = look | {
             "details": details | {"residual": residual, "converged": flags}
@@ -84,15 +85,15 @@ def _row(source: Source, row: int) -> list[Panel]:
     span = (positive.min(initial=1e-4) / 3, 3 * positive.max(initial=1e-3))
     cells = [Cell(row, first, _COLUMNS, column_span=n) for first, n in _FIRST_COLUMNS_AND_SPANS]
     return [
-        Panel(tuple(values), ranks, Axis("Eigenvalue"), title=source.style.label, cell=cells[0]),
+        Panel(tuple(values), ranks, Axis("Eigenvalue"), title=run.style.label, cell=cells[0]),
         Panel(tuple(residuals), ranks, Axis("Residual", log=True, limits=span), cell=cells[1]),
         Panel(tuple(traces), total, Axis("Trace"), cell=cells[2]),
         Panel(tuple(times), jobs, Axis("Seconds"), cell=cells[3]),
     ]
 
 
-def _findings(source: Source) -> Iterator[str]:
-    result = source.record["result"]
+def _findings(run: PlottedRun) -> Iterator[str]:
+    result = run.record["result"]
     if comparison := result["comparison"]:
         values = "agree" if comparison["eigenvalues_agree"] else "DISAGREE"
         traces = "agree within" if comparison["traces_agree"] else "DISAGREE by more than"

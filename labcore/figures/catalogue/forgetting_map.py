@@ -19,7 +19,7 @@ from labcore.figures.description import (
     Region,
 )
 from labcore.figures.palette import task_colour
-from labcore.figures.parts import measured_on, run_notes
+from labcore.figures.parts.notes import measured_on, run_notes
 from labcore.figures.path_parts import (
     KEYS,
     LABELS,
@@ -32,8 +32,9 @@ from labcore.figures.path_parts import (
     stacked_cells,
     stored,
 )
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array, finite_range, value_text
-from labcore.figures.sources import Source, numbers, of_analysis
 from labcore.settings import Choice, setting
 
 _SHARED_COLOUR = "#00C896"
@@ -87,21 +88,21 @@ class MapOptions(Choice):
     order=15,
 )
 @of_analysis("tasks", "surface --plane tasks", variant_of="surface")
-def forgetting_map(sources: list[Source], options: MapOptions) -> Figure:
+def forgetting_map(runs: list[PlottedRun], options: MapOptions) -> Figure:
     # Spread over the whole ramp: in a long run, neighbouring tasks' own colours are nearly equal.
-    shown = sorted({task for s in sources for task in s.record["result"]["through"]} - {0})
+    shown = sorted({task for s in runs for task in s.record["result"]["through"]} - {0})
     colours = {task: task_colour(rank, len(shown)) for rank, task in enumerate(shown, 1)}
-    places = stacked_cells(len(sources), 2)
+    places = stacked_cells(len(runs), 2)
     panels = []
-    for source, (upper, lower) in zip(sources, places, strict=True):
-        panels += [_map(source, options, colours, upper), _curves(source, options, colours, lower)]
+    for run, (upper, lower) in zip(runs, places, strict=True):
+        panels += [_map(run, options, colours, upper), _curves(run, options, colours, lower)]
     rule = f"loss is below {options.level:g}"
     if options.measure == "accuracy":
         rule = f"accuracy is above {options.level:g}%"
     key = f"A task's region is where its {rule}. θ with a number is the weights after that task."
     if options.contours > 1:
         key += f" Each inner contour halves the {options.cost_name}."
-    verdicts = run_notes(((s, _verdict(s, options)) for s in sources), len(sources))
+    verdicts = run_notes(((s, _verdict(s, options)) for s in runs), len(runs))
     return Figure(
         title="Forgetting map",
         caption="A slice of weight space through three checkpoints. Each colour is where one "
@@ -112,20 +113,20 @@ def forgetting_map(sources: list[Source], options: MapOptions) -> Figure:
         "are distances between weights.",
         panels=tuple(panels),
         row_heights=_HEIGHTS[places[0][0].columns] * (places[-1][0].row // 2 + 1),
-        notes=(key, *verdicts, *plane_notes(sources)),
-        **({"width": HALF_WIDTH} if len(sources) == 1 else {}),
+        notes=(key, *verdicts, *plane_notes(runs)),
+        **({"width": HALF_WIDTH} if len(runs) == 1 else {}),
     )
 
 
-def _map(source: Source, options: MapOptions, colours: dict[int, str], cell: Cell) -> Panel:
-    corners = source.record["result"]["through"]
-    x, y, tasks = (on_path(source, name) for name in ("x", "y", "task"))
-    details = path_details(source) | {"y": y, "value": on_path(source, "distance")}
+def _map(run: PlottedRun, options: MapOptions, colours: dict[int, str], cell: Cell) -> Panel:
+    corners = run.record["result"]["through"]
+    x, y, tasks = (on_path(run, name) for name in ("x", "y", "task"))
+    details = path_details(run) | {"y": y, "value": on_path(run, "distance")}
     path = Line(x=x, y=y, markers=True, width=1.8, label="Training path")
     marks: list[Mark] = [
-        *_regions(source, options, colours),
-        *holes(source),
-        replace(path, quantity="distance from the plane", run=source.style, details=details),
+        *_regions(run, options, colours),
+        *holes(run),
+        replace(path, quantity="distance from the plane", run=run.style, details=details),
     ]
     for task in corners:
         row = np.flatnonzero(tasks == task)[-1:]
@@ -133,22 +134,22 @@ def _map(source: Source, options: MapOptions, colours: dict[int, str], cell: Cel
         marks.append(Points(x=x[row], y=y[row], names=(_theta(task),), colour=colour))
     along = f"Along {_theta(corners[1])} − {_theta(corners[0])}"
     across = "At right angles to it" if cell.column == 0 else ""
-    x_limits, y_limits = (finite_range([stored(source, name)]) for name in "xy")
-    inside = [options.holds(value) for value in _at_end(source, options).values()]
+    x_limits, y_limits = (finite_range([stored(run, name)]) for name in "xy")
+    inside = [options.holds(value) for value in _at_end(run, options).values()]
     # In a narrow panel it would crowd out the run's name.
     ending = f": ends in {sum(inside)} of {len(inside)} regions" if cell.columns < 3 else ""
     return Panel(
         tuple(marks),
         Axis(along, "x", limits=x_limits),
         Axis(across, "y", limits=y_limits),
-        title=source.style.label + ending,
+        title=run.style.label + ending,
         cell=cell,
         equal_aspect=True,
     )
 
 
-def _regions(source: Source, options: MapOptions, colours: dict[int, str]) -> list[Region]:
-    x, y, level = stored(source, "x"), stored(source, "y"), options.cost(options.level)
+def _regions(run: PlottedRun, options: MapOptions, colours: dict[int, str]) -> list[Region]:
+    x, y, level = stored(run, "x"), stored(run, "y"), options.cost(options.level)
     regions = [
         Region(
             x=x,
@@ -156,12 +157,12 @@ def _regions(source: Source, options: MapOptions, colours: dict[int, str]) -> li
             values=options.cost(numbers(entry[KEYS[options.measure]])),
             levels=tuple(level / 2**ring for ring in range(options.contours)),
             quantity=options.cost_name,
-            run=source.style,
+            run=run.style,
             label=f"Task {entry['task']}",
             colour=colours[entry["task"]],
-            details={"task": entry["task"], "measured_on": measured_on(source.record)},
+            details={"task": entry["task"], "measured_on": measured_on(run.record)},
         )
-        for entry in source.record["result"]["tasks"]
+        for entry in run.record["result"]["tasks"]
     ]
     if len(regions) < 2:
         return regions
@@ -185,9 +186,9 @@ def _finer(values: Array) -> Array:
     return np.concatenate([steps.reshape(-1, *values.shape[1:]), values[-1:]])
 
 
-def _curves(source: Source, options: MapOptions, colours: dict[int, str], cell: Cell) -> Panel:
-    steps, measure = on_path(source, "step"), options.measure
-    ends = steps[on_path(source, "checkpoint") > 0]
+def _curves(run: PlottedRun, options: MapOptions, colours: dict[int, str], cell: Cell) -> Panel:
+    steps, measure = on_path(run, "step"), options.measure
+    ends = steps[on_path(run, "checkpoint") > 0]
     marks: list[Mark] = [
         Boundaries(x=tuple(ends[1:-1])),
         Line(x=steps[[0, -1]], y=np.full(2, options.level), colour=NEUTRAL, dash="dot", width=1),
@@ -198,30 +199,30 @@ def _curves(source: Source, options: MapOptions, colours: dict[int, str], cell: 
             y=numbers(entry[f"path_{KEYS[measure]}"]),
             markers=True,
             quantity=f"true {measure}",
-            run=source.style,
+            run=run.style,
             label=f"Task {entry['task']}",
             colour=colours[entry["task"]],
-            details=path_details(source) | {"task": entry["task"]},
+            details=path_details(run) | {"task": entry["task"]},
         )
-        for entry in source.record["result"]["tasks"]
+        for entry in run.record["result"]["tasks"]
     ]
     label = f"True {LABELS[measure].lower()}" if cell.column == 0 else ""
     return Panel(tuple(marks), Axis("Step", "step"), Axis(label, share="true"), cell=cell)
 
 
-def _at_end(source: Source, options: MapOptions) -> dict[int, float]:
+def _at_end(run: PlottedRun, options: MapOptions) -> dict[int, float]:
     """Each task's true loss or accuracy at the last checkpoint."""
     key = f"path_{KEYS[options.measure]}"
-    return {e["task"]: numbers(e[key])[-1] for e in source.record["result"]["tasks"]}
+    return {e["task"]: numbers(e[key])[-1] for e in run.record["result"]["tasks"]}
 
 
-def _verdict(source: Source, options: MapOptions) -> str:
+def _verdict(run: PlottedRun, options: MapOptions) -> str:
     parts = [
         f"{value_text(value) or 'not finite'} on task {task} "
         f"({'inside' if options.holds(value) else 'outside'})"
-        for task, value in _at_end(source, options).items()
+        for task, value in _at_end(run, options).items()
     ]
-    last = _theta(source.record["result"]["through"][-1])
+    last = _theta(run.record["result"]["through"][-1])
     return f"{LABELS[options.measure]} at {last}: {', '.join(parts)}."
 
 

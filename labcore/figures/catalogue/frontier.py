@@ -8,15 +8,16 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import DASHES, RUN_COLOURS, shorten
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, tick_text
-from labcore.figures.sources import Source, numbers, of_training
 
 Config = dict[str, Any]
 _PREFERRED_KEY = "method.V"
 
 
-def _queues(source: Source) -> Array:
-    reports = (end.get("method") or {} for end in source.history.events("task_end"))
+def _queues(run: PlottedRun) -> Array:
+    reports = (end.get("method") or {} for end in run.history.events("task_end"))
     return numbers([length for report in reports for length in report.get("queues", [])])
 
 
@@ -28,26 +29,26 @@ def _queues(source: Source) -> Array:
     order=39,
 )
 @of_training(
-    lambda source: _queues(source).size > 0 and source.run.status == "finished",
+    lambda run: _queues(run).size > 0 and run.folder.status == "finished",
     needs="finished runs with queues",
-    cure="The preset 'cold-frontier' trains several.",
+    hint="The preset 'cold-frontier' trains several.",
     fewest=2,
 )
-def frontier(sources: list[Source]) -> Figure:
-    configs = [_config(source) for source in sources]
+def frontier(runs: list[PlottedRun]) -> Figure:
+    configs = [_config(run) for run in runs]
     differing = [
         key
         for key in dict.fromkeys(key for config in configs for key in config)
         if len({repr(config[key]) for config in configs if key in config}) > 1
     ]
     along = _axis_key(configs, differing)
-    validated = all("validation" in source.run.summary() for source in sources)
+    validated = all("validation" in run.folder.summary() for run in runs)
     # The runs of a point differ in their seed alone, and the points of a curve in `along`.
-    curves: dict[str, dict[float, list[Source]]] = defaultdict(lambda: defaultdict(list))
-    for source, config in zip(sources, configs, strict=True):
+    curves: dict[str, dict[float, list[PlottedRun]]] = defaultdict(lambda: defaultdict(list))
+    for run, config in zip(runs, configs, strict=True):
         name = ", ".join(_words(k, config[k]) for k in differing if k in config and k != along)
         points = curves[name]
-        points[config[along] if along else list(curves).index(name)].append(source)
+        points[config[along] if along else list(curves).index(name)].append(run)
 
     trade_off: list[Mark] = []
     queues: list[Mark] = []
@@ -116,9 +117,9 @@ def frontier(sources: list[Source]) -> Figure:
     )
 
 
-def _config(source: Source) -> Config:
+def _config(run: PlottedRun) -> Config:
     """By dotted key. The seed and the device, which stand outside the tables, are left out."""
-    tables = {name: t for name, t in source.run.config.items() if isinstance(t, dict)}
+    tables = {name: t for name, t in run.folder.config.items() if isinstance(t, dict)}
     return {f"{name}.{key}": value for name, t in tables.items() for key, value in t.items()}
 
 
@@ -141,10 +142,10 @@ def _words(key: str, value: Any) -> str:
     return text if short == "name" else f"{short} = {text}"
 
 
-def _scores(source: Source, validated: bool) -> tuple[float, float, float]:
-    summary = source.run.summary()
+def _scores(run: PlottedRun, validated: bool) -> tuple[float, float, float]:
+    summary = run.folder.summary()
     scores = summary["validation"] if validated else summary
-    return scores["forgetting"], scores["last_accuracy"], _queues(source).mean()
+    return scores["forgetting"], scores["last_accuracy"], _queues(run).mean()
 
 
 def _deviation(scores: Array) -> Array:

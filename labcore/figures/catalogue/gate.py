@@ -7,9 +7,11 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel, Strip
-from labcore.figures.parts import divergence_notes, step_axis, suits_log, task_axis, task_boundaries
+from labcore.figures.parts.axes import step_axis, suits_log, task_axis, task_boundaries
+from labcore.figures.parts.notes import divergence_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, task_ticks
-from labcore.figures.sources import Source, numbers, of_training
 
 _MOST_BARS = 20
 
@@ -22,32 +24,32 @@ _MOST_BARS = 20
     order=30,
 )
 @of_training(
-    lambda source: source.has_series("fired"),
+    lambda run: run.has_series("fired"),
     needs="the decisions of a gate",
-    cure="Train with the step 'cflat++' or 'hybrid'.",
+    hint="Train with the step 'cflat++' or 'hybrid'.",
 )
-def gate(sources: list[Source]) -> Figure:
-    log = suits_log([source.series("grad_norm_sq")[1] for source in sources])
+def gate(runs: list[PlottedRun]) -> Figure:
+    log = suits_log([run.series("grad_norm_sq")[1] for run in runs])
     panels = []
-    for index, source in enumerate(sources):
+    for index, run in enumerate(runs):
         cell = Cell(2 * index, 0, columns=4, column_span=3)
-        panels.append(_threshold_panel(sources, source, cell, log))
-        steps, fired = source.series("fired")
-        details = {"task": source.tasks_of(steps)}
-        strip = Strip(x=steps, happened=fired, quantity="fired", details=details, **source.look)
-        x = step_axis(sources, labelled=source is sources[-1])
+        panels.append(_threshold_panel(runs, run, cell, log))
+        steps, fired = run.series("fired")
+        details = {"task": run.tasks_of(steps)}
+        strip = Strip(x=steps, happened=fired, quantity="fired", details=details, **run.look)
+        x = step_axis(runs, labelled=run is runs[-1])
         y = Axis(limits=(0, 1), ticks=((0.5, "Fired"),))
         panels.append(Panel((strip,), x, y, cell=replace(cell, row=cell.row + 1)))
 
-    tasks = max(source.task_count for source in sources)
+    tasks = max(run.task_count for run in runs)
     rates = Panel(
-        tuple(_rates(source, crowded=tasks * len(sources) > _MOST_BARS) for source in sources),
+        tuple(_rates(run, crowded=tasks * len(runs) > _MOST_BARS) for run in runs),
         replace(task_axis("Task", "task", 1, tasks), ticks=task_ticks(1, tasks, most=7)),
         Axis("Steps that fired (%)"),
         title="Firing rate",
-        cell=Cell(0, 3, columns=4, row_span=2 * min(len(sources), 2)),
+        cell=Cell(0, 3, columns=4, row_span=2 * min(len(runs), 2)),
     )
-    gated = [source for source in sources if _has_gate(source)]
+    gated = [run for run in runs if _has_gate(run)]
     caption = [
         "The strip marks the costly C-Flat steps among the plain ones, and the firing rate is "
         "their share of each task's steps."
@@ -57,47 +59,45 @@ def gate(sources: list[Source]) -> Figure:
             "The gate fires where the gradient's norm, or its square as the axis says, reaches "
             "the threshold."
         )
-    if len(gated) < len(sources):
+    if len(gated) < len(runs):
         caption.append("Where there is no threshold, the steps were chosen beforehand.")
     return Figure(
         title="C-Flat++ gate" if gated else "C-Flat steps",
         caption=" ".join(caption),
         panels=(*panels, rates),
-        row_heights=({1: 220, 2: 150}.get(len(sources), 110), 16) * len(sources),
-        notes=divergence_notes(sources),
+        row_heights=({1: 220, 2: 150}.get(len(runs), 110), 16) * len(runs),
+        notes=divergence_notes(runs),
     )
 
 
-def _has_gate(source: Source) -> bool:
-    return source.has_series("threshold") or source.has_series("norm_threshold")
+def _has_gate(run: PlottedRun) -> bool:
+    return run.has_series("threshold") or run.has_series("norm_threshold")
 
 
-def _threshold_panel(sources: list[Source], source: Source, cell: Cell, log: bool) -> Panel:
+def _threshold_panel(runs: list[PlottedRun], run: PlottedRun, cell: Cell, log: bool) -> Panel:
     def line(quantity: str, steps: Array, values: Array, **look: Any) -> Line:
-        details = {"task": source.tasks_of(steps)}
-        return Line(
-            x=steps, y=values, quantity=quantity, details=details, **{**source.look, **look}
-        )
+        details = {"task": run.tasks_of(steps)}
+        return Line(x=steps, y=values, quantity=quantity, details=details, **{**run.look, **look})
 
-    steps, squares = source.series("grad_norm_sq")
-    if source.has_series("norm_threshold"):
+    steps, squares = run.series("grad_norm_sq")
+    if run.has_series("norm_threshold"):
         threshold, watched = "norm_threshold", line("grad_norm", steps, np.sqrt(squares), width=1.2)
         y = Axis("Norm", log=log, share="unsquared norm")
     else:
         threshold, watched = "threshold", line("grad_norm_sq", steps, squares, width=1.2)
         y = Axis("Squared norm", log=log, share="norm")
-    marks = (*task_boundaries([source]), watched)
-    if _has_gate(source):
+    marks = (*task_boundaries([run]), watched)
+    if _has_gate(run):
         look: dict[str, Any] = {"label": "Threshold", "colour": None, "dash": "solid", "width": 1.6}
-        steps, heights = source.series(threshold)
+        steps, heights = run.series(threshold)
         marks = (*marks, line(threshold, steps, heights, **look))
-    return Panel(marks, step_axis(sources, labelled=False), y, title=source.style.label, cell=cell)
+    return Panel(marks, step_axis(runs, labelled=False), y, title=run.style.label, cell=cell)
 
 
-def _rates(source: Source, crowded: bool) -> Bars | Line:
-    steps, fired = source.series("fired")
-    tasks = source.tasks_of(steps)
+def _rates(run: PlottedRun, crowded: bool) -> Bars | Line:
+    steps, fired = run.series("fired")
+    tasks = run.tasks_of(steps)
     begun = np.unique(tasks)
     rates = numbers([100 * fired[tasks == task].mean() for task in begun])
-    content = {"x": begun, "y": rates, "quantity": "firing_rate_percent", **source.look}
+    content = {"x": begun, "y": rates, "quantity": "firing_rate_percent", **run.look}
     return Line(markers=True, **content) if crowded else Bars(**content)

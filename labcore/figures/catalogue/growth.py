@@ -6,21 +6,23 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Figure, Line, Panel
-from labcore.figures.parts import divergence_notes, grid, run_notes, task_axis
+from labcore.figures.parts.axes import grid, task_axis
+from labcore.figures.parts.notes import divergence_notes, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import finite_range
-from labcore.figures.sources import Source, numbers, of_training
 
 _MOST_MARKERS = 20
 _PAIR = ("teacher_parameters", "student_parameters")
 
 
-def _sizes(source: Source) -> list[dict[str, Any]]:
+def _sizes(run: PlottedRun) -> list[dict[str, Any]]:
     """Each `task_end` event, merged with its method's report."""
-    return [(end.get("method") or {}) | end for end in source.history.events("task_end")]
+    return [(end.get("method") or {}) | end for end in run.history.events("task_end")]
 
 
-def _grows(source: Source) -> bool:
-    sizes = _sizes(source)
+def _grows(run: PlottedRun) -> bool:
+    sizes = _sizes(run)
     counts = {size.get("parameters") for size in sizes}
     return len(counts) > 1 or any("teacher_parameters" in size for size in sizes)
 
@@ -35,23 +37,23 @@ def _grows(source: Source) -> bool:
 @of_training(
     _grows,
     needs="growing network",
-    cure="The methods 'der', 'foster' and 'memo' have one once their second task has ended.",
+    hint="The methods 'der', 'foster' and 'memo' have one once their second task has ended.",
 )
-def growth(sources: list[Source]) -> Figure:
+def growth(runs: list[PlottedRun]) -> Figure:
     def lines(*keys: str) -> list[Line]:
-        return [line for source in sources for key in keys if (line := _line(source, key))]
+        return [line for run in runs for key in keys if (line := _line(run, key))]
 
     total, trainable = lines("parameters"), lines("trainable_parameters")
     pairs, stored = lines(*_PAIR), lines("stored_bytes")
     counts = _axis("Parameters", [*total, *pairs], ("", "k", "M", "G"))
-    x = task_axis("After task", "after_task", 1, max(source.task_count for source in sources))
+    x = task_axis("After task", "after_task", 1, max(run.task_count for run in runs))
     parts = (
         ("The scored network", [*total, *pairs], counts),
         ("Its trainable part", trainable, counts),
         ("Stored beside it", stored, _axis("Bytes", stored, ("", " kB", " MB", " GB"))),
     )
     note = "The faint line is whichever of teacher and student is not scored."
-    paired = [(source, note) for source in sources if _line(source, _PAIR[0])]
+    paired = [(run, note) for run in runs if _line(run, _PAIR[0])]
     return Figure(
         title="Growth",
         caption="A network that grows buys its accuracy with memory, so weigh methods by the first "
@@ -63,21 +65,21 @@ def growth(sources: list[Source]) -> Figure:
             for (title, marks, y), cell in zip(parts, grid(3, 3), strict=True)
         ),
         row_heights=(220,),
-        notes=(*run_notes(paired, len(sources)), *divergence_notes(sources)),
+        notes=(*run_notes(paired, len(runs)), *divergence_notes(runs)),
     )
 
 
-def _line(source: Source, key: str) -> Line | None:
-    sizes = [size for size in _sizes(source) if key in size]
+def _line(run: PlottedRun, key: str) -> Line | None:
+    sizes = [size for size in _sizes(run) if key in size]
     if not sizes:
         return None
     return Line(
         x=numbers([size["task"] for size in sizes]),
         y=numbers([size[key] for size in sizes]),
         quantity=key,
-        markers=source.task_count <= _MOST_MARKERS,
+        markers=run.task_count <= _MOST_MARKERS,
         opacity=0.35 if key in _PAIR else 1.0,
-        **source.look,
+        **run.look,
     )
 
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
-from labcore.figures.parts import measured_on, run_notes
-from labcore.figures.sources import Source, numbers, of_analysis
+from labcore.figures.parts.notes import measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 
 _MOST_LAYERS_AS_BARS = 10
 _CHARACTERS_ALONG_AXIS = 120
@@ -26,10 +27,10 @@ _NORMALISING = ("BN ", "LN ")
     order=74,
 )
 @of_analysis("layers", "hessian --layers")
-def layers(sources: list[Source]) -> Figure:
-    networks: dict[tuple[str, ...], list[Source]] = {}
-    for source in sources:
-        networks.setdefault(tuple(source.record["result"]["labels"]), []).append(source)
+def layers(runs: list[PlottedRun]) -> Figure:
+    networks: dict[tuple[str, ...], list[PlottedRun]] = {}
+    for run in runs:
+        networks.setdefault(tuple(run.record["result"]["labels"]), []).append(run)
 
     panels: list[Panel] = []
     for index, (labels, alike) in enumerate(networks.items()):
@@ -37,16 +38,16 @@ def layers(sources: list[Source]) -> Figure:
         for title, fields in (("Trace", _traces), ("Top eigenvalue", _eigenvalues)):
             marks: tuple[Bars | Line, ...] = tuple(
                 mark
-                for source in alike
-                for mark in ([Bars(**fields(source))] if few else _lines(fields(source), labels))
+                for run in alike
+                for mark in ([Bars(**fields(run))] if few else _lines(fields(run), labels))
             )
             values = np.concatenate([mark.y for mark in marks])
             log = not few and bool((values > 0).any() and not (values <= 0).any())
             across = _layer_axis(labels, share=f"layers {index}")
             panels.append(Panel(marks, across, Axis(title, log=log), cell=Cell(len(panels))))
 
-    notes = run_notes(((source, measured_on(source.record)) for source in sources), len(sources))
-    notes += run_notes(((s, text) for s in sources for text in _warnings(s)), len(sources))
+    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
+    notes += run_notes(((s, text) for s in runs for text in _warnings(s)), len(runs))
     if any(isinstance(m, Line) and m.opacity < 1 for panel in panels for m in panel.marks):
         notes += ("Faint lines are the normalisation layers (BN, LN).",)
     return Figure(
@@ -82,34 +83,34 @@ def _layer_axis(labels: tuple[str, ...], share: str) -> Axis:
     return Axis("", "position", limits=(0.5, len(labels) + 0.5), ticks=ticks, share=share)
 
 
-def _fields(source: Source, key: str, quantity: str, **details: Any) -> dict[str, Any]:
-    result = source.record["result"]
+def _fields(run: PlottedRun, key: str, quantity: str, **details: Any) -> dict[str, Any]:
+    result = run.record["result"]
     names = {"layer": np.array(result["labels"]), "module": np.array(result["layers"])}
     return {
         "x": np.arange(1.0, len(result[key]) + 1),
         "y": numbers(result[key]),
         "quantity": quantity,
-        "details": {**names, **details, "measured_on": measured_on(source.record)},
-        **source.look,
+        "details": {**names, **details, "measured_on": measured_on(run.record)},
+        **run.look,
     }
 
 
-def _traces(source: Source) -> dict[str, Any]:
-    result = source.record["result"]
+def _traces(run: PlottedRun) -> dict[str, Any]:
+    result = run.record["result"]
     error = None if result["exact"] else numbers(result["trace_stderrs"])
-    return _fields(source, "traces", "trace") | {"error": error}
+    return _fields(run, "traces", "trace") | {"error": error}
 
 
-def _eigenvalues(source: Source) -> dict[str, Any]:
-    result = source.record["result"]
+def _eigenvalues(run: PlottedRun) -> dict[str, Any]:
+    result = run.record["result"]
     flags = np.array(result["converged"], dtype=object)
     details = {"residual": numbers(result["residuals"]), "converged": flags}
     doubtful = np.array([flag is False for flag in flags])
-    return _fields(source, "eigenvalues", "top_eigenvalue", **details) | {"doubtful": doubtful}
+    return _fields(run, "eigenvalues", "top_eigenvalue", **details) | {"doubtful": doubtful}
 
 
-def _warnings(source: Source) -> Iterator[str]:
-    result = source.record["result"]
+def _warnings(run: PlottedRun) -> Iterator[str]:
+    result = run.record["result"]
     labels, flags = result["labels"], result["converged"]
     yield "Traces are exact." if result["exact"] else "Error bars are one standard error."
     if waiting := flags.count(None):

@@ -5,8 +5,10 @@ import numpy as np
 from labcore import registry
 from labcore.figures.catalogue.accuracy import accuracy_matrix
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
-from labcore.figures.parts import divergence_notes, task_axis
-from labcore.figures.sources import Source, numbers, of_training
+from labcore.figures.parts.axes import task_axis
+from labcore.figures.parts.notes import divergence_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_training
 
 
 @registry.register(
@@ -17,14 +19,14 @@ from labcore.figures.sources import Source, numbers, of_training
     order=55,
 )
 @of_training(
-    lambda source: len(source.history.events("task_end")) > 1,
+    lambda run: len(run.history.events("task_end")) > 1,
     needs="old tasks",
-    cure="Wait until the second task has ended.",
+    hint="Wait until the second task has ended.",
 )
-def old_and_new(sources: list[Source]) -> Figure:
-    x = task_axis("After task", "after_task", 2, max(source.task_count for source in sources))
+def old_and_new(runs: list[PlottedRun]) -> Figure:
+    x = task_axis("After task", "after_task", 2, max(run.task_count for run in runs))
     y = Axis("Accuracy (%)", limits=(-4, 104), share="accuracy")
-    old, new = zip(*map(_lines, sources), strict=True)
+    old, new = zip(*map(_lines, runs), strict=True)
     return Figure(
         title="Old against new",
         caption="A method that does well on the earlier tasks is stable, and one that does well "
@@ -34,16 +36,16 @@ def old_and_new(sources: list[Source]) -> Figure:
             Panel(new, x, y, title="The task just learnt", cell=Cell(0, 1, 2)),
         ),
         row_heights=(200,),
-        notes=divergence_notes(sources),
+        notes=divergence_notes(runs),
     )
 
 
-def _lines(source: Source) -> tuple[Line, Line]:
-    matrix = accuracy_matrix(source)
-    sizes = numbers([task.get("test_size", 1) for task in source.run.manifest["tasks"]])
-    after = np.arange(2, len(source.history.events("task_end")) + 1)
+def _lines(run: PlottedRun) -> tuple[Line, Line]:
+    matrix = accuracy_matrix(run)
+    sizes = numbers([task.get("test_size", 1) for task in run.folder.manifest["tasks"]])
+    after = np.arange(2, len(run.history.events("task_end")) + 1)
     old = [np.average(matrix[t - 1, : t - 1], weights=sizes[: t - 1]) for t in after]
-    shared = {"x": numbers(after), "markers": True, **source.look}
+    shared = {"x": numbers(after), "markers": True, **run.look}
     return (
         Line(y=numbers(old), quantity="old_task_accuracy", **shared),
         Line(y=matrix[after - 1, after - 1], quantity="new_task_accuracy", **shared),

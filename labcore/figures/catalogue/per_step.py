@@ -4,22 +4,24 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import HALF_WIDTH, Axis, Figure, Line, Panel
-from labcore.figures.parts import divergence_notes, step_axis, suits_log, task_boundaries
+from labcore.figures.parts.axes import step_axis, suits_log, task_boundaries
+from labcore.figures.parts.notes import divergence_notes
+from labcore.figures.plotted_run import PlottedRun
+from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array
-from labcore.figures.sources import Source, of_training
 
-_CURE = "Wait until training has begun."
+_HINT = "Wait until training has begun."
 
 
 @registry.register(
     "figure", "loss", label="Training loss", description="The loss on each batch.", order=10
 )
-@of_training(lambda source: source.has_series("loss"), needs="training steps", cure=_CURE)
-def loss(sources: list[Source]) -> Figure:
+@of_training(lambda run: run.has_series("loss"), needs="training steps", hint=_HINT)
+def loss(runs: list[PlottedRun]) -> Figure:
     reading = (
         "The loss on each batch tends to jump when a new task begins, and falls as it is learnt."
     )
-    return _smoothed(sources, "loss", "Training loss", "Loss", reading)
+    return _smoothed(runs, "loss", "Training loss", "Loss", reading)
 
 
 @registry.register(
@@ -29,35 +31,35 @@ def loss(sources: list[Source]) -> Figure:
     description="The squared norm of the gradient on each batch.",
     order=20,
 )
-@of_training(lambda source: source.has_series("grad_norm_sq"), needs="training steps", cure=_CURE)
-def gradient_norm(sources: list[Source]) -> Figure:
+@of_training(lambda run: run.has_series("grad_norm_sq"), needs="training steps", hint=_HINT)
+def gradient_norm(runs: list[PlottedRun]) -> Figure:
     reading = "How steep the loss is where the weights stand: it shrinks as they settle."
-    return _smoothed(sources, "grad_norm_sq", "Gradient norm", "Squared gradient norm", reading)
+    return _smoothed(runs, "grad_norm_sq", "Gradient norm", "Squared gradient norm", reading)
 
 
-def _smoothed(sources: list[Source], series: str, title: str, axis: str, reading: str) -> Figure:
-    window = int(np.clip(max(source.planned_steps for source in sources) // 40, 5, 201)) | 1
-    faintness = 0.3 if len(sources) <= 2 else 0.6 / len(sources)
+def _smoothed(runs: list[PlottedRun], series: str, title: str, axis: str, reading: str) -> Figure:
+    window = int(np.clip(max(run.planned_steps for run in runs) // 40, 5, 201)) | 1
+    faintness = 0.3 if len(runs) <= 2 else 0.6 / len(runs)
     raw, means = [], []
-    for source in sources:
-        steps, values = source.series(series)
-        tasks = source.tasks_of(steps)
-        common = {"x": steps, "details": {"task": tasks}, **source.look}
+    for run in runs:
+        steps, values = run.series(series)
+        tasks = run.tasks_of(steps)
+        common = {"x": steps, "details": {"task": tasks}, **run.look}
         faint = {**common, "dash": "solid", "width": 1, "opacity": faintness}
         raw.append(Line(y=values, quantity=series, **faint))
         mean = running_mean(values, tasks, window)
         means.append(Line(y=mean, quantity=f"{series}_mean_of_{window}", **common))
 
     log = suits_log([line.y for line in raw])
-    notes = divergence_notes(sources)
+    notes = divergence_notes(runs)
     if log and any((line.y == 0).any() for line in raw):
         notes += ("Values of exactly 0 have no place on the logarithmic axis.",)
-    marks = (*task_boundaries(sources, named=True), *raw, *means)
+    marks = (*task_boundaries(runs, named=True), *raw, *means)
     return Figure(
         title=title,
         caption=f"{reading} Faint lines show every step, bold lines a running mean of {window} "
         "steps that restarts at each dotted task boundary.",
-        panels=(Panel(marks, step_axis(sources), Axis(axis, log=log)),),
+        panels=(Panel(marks, step_axis(runs), Axis(axis, log=log)),),
         row_heights=(250,),
         notes=notes,
         width=HALF_WIDTH,

@@ -4,9 +4,11 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
-from labcore.figures.parts import measured_on, run_notes, suits_log
+from labcore.figures.parts.axes import suits_log
+from labcore.figures.parts.notes import measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import value_text
-from labcore.figures.sources import Source, numbers, of_analysis
 
 # The result's key, its name, the panel's title, and the multiple of ρ²λmax at a quadratic minimum.
 _ORDERS = (
@@ -23,22 +25,22 @@ _ORDERS = (
     order=72,
 )
 @of_analysis("sharpness", "hessian --sharpness")
-def sharpness(sources: list[Source]) -> Figure:
+def sharpness(runs: list[PlottedRun]) -> Figure:
     across = Axis("Radius ρ", "rho", log=True, share="rho")
     panels = []
     for column, (key, name, title, multiple, formula) in enumerate(_ORDERS):
-        found = [_found(source, key, name) for source in sources]
-        predicted = [_predicted(source, multiple, formula) for source in sources]
+        found = [_found(run, key, name) for run in runs]
+        predicted = [_predicted(run, multiple, formula) for run in runs]
         up = Axis(name, log=suits_log([line.y for line in (*found, *predicted)]), share="sharpness")
         panels.append(Panel((*predicted, *found), across, up, title=title, cell=Cell(0, column, 2)))
 
-    notes = run_notes(((source, measured_on(source.record)) for source in sources), len(sources))
-    notes += run_notes(((source, _centre(source)) for source in sources), len(sources))
+    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
+    notes += run_notes(((run, _centre(run)) for run in runs), len(runs))
     notes += (
         "R⁰ and R¹ are the highest values that an uphill search found, so they are lower bounds. "
         "Dotted: ½ρ²λmax for R⁰, and ρ²λmax for R¹.",
     )
-    if not all(all(source.record["result"]["settled"]) for source in sources):
+    if not all(all(run.record["result"]["settled"]) for run in runs):
         notes += ("At hollow points a search was still climbing. Raise ascent_steps.",)
     return Figure(
         title="Sharpness",
@@ -52,8 +54,8 @@ def sharpness(sources: list[Source]) -> Figure:
     )
 
 
-def _found(source: Source, key: str, name: str) -> Line:
-    result = source.record["result"]
+def _found(run: PlottedRun, key: str, name: str) -> Line:
+    result = run.record["result"]
     settled = np.array(result["settled"], dtype=bool)
     return Line(
         x=numbers(result["rho"]),
@@ -61,13 +63,13 @@ def _found(source: Source, key: str, name: str) -> Line:
         markers=True,
         doubtful=~settled,
         quantity=name,
-        details={"settled": settled, "measured_on": measured_on(source.record)},
-        **source.look,
+        details={"settled": settled, "measured_on": measured_on(run.record)},
+        **run.look,
     )
 
 
-def _predicted(source: Source, multiple: float, formula: str) -> Line:
-    result = source.record["result"]
+def _predicted(run: PlottedRun, multiple: float, formula: str) -> Line:
+    result = run.record["result"]
     return Line(
         x=numbers(result["rho"]),
         y=multiple * numbers(result["rho2_lambda"]),
@@ -75,16 +77,16 @@ def _predicted(source: Source, multiple: float, formula: str) -> Line:
         width=1.6,
         opacity=0.6,
         quantity=formula,
-        details={"converged": result["converged"], "measured_on": measured_on(source.record)},
-        run=source.style,
-        label=source.style.label,
-        colour=source.style.colour,
+        details={"converged": result["converged"], "measured_on": measured_on(run.record)},
+        run=run.style,
+        label=run.style.label,
+        colour=run.style.colour,
         dash="dot",
     )
 
 
-def _centre(source: Source) -> str:
-    result = source.record["result"]
+def _centre(run: PlottedRun) -> str:
+    result = run.record["result"]
     doubt = "" if result["converged"] else " (did not converge)"
     return (
         f"λmax = {value_text(result['lambda_max'])}{doubt} and "

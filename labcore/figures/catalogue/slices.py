@@ -4,10 +4,11 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
-from labcore.figures.parts import measured_on
+from labcore.figures.parts.notes import measured_on
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.reliefs import HeightOptions, axis_label, stored, surface_notes
 from labcore.figures.scales import Array, finite_range
-from labcore.figures.sources import Source, numbers, of_analysis
 
 _PARABOLA = "Parabola from the eigenvalue"
 
@@ -21,9 +22,9 @@ _PARABOLA = "Parabola from the eigenvalue"
     order=81,
 )
 @of_analysis("surface")
-def slices(sources: list[Source], options: HeightOptions) -> Figure:
-    steps = [numbers(stored(source, "slices")["steps"]) for source in sources]
-    heights = [numbers(stored(source, "slices")[options.key]) for source in sources]
+def slices(runs: list[PlottedRun], options: HeightOptions) -> Figure:
+    steps = [numbers(stored(run, "slices")["steps"]) for run in runs]
+    heights = [numbers(stored(run, "slices")[options.key]) for run in runs]
     low, high, log = options.range_of(heights)
     limits = (low / 1.15, high * 1.15) if log else (min(low, 0), high * 1.05)
     if options.height == "accuracy":
@@ -34,15 +35,15 @@ def slices(sources: list[Source], options: HeightOptions) -> Figure:
         lines: list[Mark] = []
         parabolas: list[Mark] = []
         holes: list[Mark] = []
-        for source, x, both in zip(sources, steps, heights, strict=True):
+        for run, x, both in zip(runs, steps, heights, strict=True):
             details = {
-                "direction": stored(source, f"{letter}_label"),
-                "measured_on": measured_on(source.record),
+                "direction": stored(run, f"{letter}_label"),
+                "measured_on": measured_on(run.record),
             }
-            y, style = both[side], source.style
-            lines.append(Line(x=x, y=y, quantity=options.height, details=details, **source.look))
-            if options.height == "loss" and "eigenvalues" in source.record["result"]:
-                parabolas.append(_parabola(source, side, x, details))
+            y, style = both[side], run.style
+            lines.append(Line(x=x, y=y, quantity=options.height, details=details, **run.look))
+            if options.height == "loss" and "eigenvalues" in run.record["result"]:
+                parabolas.append(_parabola(run, side, x, details))
             if len(lost := x[~np.isfinite(y)]):
                 top, label = np.full(len(lost), high), "Loss not finite"
                 holes.append(
@@ -52,13 +53,13 @@ def slices(sources: list[Source], options: HeightOptions) -> Figure:
             parabolas.insert(
                 0, Line(x=np.zeros(2), y=np.full(2, np.nan), dash="dot", label=_PARABOLA)
             )
-        across = Axis(axis_label(sources, letter), "step", limits=finite_range(steps), share="step")
+        across = Axis(axis_label(runs, letter), "step", limits=finite_range(steps), share="step")
         upward = Axis("" if side else options.label, log=log, limits=limits, share="height")
         panels.append(Panel((*lines, *parabolas, *holes), across, upward, cell=Cell(0, side, 2)))
 
     warnings = [
-        (source, text)
-        for source, values in zip(sources, heights, strict=True)
+        (run, text)
+        for run, values in zip(runs, heights, strict=True)
         for text in _warnings(values, log)
     ]
     caption = (
@@ -75,22 +76,22 @@ def slices(sources: list[Source], options: HeightOptions) -> Figure:
         caption=caption,
         panels=tuple(panels),
         row_heights=(280,),
-        notes=surface_notes(sources, warnings),
+        notes=surface_notes(runs, warnings),
     )
 
 
-def _parabola(source: Source, side: int, x: Array, details: dict[str, str]) -> Line:
-    slope, eigenvalue = (numbers(stored(source, key))[side] for key in ("slopes", "eigenvalues"))
+def _parabola(run: PlottedRun, side: int, x: Array, details: dict[str, str]) -> Line:
+    slope, eigenvalue = (numbers(stored(run, key))[side] for key in ("slopes", "eigenvalues"))
     return Line(
         x=x,
-        y=numbers(stored(source, "centre_loss")) + slope * x + eigenvalue * x**2 / 2,
+        y=numbers(stored(run, "centre_loss")) + slope * x + eigenvalue * x**2 / 2,
         width=1.3,
         dash="dot",
-        colour=source.style.colour,
-        run=source.style,
+        colour=run.style.colour,
+        run=run.style,
         label=_PARABOLA,
         quantity="parabola",
-        details={**details, "eigenvalue": eigenvalue, "converged": stored(source, "converged")},
+        details={**details, "eigenvalue": eigenvalue, "converged": stored(run, "converged")},
     )
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
-from labcore.figures.parts import measured_on, run_notes
+from labcore.figures.parts.notes import measured_on, run_notes
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array, finite_range, value_text
-from labcore.figures.sources import Source, numbers, of_analysis
 from labcore.settings import Choice, setting
 
 _POINTS_PER_WIDTH = 4
@@ -37,8 +38,8 @@ class SpectrumOptions(Choice):
     order=72,
 )
 @of_analysis("spectrum", "hessian --density")
-def spectrum(sources: list[Source], options: SpectrumOptions) -> Figure:
-    results = [source.record["result"] for source in sources]
+def spectrum(runs: list[PlottedRun], options: SpectrumOptions) -> Figure:
+    results = [run.record["result"] for run in runs]
     low, high = finite_range([np.zeros(1), *(numbers(result["nodes"]) for result in results)])
     width = options.smoothing / 100 * (high - low)
     limits = (low - _MARGIN_WIDTHS * width, high + _MARGIN_WIDTHS * width)
@@ -47,34 +48,34 @@ def spectrum(sources: list[Source], options: SpectrumOptions) -> Figure:
     floor = _FLOOR * peak / max(result["parameters"] for result in results)
 
     panels = []
-    for row, (source, result) in enumerate(zip(sources, results, strict=True)):
+    for row, (run, result) in enumerate(zip(runs, results, strict=True)):
         y = smoothed(numbers(result["nodes"]), numbers(result["weights"]), x, width)
         details = {
             "smoothing_width": width,
             "resolution": result["resolution"],
             "negative_mass": result["negative_mass"],
-            "measured_on": measured_on(source.record),
+            "measured_on": measured_on(run.record),
         }
         marks = (
             Boundaries(x=(0.0,)),
-            Band(x=x, low=np.full_like(x, floor), high=np.maximum(y, floor), **source.look),
-            Line(x=x, y=y, width=1.5, quantity="density", details=details, **source.look),
+            Band(x=x, low=np.full_like(x, floor), high=np.maximum(y, floor), **run.look),
+            Line(x=x, y=y, width=1.5, quantity="density", details=details, **run.look),
         )
-        last = row == len(sources) - 1
+        last = row == len(runs) - 1
         label = "Eigenvalue" if last else ""
         across = Axis(label, "eigenvalue", limits=limits, share="eigenvalue", numbered=last)
         upward = Axis("Density", log=True, limits=(floor, 3 * peak))
         panels.append(Panel(marks, across, upward, cell=Cell(row)))
 
-    notes = run_notes(((source, measured_on(source.record)) for source in sources), len(sources))
-    notes += run_notes(((s, text) for s in sources for text in _findings(s)), len(sources))
+    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
+    notes += run_notes(((s, text) for s in runs for text in _findings(s)), len(runs))
     return Figure(
         title="Spectral density",
         caption="How many directions have each curvature, on a logarithmic scale. The peak at zero "
         "holds the many flat directions, and the bumps far to the right are the few sharp ones. "
         "Left of zero the loss curves downwards. Fine ripples come from the method.",
         panels=tuple(panels),
-        row_heights=(max(110, 300 // len(sources)),) * len(sources),
+        row_heights=(max(110, 300 // len(runs)),) * len(runs),
         notes=(*notes, f"Smoothed with a Gaussian of σ = {value_text(width)}."),
     )
 
@@ -87,8 +88,8 @@ def smoothed(nodes: Array, weights: Array, x: Array, width: float) -> Array:
     return total / (width * math.sqrt(2 * math.pi))
 
 
-def _findings(source: Source) -> Iterator[str]:
-    result, request = source.record["result"], source.record["request"]
+def _findings(run: PlottedRun) -> Iterator[str]:
+    result, request = run.record["result"], run.record["request"]
     probes, asked = result["probes"], request["probes"]
     count = str(probes) if probes == asked else f"{probes} of {asked}"
     yield f"{count} {'probe' if asked == 1 else 'probes'} of {result['iterations']} Lanczos steps."

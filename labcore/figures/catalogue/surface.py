@@ -19,10 +19,12 @@ from labcore.figures.description import (
     Surface,
 )
 from labcore.figures.palette import ALERT
-from labcore.figures.parts import grid, measured_on
+from labcore.figures.parts.axes import grid
+from labcore.figures.parts.notes import measured_on
+from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.recipe import of_analysis
 from labcore.figures.reliefs import HeightOptions, Relief, axis_label, surface_notes
 from labcore.figures.scales import ColourScale, finite_range, tick_text
-from labcore.figures.sources import Source, numbers, of_analysis
 from labcore.settings import setting
 
 # Beyond this ratio of losses, even steps of colour would paint the whole basin alike.
@@ -52,23 +54,23 @@ class SurfaceOptions(HeightOptions):
     order=80,
 )
 @of_analysis("surface")
-def surface(sources: list[Source], options: SurfaceOptions) -> Figure:
-    reliefs = [Relief.of(source, options) for source in sources]
+def surface(runs: list[PlottedRun], options: SurfaceOptions) -> Figure:
+    reliefs = [Relief.of(run, options) for run in runs]
     heights = [np.append(relief.values, relief.centre) for relief in reliefs]
     low, high, log = options.range_of(heights)
     steep = options.height == "loss" and 0 < _LOG_RATIO * low < high
     scale = ColourScale(options.label, low, high, log=log or steep)
     limits = (low if log else min(low, 0), high if options.height == "loss" else 100)
     axes = (
-        Axis(axis_label(sources, "x"), "x", limits=finite_range(r.x for r in reliefs)),
-        Axis(axis_label(sources, "y"), "y", limits=finite_range(r.y for r in reliefs)),
+        Axis(axis_label(runs, "x"), "x", limits=finite_range(r.x for r in reliefs)),
+        Axis(axis_label(runs, "y"), "y", limits=finite_range(r.y for r in reliefs)),
         Axis(options.label, log=log, limits=limits),
     )
     arrange = _overlay if options.layout == "overlay" else _side_by_side
     panels, row_heights, key = arrange(reliefs, scale, axes, options)
     shape = "wide, shallow bowl" if options.height == "loss" else "broad plateau"
-    warnings = [(relief.source, text) for relief in reliefs for text in _warnings(relief, scale)]
-    notes = surface_notes(sources, warnings)
+    warnings = [(relief.run, text) for relief in reliefs for text in _warnings(relief, scale)]
+    notes = surface_notes(runs, warnings)
     if options.layout == "overlay":  # an image has no caption, and needs the levels
         notes, key = (*notes, key), "Of runs that start equally well, wider contours are flatter."
     return Figure(
@@ -99,12 +101,12 @@ def _side_by_side(
         heights = _HEIGHTS[cells[0].columns] * (cells[-1].row + 1)
     panels = []
     for relief, (solid_cell, flat_cell) in zip(reliefs, places, strict=True):
-        style, result = relief.source.style, relief.source.record["result"]
+        style, result = relief.run.style, relief.run.record["result"]
         x, y = (replace(axis, label=result[f"{axis.column}_label"]) for axis in axes[:2])
         dot: dict[str, Any] = {"label": "Checkpoint", "colour": ALERT}
         solid = _solid(relief, scale, {"run": style}, dot)
         panels.append(Panel(solid, x, y, axes[2], title=style.label, cell=solid_cell))
-        details = {"measured_on": measured_on(relief.source.record)}
+        details = {"measured_on": measured_on(relief.run.record)}
         exported: dict[str, Any] = {"quantity": options.height, "details": details}
         contours = Contours(**relief.grid, scale=scale, run=style, **exported)
         flat = (contours, *_edges(relief, x, None), Points(x=np.zeros(1), y=np.zeros(1), **dot))
@@ -123,7 +125,7 @@ def _overlay(
     solid: list[Mark] = []
     flat: list[Mark] = []
     for relief, cost in zip(reliefs, costs, strict=True):
-        look = relief.source.look
+        look = relief.run.look
         solid += _solid(relief, scale, look, look)
         filled = len(reliefs) <= _MOST_FILLED
         flat.append(
@@ -135,7 +137,7 @@ def _overlay(
                 quantity="loss_rise" if sign > 0 else "accuracy_drop",
                 details={
                     options.height: relief.values.ravel(),
-                    "measured_on": measured_on(relief.source.record),
+                    "measured_on": measured_on(relief.run.record),
                 },
             )
         )

@@ -15,7 +15,9 @@ from labcore.comparison.sweep_axes import NO_KEY, choose_axes, is_number, slices
 from labcore.comparison.winners import pick_winner
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Figure, HeatMap, Line, Mark, Panel, Points
-from labcore.figures.group_parts import (
+from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
+from labcore.figures.parts.axes import diverged_cells, grid
+from labcore.figures.parts.groups import (
     GroupOptions,
     errors,
     group_notes,
@@ -25,10 +27,9 @@ from labcore.figures.group_parts import (
     seed_counts,
     spans_decades,
 )
-from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
-from labcore.figures.parts import diverged_cells, grid
+from labcore.figures.plotted_run import numbers
+from labcore.figures.recipe import of_groups
 from labcore.figures.scales import ColourScale, finite_range
-from labcore.figures.sources import numbers, of_groups
 from labcore.settings import setting
 
 _MOST_TICKS = 12

@@ -15,7 +15,7 @@ from labcore.figures.description import (
     Points,
 )
 from labcore.figures.palette import task_colour
-from labcore.figures.parts import measured_on
+from labcore.figures.parts.notes import measured_on
 from labcore.figures.path_parts import (
     KEYS,
     LABELS,
@@ -28,8 +28,9 @@ from labcore.figures.path_parts import (
     stacked_cells,
     stored,
 )
+from labcore.figures.plotted_run import PlottedRun
+from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import ColourScale, finite_range
-from labcore.figures.sources import Source, of_analysis
 from labcore.settings import Choice, setting
 
 # Quiet, so that the tasks' colours stand out on it. Light is good.
@@ -53,24 +54,24 @@ class TrajectoryOptions(Choice):
     order=60,
 )
 @of_analysis("trajectory", "surface --plane trajectory", variant_of="surface")
-def trajectory(sources: list[Source], options: TrajectoryOptions) -> Figure:
+def trajectory(runs: list[PlottedRun], options: TrajectoryOptions) -> Figure:
     measure = options.measure
     if measure == "loss":
-        low, high = finite_range(stored(source, "losses") for source in sources)
+        low, high = finite_range(stored(run, "losses") for run in runs)
         scale = ColourScale("Loss", low, high, options.log and low > 0, _SLATE)
     else:
         scale = ColourScale(LABELS[measure], 0, 100, colours=_SLATE[::-1])
-    if len(sources) == 1:
+    if len(runs) == 1:
         places = [[Cell(0, 0, 2, row_span=2), Cell(0, 1, 2), Cell(1, 1, 2)]]
         heights: tuple[int, ...] = (230, 130)
     else:
-        places = stacked_cells(len(sources), 3)
+        places = stacked_cells(len(runs), 3)
         heights = _HEIGHTS[places[0][0].columns] * (places[-1][0].row // 3 + 1)
-    tasks = max(source.task_count for source in sources)
+    tasks = max(run.task_count for run in runs)
     panels = []
-    for source, (plane, values, distances) in zip(sources, places, strict=True):
-        panels.append(_plane(source, measure, scale, tasks, plane))
-        panels += _checks(source, measure, values, distances, len(sources) == 1)
+    for run, (plane, values, distances) in zip(runs, places, strict=True):
+        panels.append(_plane(run, measure, scale, tasks, plane))
+        panels += _checks(run, measure, values, distances, len(runs) == 1)
     return Figure(
         title="Training path",
         caption="The path of the weights, coloured by task, on the plane that holds most of its "
@@ -79,13 +80,13 @@ def trajectory(sources: list[Source], options: TrajectoryOptions) -> Figure:
         "from the plane is large, the shading is not what training met.",
         panels=tuple(panels),
         row_heights=heights,
-        notes=plane_notes(sources),
+        notes=plane_notes(runs),
     )
 
 
-def _plane(source: Source, measure: Measure, scale: ColourScale, tasks: int, cell: Cell) -> Panel:
-    x, y, values = (stored(source, name) for name in ("x", "y", KEYS[measure]))
-    details = {"measured_on": measured_on(source.record)}
+def _plane(run: PlottedRun, measure: Measure, scale: ColourScale, tasks: int, cell: Cell) -> Panel:
+    x, y, values = (stored(run, name) for name in ("x", "y", KEYS[measure]))
+    details = {"measured_on": measured_on(run.record)}
     marks: list[Mark] = [
         Contours(
             x=x,
@@ -93,12 +94,12 @@ def _plane(source: Source, measure: Measure, scale: ColourScale, tasks: int, cel
             values=values,
             scale=scale,
             quantity=measure,
-            run=source.style,
+            run=run.style,
             details=details,
         ),
-        *holes(source),
+        *holes(run),
     ]
-    path_x, path_y, task_of = (on_path(source, name) for name in ("x", "y", "task"))
+    path_x, path_y, task_of = (on_path(run, name) for name in ("x", "y", "task"))
     last = int(task_of[-1])
     ends = [Points(x=path_x[:1], y=path_y[:1], names=("start",), colour=NEUTRAL)]
     for task in range(1, last + 1):
@@ -114,33 +115,35 @@ def _plane(source: Source, measure: Measure, scale: ColourScale, tasks: int, cel
     first, second = (
         Axis(f"PC {rank}: {share:.0%} of the variance", column, limits=finite_range([axis]))
         for rank, share, column, axis in zip(
-            (1, 2), stored(source, "explained"), "xy", (x, y), strict=True
+            (1, 2), stored(run, "explained"), "xy", (x, y), strict=True
         )
     )
-    title = source.style.label
+    title = run.style.label
     return Panel((*marks, *ends), first, second, title=title, cell=cell, equal_aspect=True)
 
 
-def _checks(source: Source, measure: Measure, upper: Cell, lower: Cell, alone: bool) -> list[Panel]:
-    steps, key = on_path(source, "step"), KEYS[measure]
-    details = path_details(source) | {name: on_path(source, name) for name in "xy"}
-    rules = Boundaries(x=tuple(steps[on_path(source, "checkpoint") > 0][1:-1]))
+def _checks(
+    run: PlottedRun, measure: Measure, upper: Cell, lower: Cell, alone: bool
+) -> list[Panel]:
+    steps, key = on_path(run, "step"), KEYS[measure]
+    details = path_details(run) | {name: on_path(run, name) for name in "xy"}
+    rules = Boundaries(x=tuple(steps[on_path(run, "checkpoint") > 0][1:-1]))
 
     def curve(name: str, quantity: str, label: str = "", *, faint: bool = False) -> Line:
         return Line(
             x=steps,
-            y=on_path(source, name),
+            y=on_path(run, name),
             markers=not faint,
             width=1.6,
             quantity=quantity,
-            run=source.style,
+            run=run.style,
             label=label,
             colour=NEUTRAL if faint else None,
             dash="dash" if faint else "solid",
             details=details,
         )
 
-    labelled, share = alone or upper.column == 0, f"step of {source.style.id}"
+    labelled, share = alone or upper.column == 0, f"step of {run.style.id}"
     true = curve(key, f"true {measure}", f"True {measure}")
     projected = curve(f"plane_{key}", f"{measure} on the plane", "On the plane", faint=True)
     return [

@@ -10,8 +10,8 @@ from labcore.comparison.statistics import Estimate
 from labcore.comparison.tables import require_split
 from labcore.errors import UserError
 from labcore.figures.palette import DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
+from labcore.figures.plotted_run import numbers
 from labcore.figures.scales import Array
-from labcore.figures.sources import numbers
 from labcore.settings import Choice, setting
 
 Look = dict[str, Any]
