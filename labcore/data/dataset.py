@@ -1,14 +1,19 @@
-"""A labelled data set, as NumPy arrays."""
+"""A labelled data set as NumPy arrays, and the one that ships with Flatlab."""
 
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from labcore import registry
+from labcore.paths import ASSETS
+from labcore.registry import register
 
-_CHUNK_BYTES = 1 << 24
+CHUNK_BYTES = 1 << 24
+# Fixed, so that a split depends on the data alone and every run is scored on the same samples.
+_HOLDOUT_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,29 @@ class Dataset:
         return len(self.shape) == 3
 
 
+def load_dataset(name: str) -> Dataset:
+    return registry.get("dataset", name).target()
+
+
+@register(
+    "dataset",
+    "fashion-mini",
+    label="Fashion-mini",
+    description="Ten kinds of clothing in 28×28 grey images: 1,000 training and 200 test images of "
+    "each Fashion-MNIST class. Needs no download.",
+    citation="Xiao, Rasul and Vollgraf 2017, arXiv:1708.07747",
+    order=0,
+)
+@cache
+def fashion_mini() -> Dataset:
+    with np.load(ASSETS / "fashion-mini" / "fashion-mini.npz") as file:
+        train, test = (
+            Split(file[f"x_{split}"][:, None], file[f"y_{split}"].astype(np.int64))
+            for split in ("train", "test")
+        )
+        return make_dataset(file["class_names"].tolist(), train, test)
+
+
 def make_dataset(
     class_names: list[str],
     train: Split,
@@ -59,7 +87,7 @@ def make_dataset(
         for array in (split.x, split.y, split.domain) if split else ():
             if array is not None:
                 digest.update(repr(array.shape).encode())
-                for chunk in _chunks(array):
+                for chunk in chunks(array):
                     digest.update(np.ascontiguousarray(chunk).data)
     mean, std = _moments(train.x)
     return Dataset(
@@ -70,12 +98,12 @@ def make_dataset(
 def _moments(x: np.ndarray) -> tuple[list[float], list[float]]:
     """The mean and deviation of each channel or feature. One that never varies has deviation 1."""
     if x.ndim == 2:
-        mean = sum(chunk.sum(0, dtype=np.float64) for chunk in _chunks(x)) / len(x)
-        variance = sum(((chunk - mean) ** 2).sum(0) for chunk in _chunks(x)) / len(x)
+        mean = sum(chunk.sum(0, dtype=np.float64) for chunk in chunks(x)) / len(x)
+        variance = sum(((chunk - mean) ** 2).sum(0) for chunk in chunks(x)) / len(x)
     else:
         counts = sum(
             np.stack([np.bincount(plane.ravel(), minlength=256) for plane in chunk.swapaxes(0, 1)])
-            for chunk in _chunks(x)
+            for chunk in chunks(x)
         )
         shares, levels = counts / np.sum(counts, 1, keepdims=True), np.arange(256) / 255
         mean = shares @ levels
@@ -84,15 +112,20 @@ def _moments(x: np.ndarray) -> tuple[list[float], list[float]]:
     return np.asarray(mean).tolist(), np.where(std > 1e-9 * np.abs(mean), std, 1.0).tolist()
 
 
-def rows_per_chunk(row_bytes: int) -> int:
-    return max(1, _CHUNK_BYTES // row_bytes)
+def held_out(labels: np.ndarray, domains: np.ndarray | None, share: float) -> np.ndarray:
+    """Marks `share` of each class in each domain: at least one sample, but never all of them."""
+    strata = labels if domains is None else domains * (labels.max() + 1) + labels
+    held = np.zeros(len(strata), dtype=bool)
+    shuffled = np.random.default_rng(_HOLDOUT_SEED).permutation(len(strata))
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts = np.unique(strata[by_stratum], return_index=True)
+    for members in np.split(by_stratum, starts[1:]):
+        held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
+    return held
 
 
-def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    size = rows_per_chunk(array[:1].nbytes)
+def chunks(array: np.ndarray, most_bytes: int = CHUNK_BYTES) -> Iterator[np.ndarray]:
+    """Runs of rows, so that work on a large or memory-mapped array needs little memory."""
+    size = max(1, most_bytes // array[:1].nbytes)
     for start in range(0, len(array), size):
         yield array[start : start + size]
-
-
-def load_dataset(name: str) -> Dataset:
-    return registry.get("dataset", name).target()

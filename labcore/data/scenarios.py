@@ -9,8 +9,7 @@ import numpy as np
 
 from labcore import registry
 from labcore.config.experiment import PAPERS_SPLIT, DataConfig
-from labcore.data.dataset import Dataset, Split
-from labcore.data.holdout import held_out, strata_of
+from labcore.data.dataset import Dataset, Split, held_out
 from labcore.errors import UserError, unknown
 from labcore.registry import register
 
@@ -72,7 +71,7 @@ def class_order(count: int, config: DataConfig) -> list[int]:
     return list(order)
 
 
-class _Cutter:
+class _TaskMaker:
     """Makes tasks of a data set's samples, the validation samples kept apart."""
 
     def __init__(self, dataset: Dataset, config: DataConfig) -> None:
@@ -80,8 +79,7 @@ class _Cutter:
         self.order = class_order(len(dataset.class_names), config)
         self._held = np.zeros(len(dataset.train), dtype=bool)
         if self._validating and dataset.validation is None:
-            strata = strata_of(dataset.train.y, dataset.train.domain)
-            self._held = held_out(strata, config.validation)
+            self._held = held_out(dataset.train.y, dataset.train.domain, config.validation)
 
     def task(self, rows: range | None = None, domain: int | None = None, name: str = "") -> Task:
         """By default, of all classes and all domains."""
@@ -135,9 +133,9 @@ def _task_count(config: DataConfig) -> int:
     order=0,
 )
 def class_incremental(dataset: Dataset, config: DataConfig) -> Curriculum:
-    cutter = _Cutter(dataset, config)
-    ranges = _class_ranges(len(cutter.order), config.tasks)
-    return Curriculum(cutter.order, [cutter.task(rows) for rows in ranges])
+    maker = _TaskMaker(dataset, config)
+    ranges = _class_ranges(len(maker.order), config.tasks)
+    return Curriculum(maker.order, [maker.task(rows) for rows in ranges])
 
 
 @register(
@@ -166,13 +164,13 @@ def task_incremental(dataset: Dataset, config: DataConfig) -> Curriculum:
     order=2,
 )
 def permuted(dataset: Dataset, config: DataConfig) -> Curriculum:
-    cutter, count = _Cutter(dataset, config), _task_count(config)
+    maker, count = _TaskMaker(dataset, config), _task_count(config)
     places = math.prod(dataset.shape[-2:])
     shuffles = [np.random.default_rng([PAPERS_ORDER_SEED, task]) for task in range(2, count + 1)]
     permutations = np.stack([np.arange(places), *(each.permutation(places) for each in shuffles)])
-    whole = cutter.task(name="as it is")
+    whole = maker.task(name="as it is")
     tasks = [whole, *(replace(whole, name=f"permutation {n}") for n in range(1, count))]
-    return Curriculum(cutter.order, tasks, shares_classes=True, permutations=permutations)
+    return Curriculum(maker.order, tasks, shares_classes=True, permutations=permutations)
 
 
 @register(
@@ -185,10 +183,10 @@ def permuted(dataset: Dataset, config: DataConfig) -> Curriculum:
 def rotated(dataset: Dataset, config: DataConfig) -> Curriculum:
     if not dataset.is_images:
         raise UserError(f"'{config.name}' holds features, not images. Choose another scenario.")
-    cutter, count = _Cutter(dataset, config), _task_count(config)
-    degrees, whole = [config.rotation * task / count for task in range(count)], cutter.task()
+    maker, count = _TaskMaker(dataset, config), _task_count(config)
+    degrees, whole = [config.rotation * task / count for task in range(count)], maker.task()
     tasks = [replace(whole, name=f"{angle:.4g}°") for angle in degrees]
-    return Curriculum(cutter.order, tasks, shares_classes=True, degrees=degrees)
+    return Curriculum(maker.order, tasks, shares_classes=True, degrees=degrees)
 
 
 @register(
@@ -217,6 +215,6 @@ def domain_incremental(dataset: Dataset, config: DataConfig) -> Curriculum:
         notes = [f"With data.tasks = {count}, these are left out: {', '.join(domains[count:])}."]
     elif count > len(domains):
         notes = [f"There are {len(domains)} domains, so there are as many tasks, not {count}."]
-    cutter = _Cutter(dataset, config)
-    tasks = [cutter.task(domain=known.index(name), name=name) for name in domains[:count]]
-    return Curriculum(cutter.order, tasks, shares_classes=True, notes=notes)
+    maker = _TaskMaker(dataset, config)
+    tasks = [maker.task(domain=known.index(name), name=name) for name in domains[:count]]
+    return Curriculum(maker.order, tasks, shares_classes=True, notes=notes)

@@ -10,14 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.config.experiment import DataConfig
-from labcore.data.augment import augment
 from labcore.data.dataset import Split, load_dataset
-from labcore.data.label_noise import mislabelled
 from labcore.data.scenarios import cut
-from labcore.data.transfer import send
-from labcore.data.views import View
+from labcore.data.transforms import InputTransform, augment, send
 
 RESIDENT_BYTES = 2**30
+# Fixed, like the class order: the noise belongs to the data, and every seed meets the same.
+_NOISE_SEED = 2017
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class Samples:
         else:
             stored = send(self._x[positions], stream.device)
         x = stored.float() if augmentation is None else augment(stored, augmentation)
-        tasks = send(self.tasks_of(ids) - 1, stream.device) if stream.view.by_task else None
-        x = stream.view(x, tasks)
+        tasks = send(self.tasks_of(ids) - 1, stream.device) if stream.transform.by_task else None
+        x = stream.transform(x, tasks)
         return Batch(x.to(memory_format=torch.channels_last) if stream.channels_last else x, labels)
 
     def batches(self, ids: np.ndarray, size: int = 256) -> Iterator[Batch]:
@@ -85,25 +84,25 @@ class ClassLoss:
 
     def __init__(self, seen: int, siblings: Tensor | None) -> None:
         self.seen = seen
-        self._strangers = None if siblings is None else ~siblings[:, :seen]
+        self._other_tasks = None if siblings is None else ~siblings[:, :seen]
 
     def restrict(self, logits: Tensor, labels: Tensor) -> Tensor:
         logits = logits[:, : self.seen]
-        if self._strangers is None:
+        if self._other_tasks is None:
             return logits
-        return logits.masked_fill(self._strangers[labels], -torch.inf)
+        return logits.masked_fill(self._other_tasks[labels], -torch.inf)
 
     def __call__(self, logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
         return F.cross_entropy(self.restrict(logits, labels), labels, reduction=reduction)
 
     def describe(self) -> str:
-        if self._strangers is None:
+        if self._other_tasks is None:
             return f"cross-entropy over {self.seen} classes"
         return "cross-entropy over each sample's own task's classes"
 
 
 class Stream:
-    """Tasks count from 1."""
+    """A data set cut into tasks, which count from 1."""
 
     def __init__(
         self, config: DataConfig, device: torch.device, resident_bytes: int | None = None
@@ -117,7 +116,7 @@ class Stream:
         self.curriculum = cut(self.dataset, config)
         self.tasks = len(self.curriculum.tasks)
         self.classes = len(self.curriculum.class_order)
-        self.view = View(self.dataset, self.curriculum, config.normalize, device)
+        self.transform = InputTransform(self.dataset, self.curriculum, config.normalize, device)
 
         self._siblings = torch.zeros(self.classes, self.classes, dtype=torch.bool, device=device)
         for task in self.curriculum.tasks:
@@ -129,7 +128,7 @@ class Stream:
         if config.label_noise:
             for number, task in enumerate(tasks, start=1):
                 ids, labels = self.train.ids(number), self.train.labels
-                labels[ids] = mislabelled(labels[ids], task.classes, config.label_noise, number)
+                labels[ids] = _mislabelled(labels[ids], task.classes, config.label_noise, number)
         self.test = Samples(self, dataset.test, [task.test for task in tasks])
         held = [task.validation for task in tasks]
         self.validation = (
@@ -162,3 +161,14 @@ class Stream:
         """Task-aware as the scenario is, unless told."""
         aware = self.curriculum.task_aware if task_aware is None else task_aware
         return ClassLoss(seen, self._siblings if aware else None)
+
+
+def _mislabelled(labels: np.ndarray, classes: range, share: float, task: int) -> np.ndarray:
+    """`share` of `labels`, each moved to one of the other `classes` with equal chance."""
+    if len(classes) < 2:
+        return labels
+    random = np.random.default_rng([_NOISE_SEED, task])
+    chosen = random.permutation(len(labels))[: round(share * len(labels))]
+    shifts = np.zeros_like(labels)
+    shifts[chosen] = random.integers(1, len(classes), size=len(chosen))
+    return classes.start + (labels - classes.start + shifts) % len(classes)

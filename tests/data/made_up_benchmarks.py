@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from PIL import Image
 
-from labcore.data.catalogue import mnist
+from labcore.data.catalogue import arrays
 
 
 def md5(content):
@@ -32,8 +32,8 @@ def idx_files(monkeypatch, name, seed):
         labels = rng.permutation(20).astype(np.uint8) % 10
         contents.append(struct.pack(">4i", 2051, 20, 28, 28) + split.tobytes())
         contents.append(struct.pack(">2i", 2049, 20) + labels.tobytes())
-    monkeypatch.setitem(mnist.CONTENT_MD5, name, tuple(map(md5, contents)))
-    names = [f"{file}.gz" for file in mnist.FILES]
+    monkeypatch.setitem(arrays.CONTENT_MD5, name, tuple(map(md5, contents)))
+    names = [f"{file}.gz" for file in arrays.MNIST_FILES]
     return dict(zip(names, map(gzip.compress, contents), strict=True)), images[0]
 
 

@@ -35,7 +35,7 @@ def test_the_catalogue_is_declared_without_torch():
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
-def test_an_absent_benchmark_gives_the_cure():
+def test_an_absent_benchmark_says_how_to_get_it():
     with pytest.raises(UserError, match=r"download of 170 MB.*`flatlab data get cifar10`"):
         load_dataset("cifar10")
     with pytest.raises(UserError, match="flatlab data get cub200 --from FOLDER"):
@@ -70,11 +70,11 @@ def test_mnist_and_fashion_mnist_are_told_apart(tmp_path, monkeypatch):
     assert not library.manifests()
 
 
-def test_workers_store_files_at_hand_once(tmp_path, monkeypatch):
+def test_workers_store_a_local_copy_once(tmp_path, monkeypatch):
     files, _ = made_up.idx_files(monkeypatch, "fashion-mnist", 1)
     folders = (made_up.write_all(tmp_path / "system", files),)
     entry = dataclasses.replace(entries()["fashion-mnist"], system_folders=folders)
-    monkeypatch.setitem(catalogue._ENTRIES, entry.name, entry)
+    monkeypatch.setitem(catalogue.BENCHMARKS, entry.name, entry)
     assert not needs_download(entry.name)
     with ThreadPoolExecutor(4) as pool:
         opened = list(pool.map(catalogue.open_benchmark, [entry.name] * 4))
@@ -123,7 +123,7 @@ def test_cifars_binary_version(tmp_path, classes, folder):
     assert np.array_equal(data.test.y, records[:, -3073])
     # Planes of red, green and blue, each row by row.
     assert np.array_equal(data.test.x[:, 1, 2, 3], records[:, -3072:][:, 1024 + 2 * 32 + 3])
-    assert len(data.class_names) == classes and "CIFAR has 50,000" in manifest["notes"][0]
+    assert len(data.class_names) == classes and "CIFAR has 50,000" in manifest.notes[0]
     with pytest.raises(UserError, match="does not hold"):
         obtain(f"cifar{110 - classes}", folder=tmp_path / "data" / folder)
     for batch in (tmp_path / "data" / folder).glob("test*.bin"):

@@ -9,7 +9,7 @@ import pytest
 from torchvision import datasets
 
 from labcore.data import library
-from labcore.data.catalogue import download, imagenet
+from labcore.data.catalogue import archives, photos
 from labcore.data.catalogue import obtain as catalogue
 from labcore.data.catalogue.obtain import entries, needs_download, obtain
 from labcore.data.dataset import load_dataset
@@ -43,14 +43,14 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.files, server.asked, server.ending = {}, [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
-        real_urlopen = download.urlopen
+        real_urlopen = archives.urlopen
 
         def urlopen_here_only(request, timeout):
             assert request.full_url.startswith(f"{server.url}/")
             return real_urlopen(request, timeout=timeout)
 
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "urlopen", urlopen_here_only)
+        monkeypatch.setattr(archives, "urlopen", urlopen_here_only)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.ending.set()
@@ -64,7 +64,7 @@ def publish_mnist(server, monkeypatch, *mirrors):
     monkeypatch.setattr(datasets.MNIST, "mirrors", [f"{server.url}/{kind}/" for kind in mirrors])
     total = sum(map(len, server.files.values()))
     entry = dataclasses.replace(entries()["mnist"], download_bytes=total)
-    monkeypatch.setitem(catalogue._ENTRIES, "mnist", entry)
+    monkeypatch.setitem(catalogue.BENCHMARKS, "mnist", entry)
     return images, total
 
 
@@ -98,14 +98,14 @@ def test_a_failed_download_says_where_the_files_go(
 ):
     publish_mnist(server, monkeypatch, fault)
     if fault == "stalled":
-        monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr(archives, "TIMEOUT_SECONDS", 0.1)
     folder = private_store / "downloads" / "mnist"
     with pytest.raises(UserError, match=f"download of MNIST failed.*{cause}") as failure:
         obtain("mnist")
     assert f"put {', '.join(server.files)} in {folder} by hand" in str(failure.value)
     assert not list(folder.iterdir()) and not library.manifests()
     made_up.write_all(folder, server.files)
-    assert obtain("mnist")["sizes"] == {"train": 20, "test": 20}
+    assert obtain("mnist").sizes == {"train": 20, "test": 20}
     assert len(server.asked) == 1
 
 
@@ -124,12 +124,12 @@ def test_a_downloaded_archive_is_read(server, monkeypatch, tmp_path):
     path = tmp_path / shutil.make_archive(tmp_path / root.name, "zip", root.parent)
     server.files[path.name] = path.read_bytes()
     archive = dataclasses.replace(
-        imagenet.TINY_ARCHIVE,
+        photos.TINY_ARCHIVE,
         urls=[f"{server.url}/sound/{path.name}"],
         md5=made_up.md5(path.read_bytes()),
     )
-    monkeypatch.setattr(imagenet, "TINY_ARCHIVE", archive)
-    assert obtain("tiny-imagenet")["sizes"] == {"train": 3, "test": 3}
+    monkeypatch.setattr(photos, "TINY_ARCHIVE", archive)
+    assert obtain("tiny-imagenet").sizes == {"train": 3, "test": 3}
 
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])

@@ -6,10 +6,11 @@ import made_up_benchmarks as made_up
 import pytest
 from made_up_benchmarks import paint, shades
 
-from labcore.data import library, limits
-from labcore.data.catalogue.domainnet import DOMAINS
+from labcore.data import library
 from labcore.data.catalogue.obtain import entries, obtain
+from labcore.data.catalogue.photos import DOMAINS
 from labcore.data.dataset import load_dataset
+from labcore.data.readers import limits
 from labcore.errors import UserError
 
 WNIDS = ["n01443537", "n01484850"]
@@ -17,7 +18,7 @@ WNIDS = ["n01443537", "n01484850"]
 
 def get(name, folder, size=8):
     manifest = obtain(name, folder=folder, size=size)
-    return load_dataset(name), " ".join(manifest["notes"])
+    return load_dataset(name), " ".join(manifest.notes)
 
 
 @pytest.mark.parametrize("given", ["folder", "parent", "archive", "archive's folder"])

@@ -7,7 +7,7 @@ import pytest
 from image_files import encoded, noise
 from PIL import Image
 
-from labcore.data import limits
+from labcore.data.readers import limits
 from labcore.data.readers.images import ImageFile, ImageRows, ResizedRows, choose_shape
 from labcore.errors import UserError
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from image_files import pictures, write_folder, write_zip
 
-from labcore.data import library, limits
-from labcore.data.importing import add_dataset
+from labcore.data import library
+from labcore.data.library.importing import add_dataset
+from labcore.data.readers import limits
 from labcore.errors import UserError
 
 PETS = pictures("cat", "dog")
@@ -35,7 +36,7 @@ def assert_refused(path, message):
 def test_labels_follow_the_folders_in_natural_order(add):
     files = pictures(*crossed(["train", "test"], ["10", "2", "b", "C"]))
     files |= {name: files["train/10/0.png"] for name in files if "/10/" in name}
-    assert add(files)["classes"] == ["2", "10", "b", "C"]
+    assert add(files).classes == ["2", "10", "b", "C"]
     test = library.read_split(library.folder_of("own"), "test")
     assert test.y.tolist() == [0] * 3 + [1] * 3 + [2] * 3 + [3] * 3
     assert (np.asarray(test.x) == np.asarray(test.x)[3]).all((1, 2, 3)).nonzero()[0].tolist() == [
@@ -57,8 +58,8 @@ def test_an_untidy_zip_equals_the_clean_folder(add, tmp_path):
     untidy |= {f"My data/v2/{name}": b"junk" for name in [*junk, "README.md"]}
     untidy |= {"__MACOSX/My data/0.png": b"junk", "My data/v2/bird/": b""}
     expected, found = add_dataset(write_folder(tmp_path / "clean", clean), "clean"), add(untidy)
-    assert (found["fingerprint"], found["classes"]) == (expected["fingerprint"], ["café", "猫"])
-    assert found["notes"][:2] == [
+    assert (found.fingerprint, found.classes) == (expected.fingerprint, ["café", "猫"])
+    assert found.notes[:2] == [
         "Folders without images were left out: 'My data/v2/bird'.",
         "1 other file was left out: 'My data/v2/README.md'.",
     ]
@@ -67,7 +68,19 @@ def test_an_untidy_zip_equals_the_clean_folder(add, tmp_path):
 def test_utf8_names_without_the_flag(tmp_path):
     path = write_zip(tmp_path / "own.zip", pictures("QQQ", "dog"), zipfile.ZIP_STORED)
     path.write_bytes(path.read_bytes().replace(b"QQQ/", "猫/".encode()))
-    assert add_dataset(path, "own")["classes"] == ["dog", "猫"]
+    assert add_dataset(path, "own").classes == ["dog", "猫"]
+
+
+def test_names_in_a_code_page_are_refused_only_for_folders(tmp_path):
+    files = pictures("cat", "dog")
+    files |= {"dog/QQQ.png": files["dog/0.png"], "dog/ZZZ.png": files["dog/1.png"]}
+    path = write_zip(tmp_path / "own.zip", files, zipfile.ZIP_STORED)
+    content = path.read_bytes().replace(b"QQQ.", "été.".encode("cp850"))
+    path.write_bytes(content := content.replace(b"ZZZ.", "ètè.".encode("cp850")))
+    assert sum(add_dataset(path, "kept").sizes.values()) == 8
+    path.write_bytes(content.replace(b"cat/", "thé/".encode("cp850")))
+    with pytest.raises(UserError, match=r"folder names 'th.' are not in UTF-8.* Unpack"):
+        add_dataset(path, "own")
 
 
 def test_names_in_the_unicode_field(add):
@@ -77,7 +90,7 @@ def test_names_in_the_unicode_field(add):
         field = struct.pack("<BI", 1, zlib.crc32(name.encode())) + name.replace("_", "猫").encode()
         member.extra = struct.pack("<HH", 0x7075, len(field)) + field
         files[member] = content
-    assert add(files)["classes"] == ["dog", "猫"]
+    assert add(files).classes == ["dog", "猫"]
 
 
 @pytest.mark.parametrize(
@@ -96,16 +109,16 @@ def test_spellings_of_splits(add, splits):
     for split, count in zip(splits, (3, 2, 1), strict=True):
         files |= pictures(f"{split}/cat", f"{split}/dog", count=count)
     manifest = add(files)
-    assert manifest["sizes"] == {"train": 6, "test": 4, "validation": 2}
-    assert (manifest["classes"], manifest["domains"]) == (["cat", "dog"], [])
+    assert manifest.sizes == {"train": 6, "test": 4, "validation": 2}
+    assert (manifest.classes, manifest.domains) == (["cat", "dog"], [])
 
 
 def test_domain_and_split_nest_either_way(add):
     splits, domains, classes = ["train", "test"], ["photo", "sketch"], ["cat", "dog"]
     first = add(pictures(*crossed(crossed(splits, domains), classes)))
     second = add(pictures(*crossed(crossed(domains, splits), classes)))
-    assert first["fingerprint"] == second["fingerprint"]
-    assert (second["domains"], second["classes"]) == (domains, classes)
+    assert first.fingerprint == second.fingerprint
+    assert (second.domains, second.classes) == (domains, classes)
     train = library.read_split(library.folder_of("own"), "train")
     assert train.domain.tolist() == [0] * 6 + [1] * 6
 
@@ -126,12 +139,12 @@ def test_domain_and_split_nest_either_way(add):
 )
 def test_layouts_with_one_reading(add, folders, classes):
     manifest = add(pictures(*folders))
-    assert (manifest["classes"], manifest["domains"]) == (classes, [])
+    assert (manifest.classes, manifest.domains) == (classes, [])
 
 
 def test_a_class_that_one_domain_lacks_is_noted(add):
     folders = [*crossed(["photo", "sketch"], ["cat", "dog"]), "photo/fox"]
-    assert "There is no training image of 'fox in sketch'." in add(pictures(*folders))["notes"]
+    assert "There is no training image of 'fox in sketch'." in add(pictures(*folders)).notes
 
 
 @pytest.mark.parametrize(
@@ -176,7 +189,7 @@ def test_links_are_followed_but_not_round_a_loop(tmp_path):
     (root / "cat" / "back").symlink_to(root)
     (root / "cat" / "up").symlink_to(tmp_path)
     (root / "self").symlink_to(root / "self")
-    assert add_dataset(root, "own")["sizes"] == {"train": 4, "test": 2}
+    assert add_dataset(root, "own").sizes == {"train": 4, "test": 2}
 
 
 @pytest.mark.parametrize(

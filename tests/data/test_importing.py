@@ -7,7 +7,7 @@ import pytest
 from image_files import noise, pictures, write_folder, write_zip
 
 from labcore.data import library
-from labcore.data.importing import add_dataset
+from labcore.data.library.importing import add_dataset
 from labcore.errors import UserError
 
 X, Y = noise(0, 10, 8, 8), np.arange(10, dtype=np.uint8) % 2
@@ -45,16 +45,16 @@ def test_a_file_its_folder_and_a_zip_of_it_agree(tmp_path, files, shape):
     folder = write_folder(tmp_path / "own", wrapped)
     paths = [folder / next(iter(wrapped)), folder, write_zip(tmp_path / "own.zip", wrapped)]
     manifests = [add_dataset(path, name) for path, name in zip(paths, "abc", strict=True)]
-    assert [manifest["shape"] for manifest in manifests] == [shape] * 3
-    assert len({manifest["fingerprint"] for manifest in manifests}) == 1
+    assert [manifest.shape for manifest in manifests] == [shape] * 3
+    assert len({manifest.fingerprint for manifest in manifests}) == 1
     assert stored() == ["a", "b", "c"]
 
 
 def test_tables_named_after_splits(tmp_path):
     files = {"train.csv": TABLE, "test.csv": TABLE, "sample_submission.csv": b"id\n1\n"}
     manifest = add_dataset(write_zip(tmp_path / "own.zip", files), "own")
-    assert manifest["sizes"] == {"train": 10, "test": 10}
-    assert "sample_submission.csv" in manifest["notes"][-1]
+    assert manifest.sizes == {"train": 10, "test": 10}
+    assert "sample_submission.csv" in manifest.notes[-1]
 
 
 @pytest.mark.parametrize("write", [write_zip, write_folder])
@@ -74,21 +74,21 @@ def test_a_file_for_each_split_beside_a_plot(tmp_path, write, names):
     files = dict(zip(names.split(), contents, strict=True))
     files["plot.png"] = pictures("a")["a/0.png"]
     manifest = add_dataset(write(tmp_path / "own", files), "own")
-    assert (manifest["sizes"]["train"], manifest["sizes"]["test"]) == (10, 4)
-    assert "plot.png" in " ".join(manifest["notes"])
+    assert (manifest.sizes["train"], manifest.sizes["test"]) == (10, 4)
+    assert "plot.png" in " ".join(manifest.notes)
 
 
 def test_content_decides_without_a_suffix(tmp_path):
     write_folder(tmp_path, {"arrays": npz()})
     write_zip(tmp_path / "images", pictures("cat", "dog"))
-    assert add_dataset(tmp_path / "arrays", "a")["classes"] == ["0", "1"]
-    assert add_dataset(tmp_path / "images", "b", origin="pets.zip")["origin"] == "pets.zip"
+    assert add_dataset(tmp_path / "arrays", "a").classes == ["0", "1"]
+    assert add_dataset(tmp_path / "images", "b", origin="pets.zip").origin == "pets.zip"
 
 
 def test_size_applies_to_arrays_and_folders(tmp_path):
     folder = write_folder(tmp_path / "own", {"own.npz": npz()})
-    assert add_dataset(folder, "a", size=4)["shape"] == [1, 4, 4]
-    assert add_dataset(write_folder(folder, pictures("x", "y")), "b", size=4)["shape"] == [3, 4, 4]
+    assert add_dataset(folder, "a", size=4).shape == [1, 4, 4]
+    assert add_dataset(write_folder(folder, pictures("x", "y")), "b", size=4).shape == [3, 4, 4]
 
 
 @pytest.mark.parametrize(
@@ -156,5 +156,5 @@ def test_a_failed_replacement_keeps_the_old_data(tmp_path):
     write_folder(tmp_path / "own", {"dog/2.png": files["dog/2.png"][:-60]})
     with pytest.raises(UserError, match=r"dog/2\.png"):
         add_dataset(tmp_path / "own", "own", replace=True)
-    assert library.open_stored("own").fingerprint == before["fingerprint"]
+    assert library.open_stored("own").fingerprint == before.fingerprint
     assert stored() == ["own"]

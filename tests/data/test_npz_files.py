@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from labcore.data import limits
-from labcore.data.readers.arrays import read_npz
+from labcore.data.readers import limits
+from labcore.data.readers.npz import read_npz
 from labcore.errors import UserError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 9), dtype=np.uint8)
@@ -14,7 +14,7 @@ FLAT = np.resize(X, (6, 784))
 def read(tmp_path):
     def read(*unnamed, label=None, **arrays):
         np.savez(tmp_path / "mine.npz", *unnamed, **arrays)
-        return read_npz(tmp_path / "mine.npz", label=label)
+        return read_npz([tmp_path / "mine.npz"], label=label)
 
     return read
 
@@ -163,6 +163,6 @@ def test_a_damaged_file_is_refused_or_read_right(tmp_path):
     for at in rng.integers(0, len(whole), 200):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 255]) + whole[at + 1 :])
         try:
-            assert np.array_equal(read_npz(path).parts["train"].x, X[:, :, :5, :5])
+            assert np.array_equal(read_npz([path]).parts["train"].x, X[:, :, :5, :5])
         except UserError as error:
             assert "mine.npz" in str(error)

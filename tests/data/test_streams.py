@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from labcore.config.experiment import DataConfig
 from labcore.data import stream as streams
-from labcore.data.source import Part, Source
-from labcore.data.storing import store_dataset
+from labcore.data.library.storing import store_dataset
+from labcore.data.readers.raw import RawDataset, RawSplit
 from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.registry.settings import validate
@@ -22,12 +22,14 @@ def made_up(classes, shape=(1, 6, 6), each=10, domains=(), splits=("train",)):
 
     def part():
         if len(shape) == 1:
-            return Part(
+            return RawSplit(
                 (1000 + 50 * (random.normal(size=(count, *shape)).T + 3 * y).T).astype("f"), y
             )
-        return Part(random.integers(256, size=(count, *shape), dtype=np.uint8), y, domain)
+        return RawSplit(random.integers(256, size=(count, *shape), dtype=np.uint8), y, domain)
 
-    source = Source([str(c) for c in range(classes)], {s: part() for s in splits}, list(domains))
+    source = RawDataset(
+        [str(c) for c in range(classes)], {s: part() for s in splits}, list(domains)
+    )
     store_dataset("own", source, "made up")
 
 

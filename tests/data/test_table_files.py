@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from labcore.data.readers import table_file
+from labcore.data.readers import tables
 from labcore.data.readers.tables import read_tables
 from labcore.errors import UserError
 
@@ -26,7 +26,7 @@ def content(source, split="train"):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_mix_of_a_spreadsheets_habits_gives_the_same_table(read, seed, monkeypatch):
-    monkeypatch.setattr(table_file, "_CELLS_IN_A_BLOCK", 8)
+    monkeypatch.setattr(tables, "CELLS_IN_A_BLOCK", 8)
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -67,10 +67,11 @@ def test_any_mix_of_a_spreadsheets_habits_gives_the_same_table(read, seed, monke
         ("0,1,label\n5,6,p\n7,8,q", None, [[5, 6], [7, 8]], ["p", "q"]),
         ("400,410,label\n5,6,0\n7,8,1", None, [[5, 6], [7, 8]], ["0", "1"]),
         (f"a,y\n{2**70},p\n7,q", None, [[2.0**70], [7]], ["p", "q"]),
-        ("400,415,420,ill\n5,6,7,0\n7,8,9,1", "4", [[5, 6, 7], [7, 8, 9]], ["0", "1"]),
+        ("400,415,420,ill\n5,6,7,0\n7,8,9,1", "ill", [[5, 6, 7], [7, 8, 9]], ["0", "1"]),
         ("400,410,420,y\n5,6,7,0\n7,8,9,1", None, [[5, 6, 7], [7, 8, 9]], ["0", "1"]),
         ("400,410,420,y\n5,6,7,p\n7,8,9,q", None, [[5, 6, 7], [7, 8, 9]], ["p", "q"]),
-        ("400,415,kind" + "\n5,6,p\n7,8,q" * 2, "3", [[5, 6], [7, 8]] * 2, ["p", "q"] * 2),
+        ("400,415,kind" + "\n5,6,p\n7,8,q" * 2, "kind", [[5, 6], [7, 8]] * 2, ["p", "q"] * 2),
+        ("400,410,Y\n5,6,0\n7,8,1", "Y", [[5, 6], [7, 8]], ["0", "1"]),
         ("0,1,2\n0.5,6,0\n1.5,8,1", "3", [[0.5, 6], [1.5, 8]], ["0", "1"]),
         ("0,1,2\n5,6,p\n7,8,q", "3", [[5, 6], [7, 8]], ["p", "q"]),
         (",0,1,2\n0,5,6,0\n1,7,8,1", "4", [[5, 6], [7, 8]], ["0", "1"]),
@@ -91,6 +92,7 @@ def test_columns_and_numbers(read, text, label, x, y):
     [
         ("Title\n\na,b,y\n1,2,p\n\n3,,q", "mine.csv, row 6, column 'b' is empty"),
         ("a,b,y\nn/a,?,p\n1,2,p\n3,4,q", "row 2, column 'a' holds 'n/a'"),
+        ("a,,b,y\n1,,2,p\n3,,4,q", "row 2, column 2 is empty.* the column"),
         ("a,b,y\n1,2,p\n3,1e60,q", "row 3, column 'b' holds '1e60'"),
         ("a,b,y\n1,2,p\n3,4,5,q\n1,2,p", "row 3 has 4 cells"),
         ("a,b,y\n1,2,p\n3,4,\n1,2,p", "row 3, column 'y' has no label"),
@@ -134,10 +136,17 @@ def test_na_among_words_is_a_class_with_a_note(read):
     assert len(source.notes) == 1 and "'NA' was kept as a class" in source.notes[0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("name", ["长度", "一", "длина"])
-def test_no_bom_before_other_scripts(read, name, encoding):
-    assert content(read(f"{name},y\n1,p\n2,q", encoding=encoding)) == ([[1], [2]], ["p", "q"])
+@pytest.mark.parametrize("header", ["400,415,ill", "0,1,ill", ",0,ill"])
+def test_a_name_among_numbers_is_not_taken_for_a_class(read, header):
+    with pytest.raises(UserError, match=r"row 1, column 3 holds 'ill'.* Give --label that name"):
+        read(header + "\n5,6,0\n7,8,1" * 2, "3")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["长度", "一", "длина", "Ü"])
+def test_unicode_text_in_any_script(read, name, encoding):
+    text = f"{name}\ty\r\n1\t{name}\r\n2\tq\r\n"
+    assert content(read(text, encoding=encoding)) == ([[1], [2]], [name, "q"])
 
 
 @pytest.mark.parametrize("form", ["pixel{0}", "{0}", "pixel_{1}_{2}"])
@@ -155,9 +164,13 @@ def test_answers_to_a_survey_stay_features(read, stem, count, most):
     assert np.array_equal(read(table.to_csv()).parts["train"].x, values)
 
 
-def test_other_encodings_are_refused(read):
-    with pytest.raises(UserError, match="not Unicode text"):
-        read("a,y\n1,rosé\n2,red", encoding="cp1252")
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("rosé", "cp1252"), ("кошка", "cp1251"), ("猫", "shift_jis"), ("длина", "utf-16-le")],
+)
+def test_an_encoding_that_the_file_does_not_state_is_not_guessed(read, name, encoding):
+    with pytest.raises(UserError, match=r"not UTF-8 text.* 'CSV UTF-8'"):
+        read(f"{name},y\n1,{name}\n2,red", encoding=encoding)
 
 
 def test_split_and_domain_columns(read):

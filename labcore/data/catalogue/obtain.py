@@ -5,54 +5,53 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
-from labcore.data import library, limits
-from labcore.data.catalogue import cifar, cub, domainnet, imagenet, locate, mnist, omnibenchmark
-from labcore.data.catalogue.download import download
-from labcore.data.catalogue.entry import Entry
-from labcore.data.catalogue.unpack import unpacked
+from labcore.data import library
+from labcore.data.catalogue import arrays, photos
+from labcore.data.catalogue.archives import download, unpacked
+from labcore.data.catalogue.benchmark import Benchmark
 from labcore.data.dataset import Dataset
-from labcore.data.readers.images import check_size
-from labcore.data.source import Progress, Source, silent
-from labcore.data.storing import check_name, store_dataset
+from labcore.data.library import DatasetManifest
+from labcore.data.library.storing import check_name, store_dataset
+from labcore.data.readers import limits
+from labcore.data.readers.raw import Progress, RawDataset, no_progress
 from labcore.errors import UserError, unknown
 from labcore.registry import register
 
-_ENTRIES = {
-    entry.name: entry
-    for entry in (
-        mnist.MNIST,
-        mnist.FASHION_MNIST,
-        cifar.CIFAR10,
-        cifar.CIFAR100,
-        imagenet.TINY_IMAGENET,
-        imagenet.IMAGENET100,
-        imagenet.IMAGENET_R,
-        cub.CUB200,
-        omnibenchmark.OMNIBENCHMARK,
-        domainnet.DOMAINNET,
+BENCHMARKS = {
+    benchmark.name: benchmark
+    for benchmark in (
+        arrays.MNIST,
+        arrays.FASHION_MNIST,
+        arrays.CIFAR10,
+        arrays.CIFAR100,
+        photos.TINY_IMAGENET,
+        photos.IMAGENET100,
+        photos.IMAGENET_R,
+        photos.CUB200,
+        photos.OMNIBENCHMARK,
+        photos.DOMAINNET,
     )
 }
 
 
-def entries() -> dict[str, Entry]:
-    return dict(_ENTRIES)
+def entries() -> dict[str, Benchmark]:
+    return dict(BENCHMARKS)
 
 
-def entry_of(name: str) -> Entry:
-    if name not in _ENTRIES:
-        raise unknown("benchmark", name, _ENTRIES)
-    return _ENTRIES[name]
+def _benchmark_named(name: str) -> Benchmark:
+    if name not in BENCHMARKS:
+        raise unknown("benchmark", name, BENCHMARKS)
+    return BENCHMARKS[name]
 
 
 def needs_download(name: str) -> bool:
     """Whether storing it, with no folder given, takes a download. A stored copy does not count."""
-    entry = entry_of(name)
-    with _reporting_failures(entry):
-        return entry.download_bytes is not None and locate.at_hand(entry) is None
+    benchmark = _benchmark_named(name)
+    with _reporting_failures(benchmark):
+        return benchmark.download_bytes is not None and benchmark.find_local() is None
 
 
 def obtain(
@@ -61,141 +60,148 @@ def obtain(
     folder: Path | None = None,
     size: int | None = None,
     replace: bool = False,
-    progress: Progress = silent,
-) -> dict[str, Any]:
-    """Stores the benchmark from `folder`, else from files at hand, else from a download.
+    progress: Progress = no_progress,
+) -> DatasetManifest:
+    """Stores the benchmark from `folder`, else from a local copy, else from a download.
 
     Gives the manifest, which is that of the stored copy if there is one and nothing else is asked.
     """
-    entry = entry_of(name)
-    side = _side(entry, size)
-    with _reporting_failures(entry), _lock(entry):
+    benchmark = _benchmark_named(name)
+    side = _side(benchmark, size)
+    with _reporting_failures(benchmark), _lock(benchmark):
         stored = library.manifests().get(name)
         asks_nothing_new = not replace and folder is None
-        if asks_nothing_new and stored and not stored["own"] and size in (None, stored["shape"][1]):
+        if asks_nothing_new and stored and not stored.own and size in (None, stored.shape[1]):
             return stored
         check_name(name, replace)
-        found = _find_or_download(entry, progress) if folder is None else _find_in(entry, folder)
-        return _store(entry, found, side, replace, progress)
+        found = (
+            _find_or_download(benchmark, progress)
+            if folder is None
+            else _find_in(benchmark, folder)
+        )
+        return _store(benchmark, found, side, replace, progress)
 
 
 def open_benchmark(name: str) -> Dataset:
-    """Stores files that are at hand, and never downloads."""
-    if name not in library.manifests():
-        entry = entry_of(name)
-        with _reporting_failures(entry), _lock(entry):
-            if name not in library.manifests():  # Another worker may have stored it meanwhile
-                if (found := locate.at_hand(entry)) is None:
-                    raise _absent(entry)
-                _store(entry, found, entry.side, replace=False, progress=silent)
+    """Opens the stored benchmark. It stores a local copy first if need be, but never downloads."""
+    if name not in library.names():
+        benchmark = _benchmark_named(name)
+        with _reporting_failures(benchmark), _lock(benchmark):
+            if name not in library.names():  # Another worker may have stored it meanwhile
+                if (found := benchmark.find_local()) is None:
+                    raise _absent(benchmark)
+                _store(benchmark, found, benchmark.side, replace=False, progress=no_progress)
     return library.open_stored(name)
 
 
-def _side(entry: Entry, size: int | None) -> int:
-    check_size(size)
-    if not entry.photos and size not in (None, entry.side):
+def _side(benchmark: Benchmark, size: int | None) -> int:
+    limits.check_side(size)
+    if not benchmark.photos and size not in (None, benchmark.side):
         raise UserError(
-            f"{entry.label} is stored as it is published, at {entry.side}×{entry.side}. Leave out "
-            "--size."
+            f"{benchmark.label} is stored as it is published, at {benchmark.side}×{benchmark.side}."
+            " Leave out --size."
         )
-    return size or entry.side
+    return size or benchmark.side
 
 
-def _find_in(entry: Entry, given: Path) -> Path:
+def _find_in(benchmark: Benchmark, given: Path) -> Path:
     given = given.expanduser().resolve()
     if not given.exists():
         raise UserError(f"{given} does not exist. Check the path.")
-    found = given if given.is_file() else locate.find(entry, given)
+    found = given if given.is_file() else benchmark.find(given)
     if found is None:
-        raise _not_in(entry, given)
+        raise _not_in(benchmark, given)
     return found
 
 
-def _find_or_download(entry: Entry, progress: Progress) -> Path:
-    found = locate.at_hand(entry)
-    if found is None and entry.download_bytes is not None:
-        download(entry, locate.downloads_of(entry), progress)
-        found = locate.at_hand(entry)
+def _find_or_download(benchmark: Benchmark, progress: Progress) -> Path:
+    found = benchmark.find_local()
+    if found is None and benchmark.download_bytes is not None:
+        download(benchmark, progress)
+        found = benchmark.find_local()
     if found is None:
-        raise _absent(entry)
+        raise _absent(benchmark)
     return found
 
 
 def _store(
-    entry: Entry, found: Path, side: int, replace: bool, progress: Progress
-) -> dict[str, Any]:
+    benchmark: Benchmark, found: Path, side: int, replace: bool, progress: Progress
+) -> DatasetManifest:
     with ExitStack() as stack:
         root: Path | None = found
         if found.is_file():
-            scratch = locate.downloads_of(entry).with_name(f".unpacked-{entry.name}")
+            scratch = benchmark.downloads.with_name(f".unpacked-{benchmark.name}")
             stack.enter_context(unpacked(found, scratch, progress))
-            root = locate.find_unpacked(entry, scratch)
+            root = benchmark.find_unpacked(scratch)
         if root is None:
-            raise _not_in(entry, found)
+            raise _not_in(benchmark, found)
         try:
-            source = _with_notes(entry, entry.read(root, side), side)
+            raw = _with_notes(benchmark, benchmark.read(root, side), side)
             return store_dataset(
-                entry.name, source, str(found), own=False, replace=replace, progress=progress
+                benchmark.name, raw, str(found), own=False, replace=replace, progress=progress
             )
         except UserError as error:
             # The unpacked files are gone by the time anyone reads this.
             raise UserError(str(error).replace(str(root), str(found))) from None
 
 
-def _with_notes(entry: Entry, source: Source, side: int) -> Source:
-    notes = list(source.notes)
-    if (count := len(source.class_names)) != entry.classes:
+def _with_notes(benchmark: Benchmark, raw: RawDataset, side: int) -> RawDataset:
+    notes = list(raw.notes)
+    if (count := len(raw.class_names)) != benchmark.classes:
         notes.append(
-            f"This copy has {count:,} classes and {entry.label} has {entry.classes}, so results "
-            "on it do not compare with published ones."
+            f"This copy has {count:,} classes and {benchmark.label} has {benchmark.classes}, so "
+            "results on it do not compare with published ones."
         )
-    if entry.photos:
+    if benchmark.photos:
         notes.append(
             f"Images were resized and centre-cropped to {side}×{side}; --size sets the side."
         )
-    return dataclasses.replace(source, notes=notes)
+    return dataclasses.replace(raw, notes=notes)
 
 
-def _absent(entry: Entry) -> UserError:
-    if entry.download_bytes is None:
+def _absent(benchmark: Benchmark) -> UserError:
+    if benchmark.download_bytes is None:
         return UserError(
-            f"{entry.label} is not stored, and Flatlab does not download it. Run `flatlab data get "
-            f"{entry.name} --from FOLDER`, or use the Data page. Expected: {entry.layout}"
+            f"{benchmark.label} is not stored, and Flatlab does not download it. Run `flatlab "
+            f"data get {benchmark.name} --from FOLDER`, or use the Data page. Expected: "
+            f"{benchmark.layout}"
         )
     return UserError(
-        f"{entry.label} is not stored yet, and takes a download of "
-        f"{limits.in_units(entry.download_bytes)}. Run `flatlab data get {entry.name}`, or use the "
-        "Data page."
+        f"{benchmark.label} is not stored yet, and takes a download of "
+        f"{limits.in_units(benchmark.download_bytes)}. Run `flatlab data get {benchmark.name}`, "
+        "or use the Data page."
     )
 
 
-def _not_in(entry: Entry, path: Path) -> UserError:
-    return UserError(f"{path} does not hold {entry.label}. Expected: {entry.layout}")
+def _not_in(benchmark: Benchmark, path: Path) -> UserError:
+    return UserError(f"{path} does not hold {benchmark.label}. Expected: {benchmark.layout}")
 
 
-def _lock(entry: Entry) -> FileLock:
-    downloads = locate.downloads_of(entry)
-    downloads.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(downloads.with_name(f".{entry.name}.lock"))
+def _lock(benchmark: Benchmark) -> FileLock:
+    benchmark.downloads.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(benchmark.downloads.with_name(f".{benchmark.name}.lock"))
 
 
 @contextmanager
-def _reporting_failures(entry: Entry) -> Iterator[None]:
+def _reporting_failures(benchmark: Benchmark) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UserError(
-            f"Cannot get {entry.label} ({error}). Check that its files can be read, and that "
+            f"Cannot get {benchmark.label} ({error}). Check that its files can be read, and that "
             "FLATLAB_HOME is a folder you can write to."
         ) from None
 
 
-for _order, _entry in enumerate(_ENTRIES.values(), 10):
+for _order, _benchmark in enumerate(BENCHMARKS.values(), 10):
     register(
         "dataset",
-        _entry.name,
-        label=_entry.label,
-        description=_entry.description,
-        citation=_entry.citation,
+        _benchmark.name,
+        label=_benchmark.label,
+        description=_benchmark.description,
+        citation=_benchmark.citation,
         order=_order,
-    )(partial(open_benchmark, _entry.name))
+    )(partial(open_benchmark, _benchmark.name))
+
+
+Entry = Benchmark  # MOVED

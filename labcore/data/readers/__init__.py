@@ -1,1 +1,1 @@
-"""Readers of users' files. Each gives a `Source`, or a UserError that names the file and cause."""
+"""Readers of users' files. Each gives a `RawDataset`, or a UserError that names the cause."""

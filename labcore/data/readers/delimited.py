@@ -1,15 +1,17 @@
 """Finds the table in a delimited text file: its delimiter, its header and its rows."""
 
 import csv
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
-from labcore.data.readers.headers import filled, header_in, numbers_in
+from labcore.data.readers.labels import looks_missing
+from labcore.data.readers.numerals import looks_numeric
 from labcore.errors import UserError
 
 Row = tuple[int, list[str]]
@@ -19,28 +21,31 @@ Row = tuple[int, list[str]]
 _DELIMITERS = "\t;|,"
 _HEAD_LINES = 200
 _CELLS_JUDGED = 50
+_SURE_RUN = 6
+"""So many evenly spaced numbers in a first row are not a sample."""
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TextTable:
+    """A table's cells as text, before any column has a use."""
+
     delimiter: str
     header: list[str] | None
     width: int
-    blank_columns: set[int]
-    """Those with no name, and nothing in the first rows."""
-    titles: list[int]
-    """The numbers of the rows above the table."""
+    last_title: int | None
+    """The number of the last row of text above the table."""
     rows: Iterator[Row]
 
 
 @contextmanager
-def open_sheet(path: Path, label_names: Collection[str], name: str) -> Iterator[Sheet]:
-    """A row with one of `label_names`, which are in lower case, is likely the header."""
+def open_table(path: Path, label_names: Collection[str], name: str) -> Iterator[TextTable]:
+    """Opens a file as rows of cells. A row with one of `label_names` is likely its header."""
     try:
         with path.open("rb") as binary:
-            encoding = _encoding_of(binary.read(2**16))
+            # Tells UTF-8, -16 and -32 apart. A guess among code pages would misspell classes.
+            encoding = json.detect_encoding(binary.read(4))
         with path.open(encoding=encoding) as file:
-            lines = (line.lstrip("\ufeff") for line in file)
+            lines = (line.lstrip("\ufeff") for line in file)  # joined files keep their BOMs
             head = _head_of(lines)
             if any("\0" in line for line in head):
                 raise UnicodeError
@@ -53,20 +58,11 @@ def open_sheet(path: Path, label_names: Collection[str], name: str) -> Iterator[
             yield _find_table(rows, delimiter, label_names, name)
     except UnicodeError:
         raise UserError(
-            f"{name} is not Unicode text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
+            f"{name} is not UTF-8 text, and does not say how its letters are encoded. Save it "
+            "as UTF-8 (in Excel, as 'CSV UTF-8')."
         ) from None
     except OSError as error:
         raise UserError(f"Cannot read {name} ({error.strerror}). Check the path.") from None
-
-
-def _encoding_of(start: bytes) -> str:
-    """Needs no BOM: a wrong encoding hides the delimiters, or shows null characters."""
-
-    def fitness(encoding: str) -> float:
-        text = start.decode(encoding, errors="ignore")
-        return sum(map(text.count, f"{_DELIMITERS}\r\n")) / (1 + text.count("\0"))
-
-    return max(("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"), key=fitness)
 
 
 def _head_of(lines: Iterator[str]) -> list[str]:
@@ -80,7 +76,7 @@ def _head_of(lines: Iterator[str]) -> list[str]:
 
 
 def _rows_of(lines: Iterator[str], delimiter: str, file: str) -> Iterator[Row]:
-    """Leaves out blank rows."""
+    """Splits lines into numbered rows, and leaves out blank ones."""
     number = 0
     try:
         for number, cells in enumerate(
@@ -106,10 +102,10 @@ def _fitness(head: list[str], delimiter: str) -> float:
 
 def _find_table(
     rows: Iterator[Row], delimiter: str, label_names: Collection[str], file: str
-) -> Sheet:
+) -> TextTable:
     head = list(islice(rows, _HEAD_LINES))
     cells = [_trimmed([uncommented(row[0]), *row[1:]]) for _, row in head]
-    wide = [row for row in cells if filled(row) > 1]
+    wide = [row for row in cells if _filled(row) > 1]
     if len(wide) < 2:
         raise UserError(
             f"{file} holds no table. It needs a row for each sample, with commas, semicolons, "
@@ -122,25 +118,84 @@ def _find_table(
         (at for at, row in enumerate(cells) if len(row) >= width and numbers_in(row) >= numbers),
         len(cells) - 1,
     )
-    header_at = header_in(cells, clean, label_names, file)
+    header_at = _header_in(cells, clean, label_names, file)
     if header_at is None:
         header = None
         start = next(
             at
             for at, row in enumerate(cells)
-            if at == clean or (filled(row) > 1 and numbers_in(row))
+            if at == clean or (_filled(row) > 1 and numbers_in(row))
         )
     else:
         header, start = [" ".join(cell.split()) for cell in cells[header_at]], header_at + 1
         width = len(header)
-    used = {at for row in [header or [], *cells[start:]] for at, cell in enumerate(row) if cell}
-    titles = [number for number, _ in head[: start if header_at is None else header_at]]
-    blank = set(range(width)) - used
-    return Sheet(delimiter, header, width, blank, titles, chain(head[start:], rows))
+    top = start if header_at is None else header_at
+    last_title = head[top - 1][0] if top else None
+    return TextTable(delimiter, header, width, last_title, chain(head[start:], rows))
+
+
+def _header_in(
+    rows: list[list[str]], clean: int, label_names: Collection[str], file: str
+) -> int | None:
+    """Finds the header at or above `clean`, the first row that has as many numbers as most.
+
+    It is the row that names the labels, else a row of words, else one that numbers the columns.
+    """
+
+    def names_the_label(at: int) -> bool:
+        for column, cell in enumerate(rows[at]):
+            if " ".join(cell.split()).casefold() in label_names:
+                # Among numbers, "Y" or "target" may be a class.
+                recurs = any(row[column : column + 1] == [cell] for row in rows[at + 1 :])
+                if at < clean or (not recurs and (len(cell) > 1 or cell in label_names)):
+                    return True
+        return False
+
+    above = [at for at in range(clean + 1) if _filled(rows[at]) > 1]
+    if named := [at for at in above if names_the_label(at)]:
+        return max(named, key=lambda at: (_filled(rows[at]), at))
+    wide = [at for at in above if len(rows[at]) >= len(rows[clean])]
+    worded = [
+        at
+        for at in wide
+        if at < clean
+        and not numbers_in(rows[at])
+        and 2 * sum(map(looks_missing, rows[at])) <= len(rows[at])
+    ]
+    if worded:
+        return max(worded, key=lambda at: (_filled(rows[at]), -at))
+    return next((at for at in wide[-2:] if _numbers_the_columns(rows[at:], file)), None)
+
+
+def _numbers_the_columns(rows: list[list[str]], file: str) -> bool:
+    """Whether the first row is an even run of numbers, such as pandas' 0, 1, 2, and no sample."""
+    first, *below = rows
+    names = first[1:] if first[0] == "" else first  # pandas leaves its index unnamed
+    try:
+        numbers = [float(name.replace(",", ".")) for name in names]
+    except ValueError:
+        return False
+    steps = {after - before for before, after in pairwise(numbers)}
+    counts = names == [str(at) for at in range(len(names))]
+    if not below or len(steps) != 1 or steps == {0} or not (counts or len(names) > 2):
+        return False
+    columns = zip(*(row for row in rows if len(row) == len(first)), strict=True)
+    unlike_its_column = any(
+        name.isdigit() and not any(cell.lstrip("-").isdigit() for cell in cells)
+        for name, *cells in columns
+    )
+    if unlike_its_column or len(names) >= _SURE_RUN or (counts and not first[0]):
+        return True
+    if counts:
+        raise UserError(
+            f"In {file}, the row {', '.join(first)} could be a header or a sample. Put a header "
+            "of words in its place, or above it if it is a sample."
+        )
+    return False
 
 
 def uncommented(cell: str) -> str:
-    """np.savetxt puts '# ' before its header."""
+    """Removes the '# ' that np.savetxt puts before its header."""
     return re.sub(r"^#\s*(?=[^\W\d])|^# +(?=\d)", "", cell)
 
 
@@ -149,3 +204,11 @@ def _trimmed(cells: list[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
+def numbers_in(cells: list[str]) -> int:
+    return sum(map(looks_numeric, cells))

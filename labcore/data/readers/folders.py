@@ -1,20 +1,42 @@
 """Images whose folders name their classes, and perhaps their splits and domains."""
 
-import numpy as np
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from labcore.data import limits
-from labcore.data.readers import images
-from labcore.data.readers.layout import Layout, find_layout, names_at
-from labcore.data.readers.naming import listed
-from labcore.data.readers.tree import Entry, Steps, Tree
-from labcore.data.source import Part, Progress, Source, SplitName, silent
+from labcore.data.readers import images, limits
+from labcore.data.readers.labels import natural_key
+from labcore.data.readers.naming import FILLER, SPLIT_WORDS, listed, split_named_in, words_of
+from labcore.data.readers.raw import SPLITS, Progress, RawDataset, SplitName, no_progress
+from labcore.data.readers.tree import UNDECODED, FileTree, Steps, TreeFile
 from labcore.errors import UserError
 
+ACCEPTED = (
+    "Arrange the images as class/*, train|test|val/class/* or domain/class/* (splits and domains "
+    "may be combined)."
+)
+_ONLY_A_SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)}){FILLER}\d*")
 _MOST_BYTES_A_PIXEL = 8
 
 
-def read_images(tree: Tree, *, size: int | None = None, progress: Progress = silent) -> Source:
-    """The source decodes from `tree`, which must stay open until it is stored."""
+@dataclass(frozen=True)
+class FolderLayout:
+    """Which levels of folders name what. Each level is a position in a folder's steps."""
+
+    class_level: int
+    split_level: int | None
+    domain_level: int | None
+
+    def split_of(self, folder: Steps) -> SplitName:
+        named = None if self.split_level is None else _split_named(folder[self.split_level])
+        return named or "train"
+
+
+def read_images(
+    tree: FileTree, *, size: int | None = None, progress: Progress = no_progress
+) -> RawDataset:
+    """Labels each image by its folders. `tree` must stay open until the result is stored."""
     found = [file for file in tree.files if file.suffix in images.SUFFIXES]
     others = [file for file in tree.files if file.suffix not in images.SUFFIXES]
     examples: dict[Steps, str] = {}
@@ -22,36 +44,36 @@ def read_images(tree: Tree, *, size: int | None = None, progress: Progress = sil
         examples.setdefault(file.steps[:-1], file.path)
     # One that lies above the class folders is a logo or the like, and only noted.
     refuse_unsupported(tree.name, [f for f in others if len(f.steps) >= len(found[0].steps)])
-    layout = find_layout(tree.name, examples)
-    classes = names_at(layout.class_level, examples)
-    domains = [] if layout.domain_level is None else names_at(layout.domain_level, examples)
+    layout = _find_layout(tree.name, examples)
+    classes = _names_at(layout.class_level, examples)
+    domains = [] if layout.domain_level is None else _names_at(layout.domain_level, examples)
 
     files = [_image_file(tree.name, file) for file in found]
     shape, white, image_notes = images.choose_shape(files, size, progress)
-    folders = [file.steps[:-1] for file in found]
+    label_of, domain_of = (
+        {name: at for at, name in enumerate(some)} for some in (classes, domains)
+    )
     split_of = {folder: layout.split_of(folder) for folder in examples}
-    labels = _positions(classes, layout.class_level, folders)
-    domain = None
-    if layout.domain_level is not None:
-        domain = _positions(domains, layout.domain_level, folders)
-    # By domain and class, so that the samples' order does not depend on how the levels nest.
-    order = np.lexsort((labels,) if domain is None else (labels, domain))
-    parts: dict[SplitName, Part] = {}
-    for split in ("train", "test", "validation"):
-        if rows := [row for row in order if split_of[folders[row]] == split]:
-            x = images.ImageRows([files[row] for row in rows], shape, white)
-            parts[split] = Part(x, labels[rows], None if domain is None else domain[rows])
+    labelled: dict[SplitName, list[images.LabelledImage]] = {split: [] for split in SPLITS}
+    for image, folder in zip(files, (file.steps[:-1] for file in found), strict=True):
+        label = label_of[folder[layout.class_level]]
+        domain = None if layout.domain_level is None else domain_of[folder[layout.domain_level]]
+        labelled[split_of[folder]].append(images.LabelledImage(image, label, domain))
+    for some in labelled.values():  # so that the order does not depend on how the levels nest
+        some.sort(key=lambda image: (image.domain or 0, image.label))
+    parts = {
+        split: images.image_split(some, shape, white) for split, some in labelled.items() if some
+    }
     notes = [
-        *tree.notes,
         *_domain_notes(layout, list(examples)),
         *_empty_folder_notes(tree, layout, list(examples)),
         *left_out_notes(others),
         *image_notes,
     ]
-    return Source(classes, parts, domains, notes)
+    return RawDataset(classes, parts, domains, notes)
 
 
-def refuse_unsupported(name: str, files: list[Entry]) -> None:
+def refuse_unsupported(name: str, files: list[TreeFile]) -> None:
     if unsupported := [file.path for file in files if file.suffix in images.UNSUPPORTED_SUFFIXES]:
         raise UserError(
             f"{name} holds images in a format that cannot be read: {listed(unsupported)}. Convert "
@@ -59,12 +81,12 @@ def refuse_unsupported(name: str, files: list[Entry]) -> None:
         )
 
 
-def left_out_notes(files: list[Entry]) -> list[str]:
+def left_out_notes(files: list[TreeFile]) -> list[str]:
     count = "1 other file was" if len(files) == 1 else f"{len(files):,} other files were"
     return [f"{count} left out: {listed([file.path for file in files])}."] if files else []
 
 
-def _image_file(name: str, file: Entry) -> images.ImageFile:
+def _image_file(name: str, file: TreeFile) -> images.ImageFile:
     if file.size > (most := _MOST_BYTES_A_PIXEL * limits.MOST_PIXELS):
         raise UserError(
             f"{file.path} in {name} takes {limits.in_units(file.size)}; the limit for one image "
@@ -73,15 +95,121 @@ def _image_file(name: str, file: Entry) -> images.ImageFile:
     return images.ImageFile(f"{file.path} in {name}", file.open)
 
 
-def _positions(names: list[str], level: int, folders: list[Steps]) -> np.ndarray:
-    position = {name: index for index, name in enumerate(names)}
-    return np.array([position[folder[level]] for folder in folders], np.int64)
+def _find_layout(name: str, examples: Mapping[Steps, str]) -> FolderLayout:
+    """Finds which level names what. `examples` has one image's path for each folder of images."""
+    _check_names(name, examples)
+    _check_depths(name, examples)
+    folders, example = list(examples), next(iter(examples.values()))
+    levels = [level for level in range(len(folders[0])) if _tells_apart(level, folders)]
+    split_level = next((level for level in levels if _holds_splits(level, levels, folders)), None)
+    if split_level is not None:
+        _check_splits(name, split_level, examples)
+        levels.remove(split_level)
+    if not levels:
+        raise UserError(
+            f"The images of {name}, such as {example}, are not sorted into two or more class "
+            f"folders. {ACCEPTED}"
+        )
+    if len(levels) > 2:
+        raise UserError(
+            f"The images of {name}, such as {example}, lie under more levels of folders than "
+            f"split, domain and class. {ACCEPTED}"
+        )
+    if len(levels) == 2:
+        _check_domains(name, levels[0], levels[1], examples)
+    return FolderLayout(levels[-1], split_level, levels[0] if len(levels) == 2 else None)
 
 
-def _domain_notes(layout: Layout, folders: list[Steps]) -> list[str]:
+def _check_names(name: str, folders: Iterable[Steps]) -> None:
+    """A file's name may be garbled, but a folder's may become the name of a class."""
+    if garbled := sorted({step for folder in folders for step in folder if UNDECODED in step}):
+        raise UserError(
+            f"In {name}, the folder names {listed(garbled)} are not in UTF-8, so some letters are "
+            "unknown. Unpack a zip on the kind of computer that made it and add the folder, or "
+            "rename them."
+        )
+
+
+def _check_depths(name: str, examples: Mapping[Steps, str]) -> None:
+    shallow, deep = min(examples, key=len), max(examples, key=len)
+    if len(shallow) == len(deep):
+        return
+    if shallow and _split_named(shallow[-1]) in ("test", "validation"):
+        raise UserError(
+            f"In {name}, {examples[shallow]} is in no class folder, so it has no label. Sort "
+            f"{'/'.join(shallow)} into class folders, or remove it. {ACCEPTED}"
+        )
+    raise UserError(
+        f"{name} has images at different depths, such as {examples[shallow]} and "
+        f"{examples[deep]}, so their classes are unclear. {ACCEPTED}"
+    )
+
+
+def _tells_apart(level: int, folders: list[Steps]) -> bool:
+    """False of a wrapping folder, of `images` in `cat/images`, and of `train/train`'s second."""
+    repeats = level > 0 and all(folder[level] == folder[level - 1] for folder in folders)
+    return not repeats and len({folder[level] for folder in folders}) > 1
+
+
+def _holds_splits(level: int, levels: list[int], folders: list[Steps]) -> bool:
+    names = _names_at(level, folders)
+    named = {name: split for name in names if (split := _split_named(name))}
+    exact = [named[name] for name in named if _ONLY_A_SPLIT.fullmatch("".join(words_of(name)))]
+    several = len(set(named.values())) > 1
+    if level != levels[-1]:
+        return several or bool(exact)
+    # Here `train` is more likely a vehicle.
+    if len(levels) == 1:
+        return several and len(exact) == len(names)
+    return len(set(exact)) > 1 or (several and len(named) == len(names))
+
+
+def _check_splits(name: str, level: int, examples: Mapping[Steps, str]) -> None:
+    spelt: dict[tuple[Steps, SplitName], str] = {}
+    for folder, example in examples.items():
+        split = _split_named(folder[level])
+        if split is None:
+            raise UserError(
+                f"In {name}, the folder '{folder[level]}' (with {example}) stands beside split "
+                f"folders but is not train, test or val. Rename it or remove it. {ACCEPTED}"
+            )
+        if (other := spelt.setdefault((folder[:level], split), folder[level])) != folder[level]:
+            raise UserError(
+                f"In {name}, both '{other}' and '{folder[level]}' could be the {split} split. "
+                "Rename, merge or remove one."
+            )
+    if all(split != "train" for _, split in spelt):
+        raise UserError(
+            f"{name} has the splits {listed(_names_at(level, examples))} but no training images. "
+            "Add a train folder."
+        )
+
+
+def _check_domains(name: str, outer: int, inner: int, examples: Mapping[Steps, str]) -> None:
+    """Domains show the same classes, or at least most of them."""
+    pairs = {(folder[outer], folder[inner]) for folder in examples}
+    spread = Counter(label for _, label in pairs)
+    if 2 * sum(count > 1 for count in spread.values()) <= len(spread):
+        folder = next(folder for folder in examples if spread[folder[inner]] == 1)
+        raise UserError(
+            f"In {name}, it is unclear whether {examples[folder]} has the class '{folder[outer]}' "
+            f"or '{folder[inner]}': the folders {listed(_names_at(outer, examples))} hold "
+            f"different sub-folders, so they cannot be domains. {ACCEPTED}"
+        )
+
+
+def _split_named(name: str) -> SplitName | None:
+    return split_named_in(name, folder=True)
+
+
+def _names_at(level: int, folders: Iterable[Steps]) -> list[str]:
+    return sorted({folder[level] for folder in folders}, key=natural_key)
+
+
+def _domain_notes(layout: FolderLayout, folders: list[Steps]) -> list[str]:
     if (level := layout.domain_level) is None:
         return []
-    domains, classes = names_at(level, folders), names_at(layout.class_level, folders)
+    domains, classes = _names_at(level, folders), _names_at(layout.class_level, folders)
     notes = [f"The folders {listed(domains)} were read as domains, and those in them as classes."]
     for split, word in (("train", "training"), ("test", "test"), ("validation", "validation")):
         pairs = {(f[level], f[layout.class_level]) for f in folders if layout.split_of(f) == split}
@@ -91,7 +219,7 @@ def _domain_notes(layout: Layout, folders: list[Steps]) -> list[str]:
     return notes
 
 
-def _empty_folder_notes(tree: Tree, layout: Layout, filled: list[Steps]) -> list[str]:
+def _empty_folder_notes(tree: FileTree, layout: FolderLayout, filled: list[Steps]) -> list[str]:
     used = {folder[: layout.class_level + 1] for folder in filled}
     parents = {folder[:-1] for folder in used}
     empty = sorted("/".join(f) for f in tree.folders if f[:-1] in parents and f not in used)

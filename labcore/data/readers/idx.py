@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from labcore.data import limits
+from labcore.data.readers import limits
 from labcore.data.readers.labels import encode, labels_of_array
 from labcore.data.readers.naming import SPLIT_WORDS, listed, split_named_in, words_of
+from labcore.data.readers.raw import RawDataset, RawSplit, SplitName
 from labcore.data.readers.samples import as_samples, sample_shape
-from labcore.data.source import Part, Source, SplitName
 from labcore.errors import UserError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -28,14 +28,19 @@ Header = tuple[np.dtype, tuple[int, ...]]
 
 def is_idx(path: Path) -> bool:
     try:
-        with _open(path) as file:
+        with open_decompressed(path) as file:
             return _header_of(file) is not None
     except _UNREADABLE:
         return False
 
 
-def read_idx(files: Sequence[Path]) -> Source:
-    """Given one file, also reads the others of its data set that lie beside it."""
+def read_idx(files: Sequence[Path], label: str | None = None) -> RawDataset:
+    """Reads the files of one data set. Given one, it finds the others that lie beside it."""
+    if label is not None:
+        raise UserError(
+            f"--label names a column or an array, but the classes of {files[0].name} come from "
+            "its file of labels. Leave it out."
+        )
     if len(files) == 1:
         family = _family_of(files[0])
         beside = (path for path in files[0].parent.glob("*") if not path.name.startswith("."))
@@ -43,7 +48,7 @@ def read_idx(files: Sequence[Path]) -> Source:
             files[0],
             *(path for path in beside if _family_of(path) == family and is_idx(path)),
         ]
-    headers = {path: _checked_header(path) for path in _without_twins(files)}
+    headers = {path: _checked_header(path) for path in _without_duplicates(files)}
     pairs = _pair_up(headers)
     size = sum(dtype.itemsize * math.prod(shape) for dtype, shape in headers.values())
     limits.check_in_memory(listed([path.name for path in headers]), size)
@@ -54,8 +59,8 @@ def read_idx(files: Sequence[Path]) -> Source:
     if _family_of(files[0]).startswith("emnist") and all(one.ndim == 4 for one in x.values()):
         x = {where: images.swapaxes(2, 3) for where, images in x.items()}
         notes.append("EMNIST stores its images transposed, so they were set upright.")
-    parts = {split: Part(x[str(path)], y[split]) for split, (path, _) in pairs.items()}
-    return Source(names, parts, notes=notes)
+    parts = {split: RawSplit(x[str(path)], y[split]) for split, (path, _) in pairs.items()}
+    return RawDataset(names, parts, notes=notes)
 
 
 def _family_of(path: Path) -> str:
@@ -68,7 +73,7 @@ def _words_in(path: Path) -> list[str]:
     return words_of(_FORMAT_WORDS.sub(" ", path.name))
 
 
-def _without_twins(files: Sequence[Path]) -> list[Path]:
+def _without_duplicates(files: Sequence[Path]) -> list[Path]:
     """Of a .gz file and its unpacked twin keeps the .gz, whose checksum shows any damage."""
     packed_last = sorted(files, key=lambda path: path.suffix.lower() == ".gz")
     return sorted({(path.parent, *_words_in(path)): path for path in packed_last}.values())
@@ -110,7 +115,8 @@ def _pair_up(headers: dict[Path, Header]) -> dict[SplitName, tuple[Path, Path]]:
     return pairs
 
 
-def _open(path: Path) -> BufferedIOBase:
+def open_decompressed(path: Path) -> BufferedIOBase:
+    """Tells gzip by content, because browsers decompress a download and keep its name."""
     with path.open("rb") as file:
         packed = file.read(2) == b"\x1f\x8b"
     return gzip.open(path) if packed else path.open("rb")
@@ -128,7 +134,7 @@ def _header_of(file: BufferedIOBase) -> Header | None:
 
 def _checked_header(path: Path) -> Header:
     try:
-        with _open(path) as file:
+        with open_decompressed(path) as file:
             header, packed = _header_of(file), isinstance(file, gzip.GzipFile)
             start = file.tell()
     except _UNREADABLE as error:
@@ -146,7 +152,7 @@ def _checked_header(path: Path) -> Header:
 
 def _read(path: Path) -> np.ndarray:
     try:
-        with _open(path) as file:
+        with open_decompressed(path) as file:
             header = _header_of(file)
             assert header is not None
             dtype, shape = header

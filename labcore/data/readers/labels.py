@@ -42,7 +42,7 @@ def looks_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text) or _ERROR.fullmatch(text))
 
 
-def doubts_about(classes: list[str], domains: list[str]) -> list[str]:
+def missing_value_notes(classes: list[str], domains: list[str]) -> list[str]:
     """Notes on names that may stand for a missing value."""
     return [
         f"'{name}' was kept as a {kind}. If it marks a missing value, remove those rows."
@@ -138,8 +138,8 @@ def with_names(found: list[str], given: np.ndarray, where: str) -> list[str]:
     if set(found) <= set(names) and not (set(found) == set(names) and given.dtype.kind in "SU"):
         return found
     if not all(re.fullmatch(r"-?[0-9]+", name) for name in found):
-        if strangers := [name for name in found if name not in names]:
-            raise UserError(f"{where} lacks '{strangers[0]}'. Add it, or remove that array.")
+        if unlisted := [name for name in found if name not in names]:
+            raise UserError(f"{where} lacks '{unlisted[0]}'. Add it, or remove that array.")
         return found
     numbers = [int(name) for name in found]
     if min(numbers) >= 0 and max(numbers) < len(names):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from labcore.data.source import SplitName
+from labcore.data.readers.raw import SplitName
 from labcore.errors import UserError
 
 SPLIT_WORDS: dict[str, SplitName] = {

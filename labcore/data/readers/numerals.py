@@ -9,9 +9,8 @@ import numpy as np
 from labcore.errors import UserError
 
 BETWEEN_CELLS = "\x1f"
-Place = Callable[[int, int], str]
+CellLocator = Callable[[int, int], str]
 """Where the user finds the cell at a row and column of the numbers."""
-
 _OTHER_MARK = {".": ",", ",": "."}
 _PLAIN_CHARACTERS = {"−": "-", "–": "-", "’": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
 _OUTLINE = b"".join(
@@ -43,7 +42,7 @@ _PROOF = {
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     text: str
     """A line for each row, with `BETWEEN_CELLS` between its cells."""
     first_row: int
@@ -53,16 +52,16 @@ def looks_numeric(cell: str) -> bool:
     return _NUMBER_LIKE.fullmatch(cell) is not None
 
 
-def block_of(lines: list[str], first_row: int) -> Block:
+def block_of(lines: list[str], first_row: int) -> TextBlock:
     text = "\n".join(lines)
     if not text.isascii():
         for fancy, plain in _PLAIN_CHARACTERS.items():
             text = text.replace(fancy, plain)
-    return Block(text, first_row)
+    return TextBlock(text, first_row)
 
 
 def read_numbers(
-    blocks: list[Block], shape: tuple[int, int], delimiter: str, place: Place
+    blocks: list[TextBlock], shape: tuple[int, int], delimiter: str, place: CellLocator
 ) -> np.ndarray:
     mark = _decimal_mark(blocks, delimiter, place)
     numbers = np.empty(shape, dtype=np.float32)
@@ -74,8 +73,8 @@ def read_numbers(
     return numbers
 
 
-def _decimal_mark(blocks: list[Block], delimiter: str, place: Place) -> str:
-    """One for the whole file, shown by any number that can be read in only one way."""
+def _decimal_mark(blocks: list[TextBlock], delimiter: str, place: CellLocator) -> str:
+    """The one mark of the whole file, shown by any number that can be read in only one way."""
 
     def first(pattern: re.Pattern[str], marks: str) -> str | None:
         for block in blocks:
@@ -103,7 +102,7 @@ def _decimal_mark(blocks: list[Block], delimiter: str, place: Place) -> str:
 
 
 def _parse(text: str, mark: str, width: int) -> np.ndarray | None:
-    """None unless every cell is a finite number."""
+    """The numbers of some rows, or None unless every cell is a finite number."""
     # A point beside decimal commas must be well placed, and NumPy would not check that.
     if mark == "." or "." not in text:
         values = _parse_plain(text.replace(mark, "."), width)
@@ -129,7 +128,7 @@ def _parse_plain(text: str, width: int) -> np.ndarray | None:
     return values if values.shape == (len(lines), width) and np.isfinite(values).all() else None
 
 
-def _fault_in(block: Block, mark: str, width: int, place: Place) -> UserError:
+def _fault_in(block: TextBlock, mark: str, width: int, place: CellLocator) -> UserError:
     lines = enumerate(block.text.split("\n"), block.first_row)
     row, line = next((row, line) for row, line in lines if _parse(line, mark, width) is None)
     column, cell = next(
@@ -138,7 +137,9 @@ def _fault_in(block: Block, mark: str, width: int, place: Place) -> UserError:
         if _parse(cell, mark, 1) is None
     )
     if not cell:
-        return UserError(f"{place(row, column)} is empty. Fill it in, or remove the row.")
+        return UserError(
+            f"{place(row, column)} is empty. Fill it in, or remove the row or the column."
+        )
     return UserError(
         f"{place(row, column)} holds '{cell[:60]}', and a feature must be a plain, finite number. "
         "Correct it, or remove the row or the column; if that column is the labels, give it to "

@@ -1,21 +1,21 @@
 """Turns arrays of any layout and range into uint8 images, or float32 features."""
 
 import math
-from collections.abc import Iterator
 from itertools import permutations
 
 import numpy as np
 
-from labcore.data import limits
+from labcore.data.dataset import chunks
+from labcore.data.readers import limits
 from labcore.errors import UserError
 
 Arrays = dict[str, np.ndarray]
 """The samples of every split, each under the name by which the user knows it."""
-
 SMALLEST_SIDE = 8
 """Of an image that was saved as a flat row."""
 _CHANNELS = (1, 3, 4)
 FAMILIAR_ROWS = (784, 3072)
+_CHUNK_BYTES = 2**20
 _SLACK = 1e-3
 _DIMMEST_WHITE = 32
 """Fractional values that never reach this are not on a scale of 0 to 255."""
@@ -127,7 +127,7 @@ def as_images(arrays: Arrays) -> tuple[Arrays, list[str]]:
             images[where] = array
             continue
         converted = []
-        for chunk in _chunks(array):
+        for chunk in chunks(array, _CHUNK_BYTES):
             values = (chunk.astype(np.float64) - black) * (255 / (white - black))
             if has_alpha:
                 values = 255 - (255 - values[:, :3]) * (values[:, 3:] / 255)
@@ -210,7 +210,7 @@ def _are_multiples(arrays: Arrays, of: int) -> bool:
         chunk / np.float64(of)
         for array in arrays.values()
         if of > 1 or array.dtype.kind == "f"
-        for chunk in _chunks(array)
+        for chunk in chunks(array, _CHUNK_BYTES)
     )
     return all((chunk == np.rint(chunk)).all() for chunk in scaled)
 
@@ -218,8 +218,3 @@ def _are_multiples(arrays: Arrays, of: int) -> bool:
 def _roughness(images: np.ndarray) -> float:
     values = images.astype(np.float64)
     return float(sum(np.abs(np.diff(values, axis=axis)).mean() for axis in (2, 3)))
-
-
-def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    step = max(1, 2**20 // array[0].size)
-    return (array[start : start + step] for start in range(0, len(array), step))

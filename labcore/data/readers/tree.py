@@ -10,25 +10,26 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from labcore.data import limits
+from labcore.data.readers import limits
 from labcore.data.readers.labels import natural_key
 from labcore.errors import UserError
 
 Steps = tuple[str, ...]
 """The names along a path, from the top of the tree."""
-
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
+"""Stands in a name for bytes that are not UTF-8."""
 _JUNK = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"}
 _ENCRYPTED_FLAG, _UTF8_FLAG, _UNICODE_PATH_FIELD = 0x1, 0x800, 0x7075
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeFile:
     steps: Steps
     size: int
     open: Callable[[], IO[bytes]]
@@ -44,17 +45,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Tree:
+class FileTree:
     name: str
-    files: list[Entry]
+    files: list[TreeFile]
     """In natural order, without hidden files and what operating systems leave about."""
     folders: list[Steps]
     """Some zips list none."""
-    notes: list[str] = field(default_factory=list)
 
 
-def folder_tree(root: Path, name: str) -> Tree:
-    files: list[Entry] = []
+def folder_tree(root: Path, name: str) -> FileTree:
+    files: list[TreeFile] = []
     folders: list[Steps] = []
     real = root.resolve()
     waiting: list[tuple[Path, Steps, set[Path]]] = [(root, (), {real, *real.parents})]
@@ -69,15 +69,15 @@ def folder_tree(root: Path, name: str) -> Tree:
                 if (real := path.resolve()) not in above:  # else a link leads round in a loop
                     folders.append(child_steps)
                     waiting.append((path, child_steps, above | {real}))
-            elif path.is_file():
-                files.append(Entry(child_steps, path.stat().st_size, partial(_open, path), path))
-            elif not path.exists():  # a dead link, to be reported if it is meant as an image
-                files.append(Entry(child_steps, 0, partial(_open, path), path))
-    return Tree(name, _in_order(name, files), folders)
+            # A dead link is listed too, to be reported if it is meant as an image.
+            elif (is_file := path.is_file()) or not path.exists():
+                size = path.stat().st_size if is_file else 0
+                files.append(TreeFile(child_steps, size, opener(path), path))
+    return FileTree(name, _in_order(name, files), folders)
 
 
 @contextmanager
-def zip_tree(path: Path, name: str) -> Iterator[Tree]:
+def zip_tree(path: Path, name: str) -> Iterator[FileTree]:
     """Its files can be opened until the block ends."""
     try:
         archive = zipfile.ZipFile(path)
@@ -102,41 +102,35 @@ def zip_tree(path: Path, name: str) -> Iterator[Tree]:
                     f"{name} is damaged at {shown}. Download it or pack it again."
                 ) from None
 
-        files, folders, guessed = [], [], False
+        files, folders = [], []
         for member in members:
-            raw = _raw_name(member)
-            text = _as_text(raw).replace("\\", "/")
+            text = _as_text(_raw_name(member)).replace("\\", "/")
             steps = _safe_steps(name, text)
             if not steps or any(map(_is_junk, steps)):
                 continue
-            guessed |= not _is_utf8(raw)
             if text.endswith("/"):
                 folders.append(steps)
             else:
                 _check_readable(name, member)
-                files.append(Entry(steps, member.file_size, partial(read, member, text)))
-        note = "The zip does not say how its names are encoded, so some may look wrong."
-        yield Tree(name, _in_order(name, files), folders, [note] if guessed else [])
+                files.append(TreeFile(steps, member.file_size, partial(read, member, text)))
+        yield FileTree(name, _in_order(name, files), folders)
 
 
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
+def opener(path: Path) -> Callable[[], IO[bytes]]:
+    return lambda: path.open("rb")
 
 
 def _is_junk(name: str) -> bool:
     return name.startswith(".") or name.lower() in _JUNK
 
 
-def _is_utf8(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw
-
-
 def _as_text(raw: bytes) -> str:
-    """Many zips hold UTF-8 without saying so, and macOS writes accents as separate marks."""
-    return unicodedata.normalize("NFC", raw.decode("utf-8" if _is_utf8(raw) else "cp437"))
+    """Reads UTF-8, which many zips hold without saying so, and joins macOS's separate accents."""
+    return unicodedata.normalize("NFC", raw.decode(errors="replace"))
 
 
 def _raw_name(member: zipfile.ZipInfo) -> bytes:
+    """The name's bytes, from its Unicode field if it has one, which Python 3.11 does not read."""
     raw = member.orig_filename.encode("utf-8" if member.flag_bits & _UTF8_FLAG else "cp437")
     extra = member.extra
     while len(extra) >= 4:
@@ -175,9 +169,9 @@ def _check_count(name: str, count: int) -> None:
         )
 
 
-def _in_order(name: str, files: list[Entry]) -> list[Entry]:
-    files = sorted(files, key=lambda file: natural_key(file.path))
+def _in_order(name: str, files: list[TreeFile]) -> list[TreeFile]:
+    files = sorted(files, key=lambda file: (natural_key(file.path), file.size))
     for file, following in pairwise(files):
-        if file.steps == following.steps:
+        if file.steps == following.steps and UNDECODED not in file.path:
             raise UserError(f"{name} holds two files named {file.path}. Rename or remove one.")
     return files

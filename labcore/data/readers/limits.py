@@ -28,6 +28,11 @@ def in_units(size: float) -> str:
     return f"{size:,.0f} TB"
 
 
+def check_side(size: int | None) -> None:
+    if size is not None and not 1 <= size <= LARGEST_SIDE:
+        raise UserError(f"--size must be from 1 to {LARGEST_SIDE:,} pixels, not {size:,}.")
+
+
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
     if unpacked > max(SMALL_ARCHIVE, MOST_EXPANSION * packed):
         raise UserError(

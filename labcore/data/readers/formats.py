@@ -3,16 +3,24 @@
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from labcore.data.readers import folders, idx, images
-from labcore.data.readers.layout import ACCEPTED
+from labcore.data.readers import folders, idx, images, npz, tables
+from labcore.data.readers.folders import ACCEPTED
 from labcore.data.readers.naming import listed, split_named_in
-from labcore.data.readers.tree import Entry, Tree
+from labcore.data.readers.raw import RawDataset
+from labcore.data.readers.tree import FileTree, TreeFile
 from labcore.errors import UserError
 
-Kind = Literal["zip", "npz", "idx", "table"]
+Format = Literal["npz", "idx", "table"]
+READERS: dict[Format, Callable[[Sequence[Path], str | None], RawDataset]] = {
+    "npz": npz.read_npz,
+    "idx": idx.read_idx,
+    "table": tables.read_tables,
+}
+"""Each gets the files of one data set, and the user's choice of labels."""
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 _DOCUMENT = re.compile(r"read.?me|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
@@ -46,7 +54,8 @@ _SUFFIX_BY_START = {
 }
 
 
-def kind_of(path: Path, origin: str) -> Kind:
+def format_of(path: Path, origin: str) -> Format | Literal["zip"]:
+    """Goes by content and then by name, and advises on a format that is not read."""
     with path.open("rb") as file:
         start = file.read(8)
     if not start:
@@ -64,25 +73,8 @@ def kind_of(path: Path, origin: str) -> Kind:
     return "idx" if _named_like_idx(path.name) else "table"
 
 
-def _named_like_idx(name: str) -> bool:
-    name = name.lower()
-    return ("idx" in name or "ubyte" in name) and not name.endswith((*_TABLE_SUFFIXES, ".npz"))
-
-
-def _advice_on(suffix: str) -> str | None:
-    return next((text for suffixes, text in _ADVICE.items() if suffix in suffixes.split()), None)
-
-
-def _holds_only_arrays(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {PurePosixPath(name).suffix for name in archive.namelist()} == {".npy"}
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return False
-
-
-def is_image_set(tree: Tree) -> bool:
-    """A few images beside data files, and not in class folders, are figures."""
+def is_image_set(tree: FileTree) -> bool:
+    """Whether images are the data. A few loose ones beside data files are only figures."""
     found = [file.steps[:-1] for file in tree.files if file.suffix in images.SUFFIXES]
     has_data = any(
         file.suffix in {".npz", *_TABLE_SUFFIXES} - {".txt"} or _named_like_idx(file.steps[-1])
@@ -92,25 +84,12 @@ def is_image_set(tree: Tree) -> bool:
     return bool(found) and (not has_data or in_classes or len(found) > _MOST_FIGURES)
 
 
-def _by_split(files: list[Entry]) -> list[Entry]:
-    """Those that their own names assign to a split, or their folders' names if those differ."""
-    homes = {file: split_named_in("".join(file.steps[-2:-1]), folder=True) for file in files}
-    sorted_in = len(set(homes.values()) - {None}) > 1
-    only_txt = all(file.suffix == ".txt" for file in files)
-    return [
-        file
-        for file in files
-        if split_named_in(file.steps[-1])
-        or (sorted_in and homes[file] and (only_txt or file.suffix != ".txt"))
-    ]
-
-
-def data_files(tree: Tree) -> tuple[Kind, list[Entry]]:
-    """The kind and the files of the one data set in a folder or zip that is not a set of images."""
+def data_files(tree: FileTree) -> tuple[Format, list[TreeFile]]:
+    """The format and files of the one data set in a folder or zip that is not a set of images."""
     files = [file for file in tree.files if not _DOCUMENT.match(file.steps[-1])]
     texts = [file for file in files if file.suffix in _TABLE_SUFFIXES]
     by_split = _by_split(texts)
-    kinds: dict[Kind, list[Entry]] = {
+    kinds: dict[Format, list[TreeFile]] = {
         "idx": [file for file in files if _named_like_idx(file.steps[-1])],
         "npz": [file for file in files if file.suffix == ".npz"],
         "table": by_split or [file for file in texts if file.suffix != ".txt"] or texts,
@@ -136,3 +115,33 @@ def data_files(tree: Tree) -> tuple[Kind, list[Entry]]:
             "the one that you mean, or name them train, test and val."
         )
     return kind, found
+
+
+def _by_split(files: list[TreeFile]) -> list[TreeFile]:
+    """Those that their own names assign to a split, or their folders' names if those differ."""
+    homes = {file: split_named_in("".join(file.steps[-2:-1]), folder=True) for file in files}
+    sorted_in = len(set(homes.values()) - {None}) > 1
+    only_txt = all(file.suffix == ".txt" for file in files)
+    return [
+        file
+        for file in files
+        if split_named_in(file.steps[-1])
+        or (sorted_in and homes[file] and (only_txt or file.suffix != ".txt"))
+    ]
+
+
+def _named_like_idx(name: str) -> bool:
+    name = name.lower()
+    return ("idx" in name or "ubyte" in name) and not name.endswith((*_TABLE_SUFFIXES, ".npz"))
+
+
+def _advice_on(suffix: str) -> str | None:
+    return next((text for suffixes, text in _ADVICE.items() if suffix in suffixes.split()), None)
+
+
+def _holds_only_arrays(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {PurePosixPath(name).suffix for name in archive.namelist()} == {".npy"}
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return False

@@ -1,7 +1,8 @@
-"""From stored values to a network's inputs: standardised, and permuted or rotated by task."""
+"""From stored samples to a network's inputs: sent to the device, augmented and standardised."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,8 +10,39 @@ from torch.nn import functional as F
 from labcore.data.dataset import Dataset
 from labcore.data.scenarios import Curriculum
 
+BRIGHTNESS = 63 / 255
 
-class View:
+
+def send(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copies an array to a device without waiting for CUDA. On the CPU they share memory."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    if device.type != "cuda":
+        return tensor.to(device)  # unless it blocks, mps may read the array after it is freed
+    # A copy from pageable memory may wait for all queued work.
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def augment(images: Tensor, random: np.random.Generator) -> Tensor:
+    """The CIFAR augmentation of a uint8 batch (shift, flip, brightness), as floats up to 255."""
+    count, channels, height, width = images.shape
+    pad = max(1, round(min(height, width) / 8))  # 4 pixels at 28×28 and 32×32
+    rows = random.integers(2 * pad + 1, size=(count, 1)) + np.arange(height)
+    columns = random.integers(2 * pad + 1, size=(count, 1)) + np.arange(width)
+    columns = np.where(random.random((count, 1)) < 0.5, columns[:, ::-1], columns)
+    factors = random.uniform(1 - BRIGHTNESS, 1 + BRIGHTNESS, (count, 1, 1, 1)).astype(np.float32)
+
+    lines = send(np.hstack([rows * (width + 2 * pad), columns]), images.device)
+    pixels = lines[:, :height, None] + lines[:, None, height:]
+    padded = F.pad(images, (pad, pad, pad, pad)).flatten(2)
+    cropped = padded.gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1))
+    return (cropped.view(images.shape) * send(factors, images.device)).clamp_(max=255)
+
+
+class InputTransform:
+    """Standardises samples, and permutes or rotates them as their tasks require."""
+
     def __init__(
         self, dataset: Dataset, curriculum: Curriculum, normalize: bool, device: torch.device
     ) -> None:
