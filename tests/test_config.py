@@ -93,10 +93,10 @@ def test_a_sweep_is_crossed_with_its_arms_and_keys_go_where_they_belong():
     assert run_names(expand(study)) == [
         "ER + SGD, seed 0",
         "ER + SGD, seed 1",
-        "ER + SAM, seed 0, rho 0.02",
-        "ER + SAM, seed 1, rho 0.02",
-        "ER + SAM, seed 0, rho 0.05",
-        "ER + SAM, seed 1, rho 0.05",
+        "ER + SAM, seed 0, ρ 0.02",
+        "ER + SAM, seed 1, ρ 0.02",
+        "ER + SAM, seed 0, ρ 0.05",
+        "ER + SAM, seed 1, ρ 0.05",
     ]
 
 

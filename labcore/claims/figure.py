@@ -9,7 +9,7 @@ from labcore.claims.claim import Check
 from labcore.claims.findings import Finding, Result
 from labcore.figures.description import Axis, Band, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
-from labcore.figures.sources import numbers
+from labcore.figures.plotted_run import numbers
 
 _BLUE, _GREEN, _GREY = RUN_COLOURS[0], RUN_COLOURS[2], RUN_COLOURS[-1]
 _NO_EFFECT = {"difference": 0.0, "ratio": 1.0}

@@ -16,7 +16,7 @@ from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import read_toml
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
-from labcore.jobs.sweeps import matching_runs, prepare_study
+from labcore.jobs.sweeps import matching_runs, prepare_sweep
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids
@@ -88,7 +88,7 @@ def read_sweep(path: Path) -> tuple[list[Experiment], SweepOptions]:
 
 def prepare_claim(claim: Claim, scale: Scale) -> Sweep:
     """The study that `flatlab sweep` makes of the same file."""
-    return prepare_study(*read_sweep(claim.sweep_file(scale)))
+    return prepare_sweep(*read_sweep(claim.sweep_file(scale)))
 
 
 def assess(claims: Sequence[Claim], scale: Scale) -> list[Finding]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from labcore.claims.findings import AWAITING_CURVATURE, DONE, Finding, Slot
 from labcore.data.dataset import load_dataset
 from labcore.jobs.attendance import ENDED, attended_runs
-from labcore.jobs.planning import estimate_seconds, plan_all
+from labcore.jobs.overview import estimate_seconds
+from labcore.jobs.runs import plan_all
 from labcore.models.network import SourcedSettings
 
 

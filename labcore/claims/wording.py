@@ -9,7 +9,7 @@ from labcore.claims.claim import Check, Measure
 from labcore.claims.findings import DONE, MISSING, Finding, Result
 from labcore.claims.verdicts import Verdict
 from labcore.comparison.metrics import METRICS
-from labcore.comparison.tables import Table
+from labcore.comparison.tables import TextTable
 from labcore.store.run import RunFolder
 
 CONTROL = "control"
@@ -56,7 +56,7 @@ def progress(finding: Finding) -> str:
 
 def failure(run: RunFolder) -> str:
     state = run.state()
-    return f"{run.name} ({run.id}) {state['status']}. {state['message']}".strip()
+    return f"{run.name} ({run.id}) {state.status}. {state.message}".strip()
 
 
 def outcome(finding: Finding) -> str:
@@ -64,7 +64,7 @@ def outcome(finding: Finding) -> str:
     return f"{finding.verdict} ({progress(finding)})" if unmeasured else str(finding.verdict)
 
 
-def findings_table(findings: Sequence[Finding]) -> Table:
+def findings_table(findings: Sequence[Finding]) -> TextTable:
     """A row for each check and control. A claim's own cells are in its first row."""
     rows = []
     for finding in findings:
@@ -84,7 +84,7 @@ def findings_table(findings: Sequence[Finding]) -> Table:
         "Check",
     ]
     failures = [failure(run) for finding in findings for run in finding.failures]
-    return Table(columns, rows, cautions=list(dict.fromkeys(failures)))
+    return TextTable(columns, rows, cautions=list(dict.fromkeys(failures)))
 
 
 def _signed(numbers: str) -> str:

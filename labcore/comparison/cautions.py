@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from labcore.comparison.groups import BROKEN, Group
-from labcore.comparison.labels import DATA_VERSION, key_text, some_of, value_text
+from labcore.comparison.groups import BROKEN, DATA_VERSION, Group
+from labcore.comparison.labels import some_of
+from labcore.config.naming import key_text
+from labcore.store.schema.run import Status
 
 # What is seldom meant to differ: its name, its keys or their table, and what follows from it.
 _CONDITIONS = (
@@ -27,7 +29,7 @@ def cautions(groups: Sequence[Group]) -> list[str]:
 def left_out(groups: Sequence[Group]) -> list[str]:
     """The runs that are in no mean."""
 
-    def listed(among: Sequence[Group], wanted: Callable[[str], bool]) -> str:
+    def listed(among: Sequence[Group], wanted: Callable[[Status], bool]) -> str:
         parts = []
         for group in among:
             counts = Counter(o.status for o in group.outcomes.values() if wanted(o.status))
@@ -44,7 +46,7 @@ def left_out(groups: Sequence[Group]) -> list[str]:
             f"Left out of the means: {broken}. This biases them, since only the runs that "
             "survived are counted."
         )
-    if waiting := listed(groups, lambda status: status not in (*BROKEN, "finished")):
+    if waiting := listed(groups, lambda status: status not in (*BROKEN, Status.FINISHED)):
         found.append(
             f"Not finished, so left out of the means: {waiting}. Until they finish, the means "
             "may be biased towards the runs that end first."
@@ -53,13 +55,11 @@ def left_out(groups: Sequence[Group]) -> list[str]:
 
 
 def curvature_cautions(groups: Sequence[Group]) -> list[str]:
-    finished = [(g, o.curvature) for g in groups for o in g.outcomes.values() if o.finished]
+    finished = [(g, o.hessian) for g in groups for o in g.outcomes.values() if o.finished]
     found = []
-    if lacking := sum(record is None for _, record in finished):
+    if lacking := sum(curvature is None for _, curvature in finished):
         found.append(f"λmax and the trace are not measured for {lacking} of {len(finished)} runs.")
-    if doubtful := [
-        g.label for g, record in finished if record and not record["result"]["converged"]
-    ]:
+    if doubtful := [g.label for g, curvature in finished if curvature and not curvature.converged]:
         found.append(f"Eigenvalues did not converge in: {some_of(list(dict.fromkeys(doubtful)))}.")
     return found
 
@@ -81,7 +81,7 @@ def _seeds(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def _share_a_parent(group: Group) -> bool:
-    parents = [fork["parent"] for run in group.runs if (fork := run.manifest.get("fork"))]
+    parents = [run.fork.parent for run in group.runs if run.fork]
     return len(set(parents)) < len(parents)
 
 
@@ -108,7 +108,7 @@ def _conditions(groups: Sequence[Group]) -> Iterator[str]:
 
 def _values(group: Group, keys: list[str]) -> str:
     held = [key for key in keys if key in group.config]
-    words = (f"{key_text(key)} {value_text(key, group.config[key])}" for key in held)
+    words = (f"{key_text(key)} {group.naming.value(key)}" for key in held)
     return ", ".join(words) or "none"
 
 
@@ -124,9 +124,7 @@ def _who_has(values: dict[Group, Any]) -> str:
 def _machines(groups: Sequence[Group]) -> Iterator[str]:
     manifests = [run.manifest for group in groups for run in group.runs]
     # Two cards of one kind are one device here.
-    devices = {
-        m["device"].partition(" ")[2].strip("()") or m["device"] for m in manifests if "device" in m
-    }
+    devices = {m.device.partition(" ")[2].strip("()") or m.device for m in manifests if m.device}
     if len(devices) > 1:
         yield (
             f"The runs trained on different devices: {some_of(sorted(devices))}. That changes "
@@ -134,7 +132,7 @@ def _machines(groups: Sequence[Group]) -> Iterator[str]:
         )
     versions: dict[str, set[str]] = {}
     for manifest in manifests:
-        for library, version in manifest.get("versions", {}).items():
+        for library, version in manifest.versions.items():
             versions.setdefault(library, set()).add(version)
     if mixed := [f"{name} {', '.join(sorted(v))}" for name, v in versions.items() if len(v) > 1]:
         yield f"The runs used different versions: {some_of(mixed)}."

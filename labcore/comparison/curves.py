@@ -10,20 +10,21 @@ from labcore.comparison.groups import Group
 from labcore.comparison.statistics import Estimate, estimate
 from labcore.store.events import History
 from labcore.store.run import RunFolder
+from labcore.store.schema.events import Evaluation, TaskEnd, TaskStart
 
 
 @dataclass(frozen=True)
 class CurvePoint:
     tasks: float
     """How many have been trained: 1.5 is halfway through the steps of task 2."""
-    gradient_passes: float | None
-    """The mean so far. None where a log does not say."""
+    gradient_passes: float
+    """The mean so far."""
     accuracy: Estimate
 
 
 class _Score(NamedTuple):
     accuracy: float
-    gradient_passes: int | None
+    gradient_passes: int
 
 
 def accuracy_curve(group: Group, split: str = "test") -> list[CurvePoint]:
@@ -32,14 +33,15 @@ def accuracy_curve(group: Group, split: str = "test") -> list[CurvePoint]:
     points = []
     for tasks in sorted(set.intersection(*map(set, curves))) if curves else []:
         scores = [curve[tasks] for curve in curves]
-        passes = [score.gradient_passes for score in scores if score.gradient_passes is not None]
-        spent = fmean(passes) if len(passes) == len(scores) else None
+        spent = fmean(score.gradient_passes for score in scores)
         points.append(CurvePoint(tasks, spent, estimate(score.accuracy for score in scores)))
     return points
 
 
 def _curve_of(run: RunFolder, split: str) -> dict[float, _Score]:
-    sizes = tuple(task.get(f"{split}_size", 1) for task in run.manifest.get("tasks", []))
+    sizes = tuple(
+        task.test_size if split == "test" else task.validation_size for task in run.manifest.tasks
+    )
     try:
         written = run.events_path.stat().st_mtime_ns
     except FileNotFoundError:
@@ -47,22 +49,20 @@ def _curve_of(run: RunFolder, split: str) -> dict[float, _Score]:
     return _read_curve(run.events_path, written, sizes, split)
 
 
-@lru_cache(maxsize=2048)  # a study has more runs than the store keeps whole histories of
+@lru_cache(maxsize=2048)  # a sweep has more runs than the store keeps whole histories of
 def _read_curve(
     path: Path, written: int, sizes: tuple[int, ...], split: str
 ) -> dict[float, _Score]:
     history = History(path, with_series=False)
     history.refresh()
-    starts, ends = (
-        {event["task"]: event["step"] for event in history.events(type)}
-        for type in ("task_start", "task_end")
-    )
+    starts = {event.task: event.step for event in history.events(TaskStart)}
+    ends = {event.task: event.step for event in history.events(TaskEnd)}
     curve = {}
-    for event in history.events("evaluation"):
-        task, scores = event["task"], event if split == "test" else event.get("validation")
+    for event in history.events(Evaluation):
+        task, scores = event.task, event if split == "test" else event.validation
         if scores and task in starts and task in ends:
             length = ends[task] - starts[task]
-            share = (event["step"] - starts[task]) / length if length else 1.0
-            accuracy = fmean(scores["accuracy"], sizes[:task] or None)
-            curve[task - 1 + share] = _Score(accuracy, event.get("gradient_passes"))
+            share = (event.step - starts[task]) / length if length else 1.0
+            weights = sizes[:task] if len(sizes) >= task and any(sizes[:task]) else None
+            curve[task - 1 + share] = _Score(fmean(scores.accuracy, weights), event.gradient_passes)
     return curve

@@ -2,21 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from labcore.comparison.labels import DATA_VERSION, FORK, PLAIN, label_of, told_apart, whole_label
+from labcore.comparison.labels import OBSERVING, naming_of, told_apart
 from labcore.comparison.metrics import Outcome
 from labcore.comparison.statistics import Estimate, estimate
 from labcore.config.dotted import Flat, flatten
+from labcore.config.naming import PLAIN, Naming, differing_keys
 from labcore.errors import UserError
 from labcore.store.forks import ForkPoint
 from labcore.store.run import RunFolder
+from labcore.store.schema.run import Status
 
-# These watch a run, and never change it.
-_OBSERVING = ("probe.", "train.snapshots", "train.evaluations", "train.checkpoint_mib")
-BROKEN = ("diverged", "failed")
+FORK, DATA_VERSION = "fork", "data.fingerprint"
+BROKEN = (Status.DIVERGED, Status.FAILED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +27,15 @@ class Group:
     label: str
     settings: Flat
     """Only the keys that differ between the groups, with `fork` and `data.fingerprint`."""
-    config: Flat
+    naming: Naming
     runs: list[RunFolder]
     """One for each seed."""
     repeats: list[RunFolder] = field(default_factory=list)
     """Further runs of those seeds, which do not count."""
+
+    @property
+    def config(self) -> Flat:
+        return self.naming.config
 
     @cached_property
     def outcomes(self) -> dict[int, Outcome]:
@@ -55,7 +60,7 @@ class Group:
 
 
 def seed_of(run: RunFolder) -> int:
-    return run.config.get("seed", 0)
+    return run.config["seed"]
 
 
 def group_runs(runs: Iterable[RunFolder]) -> list[Group]:
@@ -64,84 +69,66 @@ def group_runs(runs: Iterable[RunFolder]) -> list[Group]:
     for run in distinct:
         run.reread_manifest()  # it may have started since it was opened
     # A run that has not started will train on the data as it was last seen.
-    fingerprints = {
-        _config(run).get("data.name"): run.manifest["data_fingerprint"]
-        for run in sorted(distinct, key=lambda run: run.manifest["created"])
-        if "data_fingerprint" in run.manifest
+    latest = {
+        run.config["data"]["name"]: run.manifest.data_fingerprint
+        for run in sorted(distinct, key=lambda run: run.manifest.created)
+        if run.manifest.data_fingerprint
     }
     members: dict[str, list[RunFolder]] = defaultdict(list)
     identities: dict[str, Flat] = {}
     for run in distinct:
-        identity = {k: v for k, v in _config(run).items() if not k.startswith(_OBSERVING)}
-        fingerprint = run.manifest.get(
-            "data_fingerprint", fingerprints.get(identity.get("data.name"))
-        )
-        identity |= {DATA_VERSION: fingerprint and fingerprint[:8], FORK: _fork_text(run)}
+        identity = {k: v for k, v in _config(run).items() if not k.startswith(OBSERVING)}
+        fingerprint = run.manifest.data_fingerprint or latest.get(identity["data.name"])
+        place = f"fork {ForkPoint.of(run.fork).words}" if run.fork else None
+        identity |= {DATA_VERSION: fingerprint and fingerprint[:8], FORK: place}
         key = repr((sorted(identity.items()), fingerprint, _lineage(run)))
         identities[key] = identity
         members[key].append(run)
 
     flats = list(identities.values())
-    differences = _differences(flats)
-    labels = told_apart(
-        [
-            label_of(own, flat) or whole_label(flat)
-            for own, flat in zip(differences, flats, strict=True)
-        ]
-    )
-    return [_group(*each) for each in zip(labels, differences, members.values(), strict=True)]
+    groups = [
+        _group(runs, {key: identity.get(key) for key in keys})
+        for runs, identity, keys in zip(members.values(), flats, differing_keys(flats), strict=True)
+    ]
+    labels = told_apart([group.label for group in groups])
+    return [replace(group, label=label) for group, label in zip(groups, labels, strict=True)]
+
+
+def label_of(settings: Flat, naming: Naming) -> str:
+    """Such as `C-Flat, ρ 0.1`, for some of a group's `settings`. Empty if there are none."""
+    keys = [key for key in settings if key != FORK]
+    words = replace(naming, config=naming.config | settings).brief(keys)
+    return ", ".join(filter(None, [words, settings.get(FORK)]))
 
 
 def _config(run: RunFolder) -> Flat:
     return {key: value for key, value in flatten(run.config).items() if key != "seed"}
 
 
-def _group(label: str, settings: Flat, runs: list[RunFolder]) -> Group:
+def _group(runs: list[RunFolder], settings: Flat) -> Group:
     counted: dict[int, RunFolder] = {}
     for run in runs:
         rival = counted.setdefault(seed_of(run), run)
-        if rival is not run and rival.status != "finished" and run.status == "finished":
+        if rival is not run and rival.status != Status.FINISHED and run.status == Status.FINISHED:
             counted[seed_of(run)] = run
     repeats = [run for run in runs if counted[seed_of(run)] is not run]
-    return Group(label, settings, _config(runs[0]), [counted[s] for s in sorted(counted)], repeats)
-
-
-def _fork_text(run: RunFolder) -> str | None:
-    fork = run.fork
-    return f"fork {ForkPoint.of(fork).words}" if fork else None
+    naming = replace(naming_of(runs[0]), config=_config(runs[0]))
+    label = label_of(settings, naming) or naming.title
+    return Group(label, settings, naming, [counted[seed] for seed in sorted(counted)], repeats)
 
 
 def _lineage(run: RunFolder, depth: int = 20) -> list[Any]:
     """Equal for forks that were made in the same way from the seeds of one experiment."""
     if not (fork := run.fork):
         return []
-    changes = sorted(c for c in fork["changes"].items() if not c[0].startswith(_OBSERVING))
-    place = [fork["checkpoint"], [change for change in changes if change[0] != "seed"]]
-    if "seed" not in fork["changes"] and depth:
+    changes = sorted(c for c in fork.changes.items() if not c[0].startswith(OBSERVING))
+    place = [fork.checkpoint, [change for change in changes if change[0] != "seed"]]
+    if "seed" not in fork.changes and depth:
         try:
-            return [*place, _lineage(RunFolder(run.path.parent / fork["parent"]), depth - 1)]
+            return [*place, _lineage(RunFolder(run.path.parent / fork.parent), depth - 1)]
         except UserError:
             pass  # without the parent, nothing shows that two forks have like pasts
-    return [*place, fork["parent"]]
-
-
-def _differences(flats: Sequence[Flat]) -> list[Flat]:
-    """A key of one step, method, model or optimizer is no difference against one that lacks it."""
-    differences: list[Flat] = [{} for _ in flats]
-    for key in dict.fromkeys(key for flat in flats for key in flat):
-        table = key.partition(".")[0]
-        owned = table in ("method", "step", "model", "optimizer") and key != f"{table}.name"
-        owner = f"{table}.name" if owned or key == DATA_VERSION else ""
-        values: dict[Any, set[str]] = defaultdict(set)
-        for flat in flats:
-            values[flat.get(owner)].add(repr(flat.get(key)))
-        # Keys of two methods, or two steps, may share a name and mean different things.
-        shared = table in ("model", "optimizer")
-        held = {repr(flat[key]) for flat in flats if key in flat} if shared else set()
-        for own, flat in zip(differences, flats, strict=True):
-            if len(values[flat.get(owner)]) > 1 or (key in flat and len(held) > 1):
-                own[key] = flat.get(key)
-    return differences
+    return [*place, fork.parent]
 
 
 def has_validation(groups: Iterable[Group]) -> bool:

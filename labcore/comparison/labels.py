@@ -1,80 +1,91 @@
-"""Words for config keys and their values."""
+"""The names of stored runs, alone and when shown together."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from labcore.config.dotted import Flat, value_words
+from labcore.config.dotted import Flat, flatten, value_words
+from labcore.config.naming import OWN_OPTIMIZER, Naming, differing_keys
+from labcore.config.naming import key_text as key_text  # MOVED
+from labcore.store.run import RunFolder
 
-PLAIN = "plain"
-FORK, DATA_VERSION = "fork", "data.fingerprint"
+# These watch a run, and never change it.
+OBSERVING = ("probe.", "train.snapshots", "train.evaluations", "train.checkpoint_mib")
 
-# Asking the registry for its labels would import torch. Any other name is shown as it is written.
-_SPELLINGS = (
-    "SGD, Adam, AdamW, Plain, SAM, GAM, C-Flat, C-Flat++, Hybrid, MLP, CNN, ResNet-18, ResNet-20, "
-    "ResNet-32, AlexNet, ViT, Pretrained, Fine-tune, Joint, ER, ER-ACE, Replay, Dark replay, COLD, "
-    "COLD-ORACLE, iCaRL, WA, PODNet, LwF, DER, FOSTER, MEMO, GPM, FS-GPM, La-GPM, DGPM, FS-DGPM, "
-    "La-DGPM, SFAO, OGD, CoSO, DUCT, EWC, SI, GEM, A-GEM, MER, GDumb"
-)
-_SYMBOLS = {"rho": "ρ", "rho_min": "final ρ", "rho_prime": "ρ′", "lam": "λ", "delta": "δ"}
-
-
-def _letters(name: str) -> str:
-    return re.sub("[- ]", "", name.lower())
-
-
-_SPELLED = {_letters(spelling): spelling for spelling in _SPELLINGS.split(", ")}
-
-
-def key_text(key: str) -> str:
-    table, _, short = key.rpartition(".")
-    return table if short == "name" else _SYMBOLS.get(short, short.replace("_", " "))
-
-
-def value_text(key: str, value: Any) -> str:
-    """For a reader of a table, with digits enough to tell close values apart."""
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    if isinstance(value, str) and key.endswith(".name") and key != "data.name":
-        return _SPELLED.get(_letters(value), value)
-    return " ".join(value_words(value).split())
+# Runs of the first release store no labels. These were declared then, so nothing is ever added.
+_FIRST_LABELS = {
+    "model.name": {
+        "mlp": "MLP", "cnn": "Small CNN", "resnet18": "ResNet-18", "resnet20": "ResNet-20",
+        "resnet32": "ResNet-32", "alexnet": "AlexNet", "vit": "Tiny ViT",
+        "pretrained": "Pretrained",
+    },
+    "method.name": {
+        "finetune": "Fine-tuning", "joint": "Joint", "er": "ER", "er-ace": "ER-ACE",
+        "dark-replay": "Dark replay", "cold": "COLD", "cold-oracle": "COLD-ORACLE",
+        "replay": "Replay", "icarl": "iCaRL", "wa": "WA", "podnet": "PODNet", "lwf": "LwF",
+        "der": "DER", "foster": "FOSTER", "memo": "MEMO", "gpm": "GPM", "fs-gpm": "FS-GPM",
+        "la-gpm": "La-GPM", "dgpm": "DGPM", "fs-dgpm": "FS-DGPM", "la-dgpm": "La-DGPM",
+        "sfao": "SFAO", "ogd": "OGD", "coso": "CoSO", "duct": "DUCT", "ewc": "EWC", "si": "SI",
+        "gem": "GEM", "a-gem": "A-GEM", "mer": "MER", "gdumb": "GDumb",
+    },
+    "step.name": {
+        "plain": "Plain", "sam": "SAM", "gam": "GAM", "cflat": "C-Flat", "cflat++": "C-Flat++",
+        "hybrid": "Hybrid",
+    },
+    "optimizer.name": {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"},
+}  # fmt: skip
+_FIRST_OWN_OPTIMIZERS = {"coso": "Adam"}
 
 
-def step_text(config: Flat) -> str:
-    """A plain step goes by its optimizer, unless the method has a rate and optimizer of its own."""
-    step = config.get("step.name", PLAIN)
-    if step == PLAIN and "optimizer.name" in config and "method.lr" not in config:
-        return value_text("optimizer.name", config["optimizer.name"])
-    return value_text("step.name", step)
+def naming_of(run: RunFolder) -> Naming:
+    config = flatten(run.config)
+    return Naming(config, run.manifest.labels or _first_labels(config))
 
 
-def label_of(settings: Flat, config: Flat) -> str:
-    """Such as `C-Flat, ρ 0.1`. Empty if there are no `settings`."""
-    names = [value_text("method.name", config["method.name"])] if "method.name" in settings else []
-    names += [step_text(config)] if "step.name" in settings else []
-    parts = [" + ".join(names)] if names else []
-    shorts = Counter(map(key_text, settings))
-    for key, value in settings.items():
-        text = value_text(key, value)
-        if key in ("method.name", "step.name") or (key.endswith(".name") and text in names):
-            continue
-        if key == FORK:
-            parts += [text] if value else []
-        elif key.endswith(".name"):
-            parts.append(text)
-        else:
-            parts.append(f"{key if shorts[key_text(key)] > 1 else key_text(key)} {text}")
-    return ", ".join(parts)
+def _first_labels(config: Flat) -> dict[str, str]:
+    labels = {key: known.get(config.get(key, ""), "") for key, known in _FIRST_LABELS.items()}
+    return labels | {OWN_OPTIMIZER: _FIRST_OWN_OPTIMIZERS.get(config.get("method.name", ""), "")}
 
 
-def whole_label(config: Flat) -> str:
-    """For a group that nothing sets apart."""
-    if "method.name" not in config:
-        return "All runs"
-    return f"{value_text('method.name', config['method.name'])} + {step_text(config)}"
+def shown_names(runs: Sequence[RunFolder]) -> list[str]:
+    """Each run's name, followed by what tells it from the others that the name does not say.
+
+    That is any other data set, model or optimizer and, among runs of one method and step, any other
+    setting. A name that the user gave grows only if another run has it too.
+    """
+    names, namings = [run.name for run in runs], [naming_of(run) for run in runs]
+    configs = [
+        {key: value for key, value in naming.config.items() if not key.startswith(OBSERVING)}
+        for naming in namings
+    ]
+    keys: list[list[str]] = []
+    alike = defaultdict(list)
+    for index, differing in enumerate(differing_keys(configs)):
+        title = namings[index].title
+        automatic = f"{names[index]}, ".startswith(f"{title}, ")
+        alike[title if automatic else names[index]].append(index)
+        keys.append([key for key in differing if automatic and key.endswith(".name")])
+    for indices in alike.values():
+        among = differing_keys([configs[index] for index in indices])
+        for index, differing in zip(indices, among, strict=True):
+            keys[index] = list(dict.fromkeys([*keys[index], *differing]))
+    return [_extended(*each) for each in zip(names, namings, keys, strict=True)]
+
+
+def _extended(name: str, naming: Naming, keys: list[str]) -> str:
+    said = f", {name},"
+    unsaid = [
+        words
+        for key, words in naming.details(keys).items()
+        if f", {words}," not in said and f", {_as_typed(key, naming.config.get(key))}," not in said
+    ]
+    return ", ".join([name, *unsaid])
+
+
+def _as_typed(key: str, value: Any) -> str:
+    """How the first release wrote a setting in a name: `rho 0.1`, or `cnn`."""
+    short = key.rpartition(".")[2]
+    return value_words(value) if short == "name" else f"{short} {value_words(value)}"
 
 
 def told_apart(labels: Sequence[str]) -> list[str]:
@@ -86,3 +97,11 @@ def told_apart(labels: Sequence[str]) -> list[str]:
 def some_of(items: Sequence[str], most: int = 6, separator: str = "; ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
+
+
+def step_text(config: Flat) -> str:  # MOVED: group.naming.step
+    return Naming(config, _first_labels(config)).step
+
+
+def value_text(key: str, value: Any) -> str:  # MOVED: group.naming.value(key)
+    return Naming({key: value}, _first_labels({key: value})).value(key)

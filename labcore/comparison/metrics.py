@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from labcore.errors import unknown
-from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord, HessianResult
+from labcore.store.schema.run import Status
 
 SPLITS = ("test", "validation")
 # The defaults of a `hessian` request. Curvature measured in any other way is not comparable.
-MEASUREMENT = {"split": "train", "on_task": "seen", "samples": 1024, "engine": "lanczos"}
-MEASUREMENT_TEXT = (
-    f"λmax and the trace are of the Hessian after the last task, on {MEASUREMENT['samples']:,} "
-    "training samples of all tasks (or all that there are)."
+COMPARABLE_REQUEST = {"split": "train", "on_task": "seen", "samples": 1024, "engine": "lanczos"}
+CURVATURE_NOTE = (
+    "λmax and the trace are of the Hessian after the last task, on "
+    f"{COMPARABLE_REQUEST['samples']:,} training samples of all tasks (or all that there are)."
 )
 
 
@@ -67,37 +67,45 @@ class Outcome:
 
     def __init__(self, run: RunFolder) -> None:
         state = run.state()
-        self.status: str = state["status"]
-        self._results: dict[str, Any] = state.get("results", {}) if self.finished else {}
-        self.has_validation = "validation" in self._results
-        last_task = len(self._results.get("accuracy_matrix", []))
+        self.status = state.status
+        self._results = state.results if self.finished else None
+        self.has_validation = bool(self._results and self._results.validation)
+        last_task = len(state.results.accuracy_matrix)
         self.curvature = _curvature(run, last_task) if self.finished else None
 
     @property
     def finished(self) -> bool:
-        return self.status == "finished"
+        return self.status is Status.FINISHED
+
+    @property
+    def hessian(self) -> HessianResult | None:
+        return self.curvature.result_as(HessianResult) if self.curvature else None
 
     def value(self, key: str, split: str = "test") -> float | None:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        if metric_named(key).by_split and split == "validation":
-            value = self._results.get("validation", {}).get(key)
+        metric = metric_named(key)
+        if self._results is None:
+            return None
+        if metric.by_split and split == "validation":
+            value = getattr(self._results.validation, key, None)
         elif key not in CURVATURE:
-            value = self._results.get(key)
-        elif self.curvature is None:
+            value = getattr(self._results, key)
+        elif (hessian := self.hessian) is None:
             return None
         else:
-            result = self.curvature["result"]
-            value = result["trace"] if key == "trace" else result["eigenvalues"][0]
-        if value is None or not math.isfinite(value):
+            value = hessian.trace if key == "trace" else hessian.eigenvalues[0]
+        if not isinstance(value, int | float) or not math.isfinite(value):
             return None
         return 100.0 * value if key == "gate_rate" else float(value)
 
 
 def _curvature(run: RunFolder, task: int) -> AnalysisRecord | None:
-    wanted = (MEASUREMENT | {"task": task}).items()
-    records = reversed(run.results.records("hessian"))
-    return next((r for r in records if r["complete"] and wanted <= r["request"].items()), None)
+    wanted = (COMPARABLE_REQUEST | {"task": task}).items()
+    for record in reversed(run.analyses.records("hessian")):
+        if record.complete and wanted <= record.request.items():
+            return record
+    return None
 
 
 def value_of(run: RunFolder, key: str, split: str = "test") -> float | None:
@@ -107,3 +115,7 @@ def value_of(run: RunFolder, key: str, split: str = "test") -> float | None:
 
 def has_curvature(run: RunFolder) -> bool:
     return Outcome(run).curvature is not None
+
+
+MEASUREMENT = COMPARABLE_REQUEST  # MOVED
+MEASUREMENT_TEXT = CURVATURE_NOTE  # MOVED

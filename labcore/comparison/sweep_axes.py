@@ -1,89 +1,9 @@
-"""Which of a sweep's keys go on a summary's axes, and the groups along them."""
-
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
-
-from labcore.comparison.groups import Group
-from labcore.comparison.labels import label_of
-from labcore.errors import UserError, suggestion
-
-NO_KEY = "none"
-
-
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def swept_keys(groups: Sequence[Group]) -> list[str]:
-    """In the config's order, but numbers first, and then those that vary alone."""
-    differing = {key for group in groups for key in group.settings}
-    keys = dict.fromkeys(key for group in groups for key in group.config if key in differing)
-    return sorted(
-        keys,
-        key=lambda key: (
-            not all(map(is_number, values_of(groups, key))),
-            not _varies_alone(groups, key),
-        ),
-    )
-
-
-def is_sweep(groups: Sequence[Group]) -> bool:
-    """Whether some number varies between groups that are otherwise alike."""
-    numeric = [key for key in swept_keys(groups) if all(map(is_number, values_of(groups, key)))]
-    return any(_varies_alone(groups, key) for key in numeric)
-
-
-def _varies_alone(groups: Sequence[Group], key: str) -> bool:
-    return any(len(line) > 1 for line in slices(groups, [key])[0].values())
-
-
-def values_of(groups: Sequence[Group], key: str) -> list[Any]:
-    """Each once. Numbers rise, and anything else keeps its order."""
-    values = list({repr(g.config[key]): g.config[key] for g in groups if key in g.config}.values())
-    return sorted(values) if all(map(is_number, values)) else values
-
-
-def choose_axes(groups: Sequence[Group], x: str = "", y: str = "") -> tuple[str, str]:
-    """Fills in the keys that are not given. An empty y means lines, and no heat map."""
-    keys = swept_keys(groups)
-    if not keys:
-        raise UserError("These runs differ in no key but the seed, so there is no sweep to draw.")
-    for key in (x, "" if y == NO_KEY else y):
-        if key and key not in keys:
-            raise UserError(
-                f"These runs do not sweep '{key}'.{suggestion(key, keys)} "
-                f"They sweep: {', '.join(keys)}."
-            )
-    x = x or next((key for key in keys if key != y), y)
-    if x == y:
-        raise UserError(f"x and y are both '{x}'. For lines, set y to {NO_KEY}.")
-    if y and y != NO_KEY and not any(x in g.config and y in g.config for g in groups):
-        raise UserError(f"No run has both {x} and {y}. For lines, set y to {NO_KEY}.")
-    crossed = (
-        key
-        for key in keys
-        if key != x
-        and all(map(is_number, values_of(groups, key)))
-        and all(_varies_alone(groups, each) for each in (x, key))
-        and any(key in g.settings and x in g.settings for g in groups)
-    )
-    return x, "" if y == NO_KEY else y or next(crossed, "")
-
-
-def slices(
-    groups: Sequence[Group], axes: Sequence[str]
-) -> tuple[dict[str, list[Group]], list[Group]]:
-    """The groups that differ only along `axes`, by what else they are; and those without them."""
-    along: dict[str, list[Group]] = defaultdict(list)
-    apart = []
-    for group in groups:
-        if not all(key in group.config for key in axes):
-            apart.append(group)
-            continue
-        name = label_of({k: v for k, v in group.settings.items() if k not in axes}, group.config)
-        # Forks of different parents can have all their settings in common.
-        if any(all(g.config[key] == group.config[key] for key in axes) for g in along[name]):
-            name = group.label
-        along[name].append(group)
-    return along, apart
+from labcore.comparison.sweeps import NO_KEY as NO_KEY  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import is_number as is_number  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import swept_keys as swept_keys  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import is_sweep as is_sweep  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import _varies_alone as _varies_alone  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import values_of as values_of  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import choose_axes as choose_axes  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import slices as slices  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.comparison.sweeps import pick_winner as pick_winner  # MOVED  # noqa  # fmt: skip  # isort: skip

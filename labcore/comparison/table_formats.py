@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from labcore.comparison.tables import Table
+from labcore.comparison.tables import TextTable
 from labcore.errors import unknown
 
 FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX"}
@@ -36,7 +36,7 @@ _TEX = {
 }
 
 
-def to_text(table: Table, format: str) -> str:
+def to_text(table: TextTable, format: str) -> str:
     if format not in FORMATS:
         raise unknown("table format", format, FORMATS)
     return {"csv": _csv, "md": _markdown, "tex": _latex}[format](table)
@@ -49,7 +49,7 @@ def without_formula(value: Any) -> Any:
     return value
 
 
-def _csv(table: Table) -> str:
+def _csv(table: TextTable) -> str:
     rows: list[Sequence[Any]] = [table.columns, *table.rows]
     if table.records:
         names = list(dict.fromkeys(name for record in table.records for name in record))
@@ -67,7 +67,7 @@ def _markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: TextTable) -> str:
     head, *body = (" | ".join(map(_markdown_text, row)) for row in (table.columns, *table.rows))
     rule = " | ".join([":--", *["--:"] * (len(table.columns) - 1)])
     lines = [f"| {row} |" for row in (head, rule, *body)]
@@ -83,7 +83,7 @@ def _latex_text(text: str) -> str:
     return re.sub("λmax|.", escaped, _one_line(text))
 
 
-def _latex(table: Table) -> str:
+def _latex(table: TextTable) -> str:
     head, *body = (" & ".join(map(_latex_text, r)) + r" \\" for r in (table.columns, *table.rows))
     if table.first_difference is not None:
         body.insert(table.first_difference, r"\midrule")

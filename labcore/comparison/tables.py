@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from labcore.comparison.cautions import cautions, curvature_cautions
 from labcore.comparison.differences import UNDETECTED, difference, multiplicity_notes, number_text
 from labcore.comparison.groups import Group, has_validation, seed_of
-from labcore.comparison.metrics import CURVATURE, MEASUREMENT_TEXT, Metric, metric_named
+from labcore.comparison.metrics import CURVATURE, CURVATURE_NOTE, Metric, metric_named
 from labcore.comparison.statistics import LEVEL, Estimate
+from labcore.config.dotted import Flat
 from labcore.errors import UserError
 
 _UNDETECTED_MARK = "n.d."
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
     """How to read it."""
     cautions: Sequence[str] = ()
-    records: Sequence[dict[str, Any]] = field(default=(), repr=False)
+    records: Sequence[Flat] = field(default=(), repr=False)
     """The same as numbers, unrounded: one for each group."""
     first_difference: int | None = None
     """The row at which the differences begin."""
@@ -32,7 +32,7 @@ def comparison_table(
     metrics: Sequence[Metric | str],
     baseline: Group | None,
     split: str = "test",
-) -> Table:
+) -> TextTable:
     chosen = [metric_named(each) if isinstance(each, str) else each for each in metrics]
     require_split(groups, split)
     rows, difference_rows, records = [], [], []
@@ -45,7 +45,7 @@ def comparison_table(
         rows.append(
             [group.label, str(count) if count == planned else f"{count} of {planned}", *cells]
         )
-        record: dict[str, Any] = {"group": group.label, "split": split}
+        record: Flat = {"group": group.label, "split": split}
         record |= {key: group.settings.get(key, group.config.get(key)) for key in differing}
         record |= {"runs": planned, "finished": count}
         for metric, mean in zip(chosen, means, strict=True):
@@ -71,10 +71,10 @@ def comparison_table(
             f"Differences are paired by seed. {_UNDETECTED_MARK}: {UNDETECTED}, as the interval "
             "covers 0. That does not show that the two are equal."
         )
-    return Table(
+    return TextTable(
         columns=["Group", "n", *(metric.heading for metric in chosen)],
         rows=rows + difference_rows,
-        notes=[*notes, *multiplicity_notes(compared), *[MEASUREMENT_TEXT] * curved],
+        notes=[*notes, *multiplicity_notes(compared), *[CURVATURE_NOTE] * curved],
         cautions=cautions(groups) + (curvature_cautions(groups) if curved else []),
         records=records,
         first_difference=len(rows) if difference_rows else None,
@@ -100,6 +100,9 @@ def _cell(found: Estimate | None, metric: Metric, expected: int, signed: bool = 
     return text if found.count == expected else f"{text} (n = {found.count})"
 
 
-def _fields(name: str, found: Estimate | None) -> dict[str, Any]:
+def _fields(name: str, found: Estimate | None) -> Flat:
     values = (found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)
     return dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_n"), values, strict=True))
+
+
+Table = TextTable  # MOVED

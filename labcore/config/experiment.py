@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializeAsAny, model_validator
 
 from labcore import registry
+from labcore.config.naming import OWN_OPTIMIZER
 from labcore.errors import UserError, unknown
 from labcore.settings import Choice, Settings, setting, validate
 
@@ -245,7 +246,9 @@ class Experiment(General):
 
     def labels(self) -> dict[str, str]:
         """The declared label of each choice, which a run stores for its name."""
-        return {f"{kind}.name": self.declaration(kind).label for kind in DEFAULT_CHOICES}
+        labels = {f"{kind}.name": self.declaration(kind).label for kind in DEFAULT_CHOICES}
+        own = getattr(self.declaration("method").target, "own_optimizer", "")
+        return labels | {OWN_OPTIMIZER: own} if own else labels
 
 
 FIXED_TABLES: dict[str, type[Settings]] = {

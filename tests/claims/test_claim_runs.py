@@ -20,10 +20,10 @@ from labcore.cli.app import app
 from labcore.data.source import Part, Source
 from labcore.data.storing import store_dataset
 from labcore.errors import UserError
-from labcore.figures.export import render
+from labcore.figures.export.files import render
 from labcore.jobs import sweeps
-from labcore.jobs.foreground import train_here
-from labcore.models import hub
+from labcore.jobs.runs import train_here
+from labcore.models.backbones import hub
 from labcore.store.runs import delete_run, run_ids
 
 PASSES = {"kind": "ratio", "metric": "gradient_passes", "arm": "C-Flat", "against": "SAM"}

@@ -2,7 +2,7 @@
 
 from made_up_runs import FOOTPRINT, accuracies, add_hessian, planned_task
 
-from labcore.comparison.metrics import MEASUREMENT
+from labcore.comparison.metrics import COMPARABLE_REQUEST
 from labcore.store.events import EventWriter
 from labcore.store.runs import create_run
 from labcore.store.schema.events import Evaluation, TaskEnd, TaskStart
@@ -76,7 +76,7 @@ def seeds(*scores, **options):
 
 
 def add_curvature(run, top, converged=True, **request):
-    add_hessian(run, top, converged, MEASUREMENT | {"task": 2, "top": 5} | request)
+    add_hessian(run, top, converged, COMPARABLE_REQUEST | {"task": 2, "top": 5} | request)
     return run
 
 

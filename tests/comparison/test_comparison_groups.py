@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
+from made_up_runs import accuracies, planned_task
 from scipy import stats
 from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 
-from labcore import registry
 from labcore.analysis.curvature import HessianRequest
 from labcore.comparison.cautions import cautions, curvature_cautions
 from labcore.comparison.curves import accuracy_curve
 from labcore.comparison.groups import baseline_of, group_runs, one_seed_each
-from labcore.comparison.labels import value_text
-from labcore.comparison.metrics import MEASUREMENT, has_curvature, value_of
+from labcore.comparison.metrics import COMPARABLE_REQUEST, has_curvature, value_of
 from labcore.comparison.statistics import estimate, paired_difference
-from labcore.comparison.winners import pick_winner
+from labcore.comparison.sweeps import pick_winner
 from labcore.errors import UserError
+from labcore.store.events import EventWriter
+from labcore.store.schema.events import Evaluation
 
 
 def labels(*runs):
@@ -54,13 +55,6 @@ def test_labels_show_only_what_differs():
     assert labels(plain, adam) == ["SGD, lr 0.05", "Adam, lr 0.001"]
     longer = scored_run(keys={"train.first_epochs": 9})
     assert labels(plain, longer) == ["first epochs unset", "first epochs 9"]
-
-
-def test_names_are_spelled_as_the_registry_spells_them():
-    for kind in ("method", "step", "optimizer"):
-        for entry in registry.declared(kind):
-            spelled = value_text(f"{kind}.name", entry.name)
-            assert spelled in (entry.label, entry.name, "Fine-tune")
 
 
 def test_watching_does_not_split_a_group_and_a_seed_counts_once():
@@ -124,7 +118,7 @@ def test_a_radius_that_no_label_shows_is_a_caution():
 
 
 def test_curvature_counts_only_under_the_default_measurement():
-    assert MEASUREMENT.items() <= HessianRequest().model_dump().items()
+    assert COMPARABLE_REQUEST.items() <= HessianRequest().model_dump().items()
     run = scored_run()
     for other in ({"task": 1}, {"samples": 64}, {"split": "test"}, {"engine": "pyhessian"}):
         assert not has_curvature(add_curvature(run, 99.0, **other))
@@ -161,10 +155,12 @@ def test_a_group_with_a_diverged_seed_cannot_win():
 
 
 def test_a_validation_curve_weights_tasks_by_their_validation_samples():
-    tasks = [{"steps": 10, "test_size": 5, "validation_size": size} for size in (3, 1)]
+    tasks = [planned_task(10, 5, validation_size=size) for size in (3, 1)]
     run = scored_run(validation=50.0, tasks=tasks)
-    with run.events_path.open("a") as log:
-        log.write('{"type":"evaluation","task":2,"step":20,"validation":{"accuracy":[100,0]}}\n')
+    log = EventWriter(run.events_path, run.events_path.stat().st_size)
+    scores = accuracies([0, 0]) | {"validation": accuracies([100, 0])}
+    log.write(Evaluation(task=2, step=20, gradient_passes=20, **scores))
+    log.close()
     assert accuracy_curve(group_runs([run])[0], "validation")[-1].accuracy.mean == 75
 
 

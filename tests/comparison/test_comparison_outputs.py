@@ -12,7 +12,7 @@ from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 from labcore.cli.comparing import compare
 from labcore.comparison.groups import group_runs
 from labcore.comparison.table_formats import to_text
-from labcore.comparison.tables import Table, comparison_table
+from labcore.comparison.tables import TextTable, comparison_table
 from labcore.config.sweep_files import expand
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
@@ -55,7 +55,7 @@ def test_the_table_has_means_then_paired_differences(runs):
 
 
 def test_names_stay_text_in_every_format():
-    table = Table(["Group", "n"], [[AWKWARD + "\n", "1"]])
+    table = TextTable(["Group", "n"], [[AWKWARD + "\n", "1"]])
     assert csv_rows(to_text(table, "csv"))[0]["Group"] == f"'{AWKWARD}\n"
     tokens = MarkdownIt().enable("table").parse(to_text(table, "md"))
     (text,) = [token for token in tokens if token.type == "inline"][2].children

@@ -5,7 +5,7 @@ import tiny
 import torch
 
 from labcore import registry
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.models.serialization import Checkpoint
 
 # Two tasks of 60 samples, with two steps in each.
@@ -41,7 +41,7 @@ def of_method(method, *more):
 def train_on(accelerator, *settings):
     with accelerator.present():
         run = tiny.train(*settings, {"device": accelerator.name})
-    assert run.manifest["device"].startswith(accelerator.name)
+    assert run.manifest.device.startswith(accelerator.name)
     return run
 
 
@@ -51,7 +51,7 @@ def train_with_pauses(accelerator, settings, steps, monkeypatch):
         for step in steps:
             tiny.train_until(run, step, monkeypatch)
         train_here(run)
-    assert run.status == "finished", run.state()["message"]
+    assert run.status == "finished", run.state().message
     return run
 
 

@@ -16,6 +16,7 @@ from device_cases import (
 from step_waits import assert_no_needless_wait
 
 from labcore import registry
+from labcore.store.schema.events import TaskStart
 
 
 def other_choices(kind, name):
@@ -36,7 +37,7 @@ def other_choices(kind, name):
 def test_method_with_a_pause_in_its_second_task(accelerator, method, waits_of_steps, monkeypatch):
     settings = of_method(method)
     on_cpu = tiny.train(*settings)
-    pause = on_cpu.history().events("task_start")[1]["step"] + 1
+    pause = on_cpu.history().events(TaskStart)[1].step + 1
     assert_same_training(train_with_pauses(accelerator, settings, [pause], monkeypatch), on_cpu)
     assert_no_needless_wait(waits_of_steps)
 

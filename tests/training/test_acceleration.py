@@ -8,9 +8,10 @@ import torch
 
 from labcore.devices import override, repeatable_kernels
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
-from labcore.jobs.forking import fork_run
+from labcore.jobs.forks import fork_run
+from labcore.jobs.runs import train_here
 from labcore.methods.base import Phase
+from labcore.store.schema.events import Note
 from labcore.training.learner import Learner
 from labcore.training.optimizers import LeanSGD
 from labcore.training.parts import acceleration
@@ -38,7 +39,7 @@ def graphs(monkeypatch):
 
 
 def notes(run):
-    return " ".join(event["text"] for event in run.history().events("note"))
+    return " ".join(event.text for event in run.history().events(Note))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_failing_compiler_is_explained(monkeypatch):
     run = tiny.new_run(SHORT, COMPILE)
     train_here(run)
     assert run.status == "failed"
-    assert "set train.compile to false" in run.state()["message"]
+    assert "set train.compile to false" in run.state().message
 
 
 def test_bf16_reaches_only_the_backbone_and_only_within_a_step():
@@ -166,7 +167,7 @@ def test_running_out_of_memory_names_the_cure_and_the_run_resumes(monkeypatch, e
         patch.setattr(Learner, "step", step)
         train_here(run)
     assert run.status == "failed"
-    assert "lower train.batch_size" in run.state()["message"]
+    assert "lower train.batch_size" in run.state().message
     train_here(run)
     assert run.status == "finished"
 

@@ -10,12 +10,13 @@ import labcore
 from labcore import registry
 from labcore.cli.app import app
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
-from labcore.jobs.forking import fork_run
+from labcore.jobs.forks import fork_run
+from labcore.jobs.runs import train_here
 from labcore.models.serialization import Checkpoint
 from labcore.settings import parameters
 from labcore.store.path_files import PathFiles
 from labcore.store.runs import delete_run, run_ids
+from labcore.store.schema.events import Evaluation, Note
 from labcore.training.estimate import plan
 
 GATED = {"step.name": "cflat++", "step.A": 4.0, "optimizer.momentum": 0.9}
@@ -24,7 +25,7 @@ GATED = {"step.name": "cflat++", "step.A": 4.0, "optimizer.momentum": 0.9}
 def forked(parent, task=None, changes=None):
     fork = fork_run(parent, task, changes)
     train_here(fork)
-    assert fork.status == "finished", fork.state()["message"]
+    assert fork.status == "finished", fork.state().message
     return fork
 
 
@@ -44,7 +45,7 @@ def history(run):
 
 
 def fork_notes(run):
-    return [note for note in run.history().events("note") if note["text"].startswith("Forked")]
+    return [note for note in run.history().events(Note) if note.text.startswith("Forked")]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_fork_without_changes_repeats_its_parent(settings, monkeypatch):
     parent = paused(8, monkeypatch, settings)
     forks = [forked(parent), forked(parent, 0), forked(parent, 1)]
     train_here(parent)
-    assert [fork.fork["step"] for fork in forks] == [8, 0, 6]
+    assert [fork.fork.step for fork in forks] == [8, 0, 6]
     for fork in forks:
         assert tiny.weights_hash(fork) == tiny.weights_hash(parent)
         assert history(fork) == history(parent)
@@ -79,7 +80,7 @@ def test_the_parent_is_untouched_and_not_needed(monkeypatch):
     delete_run(parent.id)
     train_here(fork)
     assert torch.equal(labcore.open_run(fork.id).model(1).head.weight, first.head.weight)
-    passes = [event["gradient_passes"] for event in fork.history().events("evaluation")]
+    passes = [event.gradient_passes for event in fork.history().events(Evaluation)]
     assert passes == [3, 6, 9, 12, 18, 24]
     text = f"Forked from {parent.id} after task 2: step.name plain → sam."
     assert fork_notes(fork) == [{"type": "note", "task": 2, "step": 12, "text": text}]
@@ -117,7 +118,7 @@ def test_a_change_after_task_1_equals_a_run_that_has_it_from_then(settings, chan
     parent = tiny.train(settings)
     fork, fresh = forked(parent, 1, changes), tiny.train(settings, changes, equivalent)
     assert tiny.weights_hash(fork) == tiny.weights_hash(fresh) != tiny.weights_hash(parent)
-    assert fork.manifest["tasks"] == fresh.manifest["tasks"]
+    assert fork.manifest.tasks == fresh.manifest.tasks
 
 
 def test_only_what_changed_starts_afresh_within_a_task(monkeypatch):
@@ -162,11 +163,11 @@ def test_a_fork_of_a_fork_knows_what_each_checkpoint_was_trained_with():
     child = forked(parent, 1, {"step.name": "sam"})
     assert (child.config["step"]["rho"], "lam" in child.config["step"]) == (0.1, False)
     later, same = forked(child, 2), forked(child, 1)
-    assert later.fork["changes"] == {}
-    assert same.fork["changes"] == child.fork["changes"]
+    assert later.fork.changes == {}
+    assert same.fork.changes == child.fork.changes
     assert (len(fork_notes(later)), len(fork_notes(same))) == (2, 1)
     assert tiny.weights_hash(later) == tiny.weights_hash(same) == tiny.weights_hash(child)
-    assert fork_run(later, 0).fork["changes"]["step.name"] == ["cflat", "sam"]
+    assert fork_run(later, 0).fork.changes["step.name"] == ["cflat", "sam"]
 
 
 def test_another_seed_keeps_the_weights_and_draws_another_future():
@@ -215,7 +216,7 @@ def test_a_damaged_start_fails_and_retrains_nothing(suffix):
     log = fork.events_path.read_bytes()
     (fork.path / name).write_bytes(b"torn")
     train_here(fork)
-    assert fork.status == "failed" and "where this fork starts" in fork.state()["message"]
+    assert fork.status == "failed" and "where this fork starts" in fork.state().message
     assert fork.events_path.read_bytes() == log
     shutil.copy(parent.path / name, fork.path / name)
     train_here(fork)

@@ -13,6 +13,7 @@ from labcore.landscape.hessian import Hessian
 from labcore.landscape.hessian_operator import HessianOperator
 from labcore.landscape.narrowing import Narrowed
 from labcore.landscape.snapshot import Snapshot
+from labcore.store.schema.events import Note, Probe
 from labcore.training.estimate import plan
 from labcore.training.parts.model_cost import model_cost
 from labcore.training.probes import Prober, probe_budget
@@ -120,8 +121,8 @@ def test_over_budget_only_the_last_task_is_probed_and_a_note_says_so(monkeypatch
     monkeypatch.setattr("labcore.training.probes.FREE_SECONDS", 0)
     settings = {"probe.enabled": True, "probe.samples": "auto"}
     run = tiny.train(settings)
-    assert [probe["task"] for probe in run.history().events("probe")] == [3]
+    assert [probe.task for probe in run.history().events(Probe)] == [3]
     (note,) = plan(tiny.experiment(settings)).notes
     assert "only after task 3" in note
-    assert note in [event["text"] for event in run.history().events("note")]
+    assert note in [event.text for event in run.history().events(Note)]
     assert tiny.weights_hash(run) == tiny.weights_hash(tiny.train())

@@ -6,9 +6,10 @@ from torch.nn import functional as F
 
 import labcore
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods.base import Method
 from labcore.methods.finetune import FineTune
+from labcore.store.schema.events import Note, Probe
 from labcore.training import loop
 from labcore.training.learner import Learner
 
@@ -17,8 +18,8 @@ def test_probes_and_evaluations_never_change_a_run():
     settings = {**tiny.CNN, "step.name": "cflat++", "data.augment": True}
     quiet = tiny.train(settings, {"train.evaluations": 1})
     probed = tiny.train(settings, {"probe.enabled": True, "probe.per_task": 2})
-    assert [event["step"] for event in probed.history().events("probe")] == [3, 6, 9, 12, 15, 18]
-    assert quiet.history().events("probe") == []
+    assert [event.step for event in probed.history().events(Probe)] == [3, 6, 9, 12, 15, 18]
+    assert quiet.history().events(Probe) == []
     assert tiny.weights_hash(probed) == tiny.weights_hash(quiet)
 
 
@@ -161,7 +162,7 @@ def test_a_failed_run_says_why_and_resumes_past_a_damaged_checkpoint(monkeypatch
     (run.path / "checkpoints" / "step-0000000010.safetensors").write_bytes(b"torn")
     train_here(run)
     assert tiny.weights_hash(run) == tiny.weights_hash(straight)
-    assert "damaged" in run.history().events("note")[0]["text"]
+    assert "damaged" in run.history().events(Note)[0].text
     assert run.checkpoints.names("step") == []
 
 

@@ -2,7 +2,7 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.models.serialization import Checkpoint, read_snapshot
 from labcore.store.checkpoints import step_name
 from labcore.store.path_files import PathFiles
