@@ -1,1 +1,1 @@
-"""Landscape measurements of stored runs."""
+"""Analyses: what is measured of the loss landscape after training, at stored checkpoints."""

@@ -6,19 +6,23 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import nn
 
 from labcore import registry
-from labcore.analysis.batch_size import BatchSize
-from labcore.analysis.subject import Request, Subject
+from labcore.analysis.run_subject import RunSubject
+from labcore.analysis.subject import AnalysisStage, Request, Subject
+from labcore.data.sampling import BATCH_SIZE
 from labcore.devices import using_threads
-from labcore.landscape.memory import caller_halves
+from labcore.landscape.memory import caller_halves, halved, halving_note
+from labcore.models.network import normalises_by_batch
 from labcore.settings import validate
-from labcore.store.results import AnalysisRecord, result_key
+from labcore.store.results import result_key
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord, MeasuredOn
 
 
-def make_request(run: RunFolder, kind: str, options: Mapping[str, Any]) -> Request:
-    """Options that are None take their defaults; the task defaults to the last one finished."""
+def make_request(run: RunFolder | Subject, kind: str, options: Mapping[str, Any]) -> Request:
+    """Validates an analysis's keys. None takes the default; for `task`, the last one finished."""
     given = {key: value for key, value in options.items() if value is not None}
     given["task"] = run.finished_task(given.get("task"))
     request = validate(registry.get("analysis", kind).settings, given)
@@ -26,46 +30,67 @@ def make_request(run: RunFolder, kind: str, options: Mapping[str, Any]) -> Reque
     return request
 
 
-def key_of(run: RunFolder, kind: str, request: Request) -> str:
-    return result_key(kind, request.identity(run))
+def key_of(run: RunFolder | Subject, kind: str, request: Request) -> str:
+    """Gives the key under which the result is stored."""
+    return result_key(kind, request.identity(_as_subject(run)))
 
 
-def measure(run: RunFolder, kind: str, request: Request) -> Iterator[AnalysisRecord]:
+def measure(run: RunFolder | Subject, kind: str, request: Request) -> Iterator[AnalysisRecord]:
     """Stores and yields ever finer records. The last is complete, and is the run's latest."""
     key = key_of(run, kind, request)
-    stored = run.results.read(key)
-    if stored and stored["complete"]:
-        run.results.write(stored)
+    stored = run.analyses.read(key)
+    if stored and stored.complete:
+        run.analyses.write(stored)
         yield stored
         return
-    for result, measured_on, complete in _stages(run, kind, request):
+    batch = BatchSize(request.samples)
+    for stage in _stages(_as_subject(run), kind, request, batch):
         record = AnalysisRecord(
             kind=kind,
             key=key,
             request=request.model_dump(),
-            measured_on=measured_on,
-            result=result,
-            complete=complete,
+            measured_on=batch.noted(stage.measured_on),
+            result=stage.result,
+            complete=stage.complete,
             time=time.time(),
         )
-        run.results.write(record)
+        run.analyses.write(record)
         yield record
 
 
+def _as_subject(run: RunFolder | Subject) -> Subject:
+    return RunSubject(run) if isinstance(run, RunFolder) else run
+
+
+class BatchSize:
+    """The batch size of an analysis or a probe on `samples` samples, halved to fit in memory."""
+
+    def __init__(self, samples: int) -> None:
+        self.size = self._first = min(samples, BATCH_SIZE)
+
+    def halve(self, model: nn.Module) -> None:
+        self.size = halved(self.size, independent=not normalises_by_batch(model))
+
+    def noted(self, measured_on: MeasuredOn) -> MeasuredOn:
+        """Adds that the batch was halved, if it was."""
+        if self.size == self._first:
+            return measured_on
+        text = f"{measured_on.text} {halving_note(self.size)}"
+        return measured_on.replace(halved_batch=self.size, text=text)
+
+
 def _stages(
-    run: RunFolder, kind: str, request: Request
-) -> Iterator[tuple[dict[str, Any], dict[str, Any], bool]]:
-    """If memory runs out, they start again with smaller batches."""
-    batch = BatchSize(request.samples)
+    subject: Subject, kind: str, request: Request, batch: BatchSize
+) -> Iterator[AnalysisStage]:
+    """Yields the analysis's stages. If memory runs out, they start again with smaller batches."""
+    analyse = registry.get("analysis", kind).target
     while True:
-        subject = Subject(run, request, batch.size)
-        with using_threads(subject.experiment.train.threads), suppress(torch.OutOfMemoryError):
-            results = iter(registry.get("analysis", kind).target(subject, request))
+        with using_threads(subject.threads), suppress(torch.OutOfMemoryError):
+            stages = analyse(subject, request, batch.size)
             while True:
                 with caller_halves():
-                    stage = next(results, None)
+                    stage = next(stages, None)
                 if stage is None:
                     return
-                yield stage[0], batch.noted(subject.measured_on), stage[1]
-        batch.halve(subject.model)
-        del subject
+                yield stage
+        batch.halve(subject.model_at(request.task))

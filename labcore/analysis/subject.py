@@ -1,29 +1,78 @@
-"""What an analysis looks at: a run's checkpoint, with the samples and loss to measure on."""
+"""What an analysis is given, a subject and a request, and the stages that it gives back."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-import numpy as np
-from pydantic import Field
+from torch import Tensor, nn
 
-from labcore.config.experiment import parse_experiment
-from labcore.data.sampling import BATCH_SIZE, Sample, SplitName, draw_sample, open_stream
-from labcore.devices import resolve_device
+from labcore.data.sampling import Sample, SplitName
 from labcore.errors import UserError
-from labcore.landscape.hessian import Hessian
-from labcore.models.network import Network
-from labcore.models.serialization import Checkpoint
 from labcore.settings import Settings, setting
-from labcore.store.checkpoints import task_name
-from labcore.store.results import result_key
-from labcore.store.run import RunFolder
+from labcore.store.results import Analyses
+from labcore.store.schema.analyses import MeasuredOn
+from labcore.store.schema.base import Stored, Table
 
-Results = Iterator[tuple[dict[str, Any], bool]]
-"""What an analysis yields: ever finer results, each with whether it is the last."""
+Weights = Mapping[str, Tensor]
+"""A model's `state_dict`."""
+
+
+class Subject(Protocol):
+    """A model that was trained on tasks in turn, with a checkpoint after each, and its samples.
+
+    Checkpoints go by the task that they follow; 0 is the initialisation. Making a subject and
+    asking for its identities must be cheap, since pages do so to look for a stored result. A
+    subclass inherits defaults for the last three methods.
+    """
+
+    id: str
+    analyses: Analyses
+    """Where results and eigenvectors are kept."""
+
+    @property
+    def seed(self) -> int:
+        """The seed of the solvers' random vectors."""
+
+    @property
+    def threads(self) -> int:
+        """The CPU threads to measure with, whose count changes rounding."""
+
+    def finished_task(self, task: int | None = None) -> int:
+        """Gives `task`, by default the last, or raises a UserError if it has no checkpoint."""
+
+    def model_at(self, task: int) -> nn.Module:
+        """Gives a new copy of the model after `task`, on the device to measure on."""
+
+    def step_at(self, task: int) -> int:
+        """Gives the number of steps taken by the end of `task`."""
+
+    def sample(
+        self, checkpoint: int, tasks: Sequence[int], split: SplitName, count: int, batch_size: int
+    ) -> Sample:
+        """Gives `count` samples of `tasks`, the same every time, and the loss at `checkpoint`."""
+
+    def checkpoint_identity(self, task: int) -> Any:
+        """Gives a JSON value that changes with the weights or the architecture."""
+
+    def data_identity(self) -> Any:
+        """Gives a JSON value that changes with the samples, their loss or the seed."""
+
+    def snapshots(self, task: int) -> Iterable[tuple[int, Weights | None]]:
+        """Gives the steps within `task` whose weights were kept. Damaged weights are None."""
+        return []
+
+    def snapshots_identity(self, tasks: range) -> Any:
+        """Gives a JSON value that changes with the snapshots within `tasks`."""
+        return {}
+
+    def other_run(self, reference: str) -> "Subject":
+        """Gives another run of the same model and data, which draws this one's samples."""
+        raise UserError(f"{self.id} cannot be set beside another run. Leave from_run empty.")
 
 
 class Request(Settings):
+    """The keys that every analysis takes."""
+
     task: int = setting(1, "Measure the weights as they were after this task.", ge=1, le=10_000)
     split: SplitName = setting(
         "train",
@@ -35,84 +84,22 @@ class Request(Settings):
         1024, "How many fixed samples, balanced over the tasks.", advanced=True, ge=8, le=65_536
     )
 
-    def identity(self, run: RunFolder) -> dict[str, Any]:
-        """All that the answer depends on. Extend it where that includes other checkpoints."""
-        header = run.checkpoints.header(task_name(self.task))
+    def identity(self, subject: Subject) -> Table:
+        """Gives all that the answer depends on. Extend it where that includes other checkpoints.
+
+        Stored results are found by its hash, so a change to it loses them.
+        """
         return {
-            "model": [header["weights_sha256"], header["spec"]],
-            "data": [run.manifest["data_fingerprint"], run.config["data"], run.config["seed"]],
+            "model": subject.checkpoint_identity(self.task),
+            "data": subject.data_identity(),
             "request": self.model_dump(),
         }
 
 
-class PointRequest(Request):
-    """For an analysis of one loss, which may be that of a single task."""
+@dataclass(frozen=True)
+class AnalysisStage:
+    """One of the ever finer results that an analysis yields. Only the last is complete."""
 
-    on_task: Literal["seen"] | Annotated[int, Field(ge=1, le=10_000)] = setting(
-        "seen",
-        "Whose samples to measure on: all the tasks seen by the checkpoint, or one task's number.",
-        advanced=True,
-    )
-
-
-class Subject:
-    def __init__(self, run: RunFolder, request: Request, batch_size: int = BATCH_SIZE) -> None:
-        self.run, self.request, self._batch_size = run, request, batch_size
-        self.experiment = parse_experiment(run.config)
-        # A run trained on a GPU can still be looked at on a machine without one.
-        self.device = resolve_device("cpu" if self.experiment.device == "cpu" else "auto")
-        self.stream = open_stream(run, self.experiment, self.device)
-        self._checkpoint = Checkpoint(run, task_name(request.task))
-        self.model = self._checkpoint.model(self.device)
-
-    def model_at(self, task: int) -> Network:
-        """After `task`; 0 is the initialisation."""
-        return Checkpoint(self.run, task_name(task)).model(self.device)
-
-    def sample_of(
-        self,
-        tasks: Sequence[int],
-        count: int | None = None,
-        classes_by: int | None = None,
-        memory_of: Checkpoint | None = None,
-    ) -> Sample:
-        """From the request's split. The loss covers the classes seen by the task `classes_by`.
-
-        The memory is that of `memory_of`, by default the request's checkpoint.
-        """
-        if max(tasks) > self.stream.tasks:
-            raise UserError(
-                f"on_task must be at most {self.stream.tasks}, the run's tasks, not {max(tasks)}."
-            )
-        request = self.request
-        memory: np.ndarray = (memory_of or self._checkpoint).state("memory_ids")
-        return draw_sample(
-            self.stream,
-            self.experiment.seed,
-            classes_by or max(request.task, *tasks),
-            count or request.samples,
-            tasks=tasks,
-            split=request.split,
-            memory=memory,
-            batch_size=self._batch_size,
-        )
-
-    @cached_property
-    def sample(self) -> Sample:
-        chosen: Any = getattr(self.request, "on_task", "seen")
-        return self.sample_of(range(1, self.request.task + 1) if chosen == "seen" else [chosen])
-
-    @cached_property
-    def measured_on(self) -> dict[str, Any]:
-        """An analysis of several checkpoints or losses assigns its own before its first result."""
-        return self.sample.measured_on(self.model, self.request.task)
-
-    @cached_property
-    def hessian(self) -> Hessian:
-        return Hessian(self.model, self.sample.loss, self.sample.batches, seed=self.experiment.seed)
-
-    def key(self, kind: str, **settings: Any) -> str:
-        """For something computed from `model` and `sample`, which several analyses can share."""
-        of_sample = self.request.model_dump(include=set(PointRequest.model_fields))
-        identity = Request.identity(self.request, self.run) | {"request": of_sample | settings}
-        return result_key(kind, identity)
+    result: Stored
+    measured_on: MeasuredOn
+    complete: bool = True

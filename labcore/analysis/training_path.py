@@ -1,26 +1,24 @@
-"""A stretch of a run's training path as points of one space, and what views of it share."""
+"""Several checkpoints as points of one space, for the analyses that look between them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from labcore.analysis.alignment import require_same_space
-from labcore.analysis.subject import Subject
+from labcore.analysis.subject import Request, Subject, Weights
+from labcore.errors import UserError
 from labcore.landscape.pulse import pulse
 from labcore.landscape.task_scores import TaskScorer, as_point
-from labcore.models.network import Network
-from labcore.models.serialization import Checkpoint, read_snapshot
-from labcore.store.checkpoints import task_name
-from labcore.store.path_files import PathFiles
-from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import MeasuredOn
+from labcore.store.schema.base import Table
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingPath:
-    model: Network
+    """A stretch of training. `points`, `tasks` and `steps` have a row for each set of weights."""
+
+    model: nn.Module
     """The last checkpoint."""
     points: Tensor
     tasks: list[int]
@@ -28,75 +26,93 @@ class TrainingPath:
     checkpoints: dict[int, int]
     """For each task, the row of the checkpoint after it."""
     skipped: int
-
-    @property
-    def size(self) -> int:
-        return sum(parameter.numel() for parameter in self.model.parameters())
+    """The number of damaged snapshots."""
 
 
 def read_path(subject: Subject, first: int, last: int) -> TrainingPath:
-    """From the checkpoint after `first` to that after `last`, without damaged snapshots."""
-    model, files = subject.model_at(last), PathFiles(subject.run)
-    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    """Reads from the checkpoint after `first` to that after `last`, without damaged snapshots."""
+    model = subject.model_at(last)
+    shapes = _shapes(model.state_dict())
     rows, steps, checkpoints, skipped = [], [], {}, 0
     tasks: list[int] = []
     for task in range(first, last + 1):
         pulse()
         network = model if task == last else subject.model_at(task)
         require_same_space(network, model)
-        for file in files.within(range(max(task, first + 1), task + 1)):
-            weights = read_snapshot(file) or {}
-            if {name: tensor.shape for name, tensor in weights.items()} == shapes:
+        for step, weights in subject.snapshots(task) if task > first else ():
+            if weights and _shapes(weights) == shapes:
                 rows.append(as_point(model, weights))
-                steps.append(file.step)
+                steps.append(step)
             else:
                 skipped += 1
         checkpoints[task] = len(rows)
         rows.append(as_point(model, network.state_dict()))
-        steps.append(subject.run.checkpoints.header(task_name(task))["step"])
+        steps.append(subject.step_at(task))
         tasks += [task] * (len(rows) - len(tasks))
     return TrainingPath(model, torch.stack(rows), tasks, steps, checkpoints, skipped)
 
 
-def checkpoint_identity(run: RunFolder, task: int) -> list[Any]:
-    header = run.checkpoints.header(task_name(task))
-    return [header["weights_sha256"], header["spec"]]
-
-
-def path_identity(run: RunFolder, first: int, last: int) -> dict[str, Any]:
+def path_identity(subject: Subject, first: int, last: int) -> Table:
+    """Gives all that `read_path` depends on."""
     return {
-        "checkpoints": [checkpoint_identity(run, task) for task in range(first, last + 1)],
-        "snapshots": PathFiles(run).checksums(range(first + 1, last + 1)),
+        "checkpoints": [subject.checkpoint_identity(task) for task in range(first, last + 1)],
+        "snapshots": subject.snapshots_identity(range(first + 1, last + 1)),
     }
+
+
+def require_same_space(first: nn.Module, second: nn.Module) -> None:
+    """Refuses networks between which there is no line. Which parameters are frozen is no matter."""
+    before, after = _shapes(first.state_dict()), _shapes(second.state_dict())
+    name = next((name for name in before | after if before.get(name) != after.get(name)), None)
+    if name is None:
+        return
+    old, new = parameter_count(first), parameter_count(second)
+    raise UserError(
+        "The two checkpoints do not share a parameter space: the network "
+        f"{'grew' if new > old else 'changed'} between them, from {old:,} to {new:,} parameters "
+        f"({name} is {before.get(name, 'absent')} in one, {after.get(name, 'absent')} in the "
+        "other). Choose checkpoints with the same architecture."
+    )
+
+
+def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in weights.items()}
+
+
+def parameter_count(model: nn.Module) -> int:
+    """Counts a point's leading columns, which are parameters. Buffers follow them."""
+    return sum(parameter.numel() for parameter in model.parameters())
 
 
 def open_scorer(
     subject: Subject,
-    model: Network,
+    request: Request,
+    batch_size: int,
+    model: nn.Module,
     points: Tensor,
     checkpoints: Sequence[int],
-    weights: str,
-    latest_run: RunFolder | None = None,
-) -> TaskScorer:
-    """For the tasks and classes that the latest of `checkpoints` has seen. Unfreezes `model`.
+    where: str,
+) -> tuple[TaskScorer, MeasuredOn]:
+    """Makes a scorer for the tasks that the latest of `checkpoints` has seen. Unfreezes `model`.
 
-    Sets `subject.measured_on`, whose sentence begins with `weights`. `latest_run` holds the
-    latest checkpoint, if the subject's run does not.
+    `where` says which weights are scored, and begins the sentence of what was measured.
     """
     latest = max(checkpoints)
-    checkpoint = Checkpoint(latest_run or subject.run, task_name(latest))
-    sample = subject.sample_of(range(1, latest + 1), classes_by=latest, memory_of=checkpoint)
-    record = sample.measured_on(model.requires_grad_(True), None)
-    text = f"{weights}; {record['text'][0].lower()}{record['text'][1:]}"
+    tasks = range(1, latest + 1)
+    sample = subject.sample(latest, tasks, request.split, request.samples, batch_size)
+    basis = sample.measured_on(model.requires_grad_(True), None)
+    measured_on = basis.replace(
+        checkpoint=latest,
+        checkpoints=list(checkpoints),
+        text=f"{where}; {basis.text[0].lower()}{basis.text[1:]}",
+    )
     if any(name.endswith("running_var") for name in model.state_dict()):
-        record["batchnorm"] = "evaluation, interpolated statistics"
-        text += " BatchNorm's statistics are interpolated with the weights."
-    subject.measured_on = record | {
-        "checkpoint": latest,
-        "checkpoints": list(checkpoints),
-        "text": text,
-    }
-    return TaskScorer(model, sample.loss, sample.batches, sample.task_of, latest, points)
+        measured_on = measured_on.replace(
+            batchnorm="evaluation, interpolated statistics",
+            text=f"{measured_on.text} BatchNorm's statistics are interpolated with the weights.",
+        )
+    scorer = TaskScorer(model, sample.loss, sample.batches, sample.task_of, latest, points)
+    return scorer, measured_on
 
 
 def name_checkpoint(task: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,14 +14,21 @@ from labcore.data.stream import ClassLoss, Stream
 from labcore.errors import UserError
 from labcore.randomness import Purpose
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import MeasuredOn
 
 BATCH_SIZE = 256
 SplitName = Literal["train", "test", "memory"]
-_NOUNS = {"train": "training samples", "test": "test samples", "memory": "samples in the memory"}
+SPLIT_NOUNS = {
+    "train": "training samples",
+    "test": "test samples",
+    "memory": "samples in the memory",
+}
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Fixed batches of some tasks, and the loss to measure on them."""
+
     loss: ClassLoss
     batches: list[tuple[Tensor, Tensor]]
     tasks: list[int]
@@ -29,27 +36,27 @@ class Sample:
     """The task of each sample, through all batches."""
     split: SplitName = "train"
 
-    def measured_on(self, model: nn.Module, checkpoint: int | None) -> dict[str, Any]:
-        """`checkpoint` is the task after which the weights were saved; None during training."""
+    def measured_on(self, model: nn.Module, checkpoint: int | None) -> MeasuredOn:
+        """Describes `model` on these samples. `checkpoint` is its task, or None during training."""
         count = sum(len(labels) for _, labels in self.batches)
         parameters = sum(p.numel() for p in model.parameters() if p.requires_grad)
         total = sum(p.numel() for p in model.parameters())
         subset = f"all {total:,}" if parameters == total else f"the {parameters:,} trainable"
         weights = "" if checkpoint is None else f"Weights after task {checkpoint}; "
         text = (
-            f"{weights}{self.loss.describe()} on {count:,} {_NOUNS[self.split]} of "
+            f"{weights}{self.loss.describe()} on {count:,} {SPLIT_NOUNS[self.split]} of "
             f"{name_tasks(self.tasks)}; {subset} parameters; evaluation mode."
         )
-        return {
-            "checkpoint": checkpoint,
-            "tasks": self.tasks,
-            "split": self.split,
-            "samples": count,
-            "loss": self.loss.describe(),
-            "parameters": parameters,
-            "batchnorm": "evaluation",
-            "text": text[0].upper() + text[1:],
-        }
+        return MeasuredOn(
+            checkpoint=checkpoint,
+            tasks=self.tasks,
+            split=self.split,
+            samples=count,
+            loss=self.loss.describe(),
+            parameters=parameters,
+            batchnorm="evaluation",
+            text=text[0].upper() + text[1:],
+        )
 
 
 def draw_sample(
@@ -63,9 +70,9 @@ def draw_sample(
     memory: np.ndarray | None = None,
     batch_size: int = BATCH_SIZE,
 ) -> Sample:
-    """Fixed samples, balanced over `tasks` (default: up to `task`). Equal seeds give equal ones.
+    """Draws samples balanced over `tasks`, by default those up to `task`.
 
-    The loss covers the classes seen by `task`.
+    Equal seeds give equal samples. The loss covers the classes seen by `task`.
     """
     tasks = list(tasks or range(1, task + 1))
     samples = stream.test if split == "test" else stream.train
@@ -94,7 +101,7 @@ def name_tasks(tasks: Sequence[int]) -> str:
 
 
 def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) -> Stream:
-    """The run's data, provided that it is still what the run was trained on."""
+    """Opens the run's data, provided that it is still what the run was trained on."""
     stream = Stream(experiment.data, device)
     check_data(run, experiment, stream.dataset)
     return stream

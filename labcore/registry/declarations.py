@@ -22,7 +22,7 @@ _DECLARED_IN = {
     "method": "labcore.methods",
     "step": "labcore.steps",
     "optimizer": "labcore.training.optimizers",
-    "analysis": "labcore.analysis",
+    "analysis": "labcore.analysis.kinds",
     "figure": "labcore.figures.catalogue",
 }
 

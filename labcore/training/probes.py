@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from labcore.analysis.batch_size import BatchSize
-from labcore.analysis.eigenpairs import curvature_fields
+from labcore.analysis.measure import BatchSize
+from labcore.analysis.point import curvature_of
 from labcore.config.experiment import Experiment
 from labcore.data.sampling import draw_sample, name_tasks
 from labcore.data.scenarios import Curriculum
@@ -30,6 +30,8 @@ _SAMPLES = (256, 192, 128, 96, 64, 48, 32)
 
 
 class Prober:
+    """Takes a run's probes, each starting from the eigenvectors of the one before."""
+
     def __init__(self, experiment: Experiment, method: Method) -> None:
         self._seed, self._top = experiment.seed, experiment.probe.top
         cost = spec_cost(method.model.spec)
@@ -38,7 +40,7 @@ class Prober:
         self._guess: Tensor | None = None
 
     def state(self) -> Tensor | None:
-        """The next probe's start, so that resuming or forking changes no reading."""
+        """Gives the next probe's start, so that resuming or forking changes no reading."""
         small = self._guess is not None and self._guess.nbytes <= _LARGEST_SAVED_BYTES
         return self._guess if small else None
 
@@ -59,13 +61,13 @@ class Prober:
         measured_on = batch.noted(sample.measured_on(model, checkpoint=None))
         problem = Narrowed(model, model.backbone, sample.batches)
         start = None
-        if self._guess is not None and len(self._guess) == measured_on["parameters"]:
+        if self._guess is not None and len(self._guess) == measured_on.parameters:
             start = problem.narrow(self._guess)
         snapshot = Snapshot(problem.model, sample.loss, problem.batches)
         top, trace = quick_curvature(snapshot, self._top, self._seed, start)
         self._guess = problem.widen(top.vectors.sum(0))
         return ProbeReading(
-            **curvature_fields(top, trace),
+            **curvature_of(top, trace).to_table(),
             products=top.products,
             warm_start=start is not None,
             measured_on=measured_on,
@@ -83,9 +85,9 @@ class ProbeBudget:
 
 
 def probe_budget(experiment: Experiment, curriculum: Curriculum, cost: ModelCost) -> ProbeBudget:
-    """How many samples probes measure on, and after which tasks.
+    """Decides how many samples probes measure on, and after which tasks.
 
-    Decided from the cost model for a plain step on one core, never from the clock or the device. So
+    It goes by the cost model for a plain step on one core, never by the clock or the device. So
     a run repeats, and runs that differ only in their step are probed alike.
     """
     probe, count = experiment.probe, len(curriculum.tasks)

@@ -1,13 +1,14 @@
 """The loss and accuracy on a plane through a checkpoint."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from labcore.analysis.eigenpairs import top_eigenpairs
-from labcore.analysis.subject import PointRequest, Results, Subject
+from labcore.analysis.point import LossPoint, PointRequest
+from labcore.analysis.subject import AnalysisStage, Subject
 from labcore.errors import UserError
 from labcore.landscape.directions import filter_normalised
 from labcore.landscape.plane import Plane
@@ -16,6 +17,8 @@ from labcore.landscape.refinement import Survey, nested_axes
 from labcore.landscape.surface import MAX_POINTS, grid_axis, subdivided_axis
 from labcore.registry import register
 from labcore.settings import setting
+from labcore.store.schema.analyses import Slices, SurfaceResult
+from labcore.store.schema.base import Table
 
 _SLICE_STEPS_PER_CELL = 4
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -68,46 +71,52 @@ class SurfaceRequest(PointRequest):
     settings=SurfaceRequest,
     order=10,
 )
-def surface(subject: Subject, request: SurfaceRequest) -> Results:
-    directions, about = (_eigen if request.plane == "eigen" else _random)(subject, request)
-    loss = subject.sample.loss
+def surface(subject: Subject, request: SurfaceRequest, batch_size: int) -> Iterator[AnalysisStage]:
+    point = LossPoint(subject, request, batch_size)
+    directions, about_axes = (_eigen if request.plane == "eigen" else _random)(point, request)
 
     def count_right(logits: Tensor, labels: Tensor) -> Tensor:
-        return (loss.restrict(logits, labels).argmax(dim=1) == labels).sum()
+        return (point.sample.loss.restrict(logits, labels).argmax(dim=1) == labels).sum()
 
-    plane = Plane(subject.model, loss, subject.sample.batches, directions)
+    plane = Plane(*point.problem, directions)
     survey = Survey(plane, count_right)
     radius = request.radius
     if radius == "auto":
         radius = bowl_radius(lambda points: survey.at(points)[0])
     centre_loss, centre_accuracy = survey.at([(0.0, 0.0)]).flatten().tolist()
-    about |= {
-        "plane": request.plane,
-        "radius": radius,
-        "centre_loss": centre_loss,
-        "centre_accuracy": centre_accuracy,
-        "slopes": plane.slopes().tolist(),
-    }
+    slopes = plane.slopes().tolist()
+    finer = subdivided_axis(radius, _SLICE_STEPS_PER_CELL * (request.points - 1)).tolist()
     for stage in nested_axes(grid_axis(radius, request.points)):
         axis, complete = stage.tolist(), len(stage) == request.points
         losses, accuracies = survey.grid(axis, axis).tolist()
-        finer = subdivided_axis(radius, _SLICE_STEPS_PER_CELL * (request.points - 1))
-        slices = _slices(survey, finer.tolist() if complete else axis)
-        grid = {"x": axis, "y": axis, "losses": losses, "accuracies": accuracies}
-        yield {**about, **grid, "slices": slices}, complete
+        result = SurfaceResult(
+            plane=request.plane,
+            radius=radius,
+            x=axis,
+            y=axis,
+            losses=losses,
+            accuracies=accuracies,
+            centre_loss=centre_loss,
+            centre_accuracy=centre_accuracy,
+            slopes=slopes,
+            slices=_slices(survey, finer if complete else axis),
+            **about_axes,
+        )
+        yield AnalysisStage(result, point.measured_on, complete)
 
 
-def _slices(survey: Survey, steps: list[float]) -> dict[str, Any]:
+def _slices(survey: Survey, steps: list[float]) -> Slices:
     along = (survey.grid(steps, [0.0]).flatten(1), survey.grid([0.0], steps).flatten(1))
     losses, accuracies = torch.stack(along, dim=1).tolist()
-    return {"steps": steps, "losses": losses, "accuracies": accuracies}
+    return Slices(steps=steps, losses=losses, accuracies=accuracies)
 
 
-def _eigen(subject: Subject, request: SurfaceRequest) -> tuple[Tensor, dict[str, Any]]:
-    size = subject.measured_on["parameters"]
+def _eigen(point: LossPoint, request: SurfaceRequest) -> tuple[Tensor, Table]:
+    """Gives the plane's two directions, and the result's fields that describe them."""
+    size = point.measured_on.parameters
     if max(request.axes) > size:
         raise UserError(f"axes must be at most {size}, the model's trainable parameters.")
-    top, rows = top_eigenpairs(subject, max(request.axes)), [rank - 1 for rank in request.axes]
+    top, rows = point.top_eigenpairs(max(request.axes)), [rank - 1 for rank in request.axes]
     x_label, y_label = (f"along v{str(rank).translate(_SUBSCRIPTS)}" for rank in request.axes)
     return top.vectors[rows], {
         "x_label": x_label,
@@ -119,6 +128,6 @@ def _eigen(subject: Subject, request: SurfaceRequest) -> tuple[Tensor, dict[str,
     }
 
 
-def _random(subject: Subject, request: SurfaceRequest) -> tuple[Tensor, dict[str, Any]]:
+def _random(point: LossPoint, request: SurfaceRequest) -> tuple[Tensor, Table]:
     about = {"x_label": "along random d₁", "y_label": "along random d₂", "seed": request.seed}
-    return filter_normalised(subject.model, request.seed), about
+    return filter_normalised(point.model, request.seed), about

@@ -1,17 +1,18 @@
 """Planes on which the training path is drawn: its principal plane, and the forgetting map."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from labcore.analysis.subject import Request, Results, Subject
+from labcore.analysis.subject import AnalysisStage, Request, Subject
 from labcore.analysis.training_path import (
     TrainingPath,
     name_checkpoint,
     open_scorer,
+    parameter_count,
     path_identity,
     read_path,
 )
@@ -21,7 +22,14 @@ from labcore.landscape.refinement import nested_axes
 from labcore.landscape.task_scores import Scores, TaskScorer
 from labcore.registry import register
 from labcore.settings import setting
-from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import (
+    ForgettingMapResult,
+    PathPlane,
+    ProjectedPath,
+    TaskHeights,
+    TrajectoryResult,
+)
+from labcore.store.schema.base import Table
 
 _POINTS_HELP = "Grid points along each axis."
 _MARGIN_HELP = "How far the picture reaches beyond the path on each side, as a share of its width."
@@ -31,11 +39,11 @@ class TrajectoryRequest(Request):
     points: int = setting(25, _POINTS_HELP, ge=2, le=201, label="Grid points")
     margin: float = setting(0.15, _MARGIN_HELP, ge=0, le=1e6, advanced=True)
 
-    def identity(self, run: RunFolder) -> dict[str, Any]:
-        return super().identity(run) | {"path": path_identity(run, 0, self.task)}
+    def identity(self, subject: Subject) -> Table:
+        return super().identity(subject) | {"path": path_identity(subject, 0, self.task)}
 
 
-class TasksRequest(Request):
+class ForgettingMapRequest(Request):
     through: list[Annotated[int, Field(ge=0, le=10_000)]] = setting(
         [],
         "The three tasks whose checkpoints the plane passes through; 0 is the initialisation. "
@@ -47,14 +55,15 @@ class TasksRequest(Request):
     points: int = setting(33, _POINTS_HELP, ge=2, le=201, label="Grid points")
     margin: float = setting(0.5, _MARGIN_HELP, ge=0, le=1e6, advanced=True)
 
-    def corners(self, run: RunFolder) -> list[int]:
+    def corners(self, subject: Subject) -> list[int]:
+        """Gives the three tasks, in order."""
         if not self.through and self.task < 2:
             raise UserError(
                 "The forgetting map needs three checkpoints, and after task 1 there are only two: "
                 "the initialisation and task 1. Choose a later task, of a run with several."
             )
         corners = sorted(self.through) or [self.task - 2, self.task - 1, self.task]
-        finished = run.finished_task()
+        finished = subject.finished_task()
         if len(corners) != 3 or len(set(corners)) != 3 or corners[-1] > finished:
             raise UserError(
                 f"through must be three different tasks from 0 (the initialisation) to {finished}, "
@@ -62,9 +71,9 @@ class TasksRequest(Request):
             )
         return corners
 
-    def identity(self, run: RunFolder) -> dict[str, Any]:
-        first, _, last = self.corners(run)
-        return super().identity(run) | {"path": path_identity(run, first, last)}
+    def identity(self, subject: Subject) -> Table:
+        first, _, last = self.corners(subject)
+        return super().identity(subject) | {"path": path_identity(subject, first, last)}
 
 
 @register(
@@ -76,13 +85,20 @@ class TasksRequest(Request):
     settings=TrajectoryRequest,
     order=60,
 )
-def trajectory(subject: Subject, request: TrajectoryRequest) -> Results:
+def trajectory(
+    subject: Subject, request: TrajectoryRequest, batch_size: int
+) -> Iterator[AnalysisStage]:
     path = read_path(subject, 0, request.task)
-    frame = principal_plane(path.points, path.size)
-    weights = f"Weights on the principal plane of the path up to the end of task {request.task}"
-    scorer = open_scorer(subject, path.model, path.points, list(path.checkpoints), weights)
-    for result, complete in _on_plane(scorer, path, frame, request, []):
-        yield {"plane": "trajectory", "explained": frame.explained, **result}, complete
+    frame = principal_plane(path.points, parameter_count(path.model))
+    where = f"Weights on the principal plane of the path up to the end of task {request.task}"
+    scorer, measured_on = open_scorer(
+        subject, request, batch_size, path.model, path.points, list(path.checkpoints), where
+    )
+    for overall, _ in _on_plane(scorer, path, frame, request, []):
+        result = TrajectoryResult(
+            plane="trajectory", explained=frame.explained, **overall.to_table()
+        )
+        yield AnalysisStage(result, measured_on, complete=len(result.x) == request.points)
 
 
 @register(
@@ -91,73 +107,79 @@ def trajectory(subject: Subject, request: TrajectoryRequest) -> Results:
     label="Forgetting map",
     description="Where each task's loss is low, on the plane through three tasks' checkpoints, "
     "and whether training stayed there.",
-    settings=TasksRequest,
+    settings=ForgettingMapRequest,
     order=15,
 )
-def forgetting_map(subject: Subject, request: TasksRequest) -> Results:
-    first, second, last = corners = request.corners(subject.run)
+def forgetting_map(
+    subject: Subject, request: ForgettingMapRequest, batch_size: int
+) -> Iterator[AnalysisStage]:
+    first, second, last = corners = request.corners(subject)
     path = read_path(subject, first, last)
-    frame = plane_through(path.points, path.size, [path.checkpoints[task] for task in corners])
-    weights = (
+    rows = [path.checkpoints[task] for task in corners]
+    frame = plane_through(path.points, parameter_count(path.model), rows)
+    where = (
         f"Weights on the plane through {name_checkpoint(first)} and "
         f"{'those' if first else 'the checkpoints'} after tasks {second} and {last}"
     )
-    scorer = open_scorer(subject, path.model, path.points, corners, weights)
-    tasks = [task for task in corners if task in subject.measured_on["tasks"]]
+    scorer, measured_on = open_scorer(
+        subject, request, batch_size, path.model, path.points, corners, where
+    )
+    tasks = [task for task in corners if task in measured_on.tasks]
     if not tasks:
         raise UserError(
             f"None of the samples is of tasks {first}, {second} or {last}. Measure on more "
             "samples, or on the train or test split."
         )
-    for result, complete in _on_plane(scorer, path, frame, request, tasks):
-        yield {"plane": "tasks", "through": corners, **result}, complete
+    for overall, by_task in _on_plane(scorer, path, frame, request, tasks):
+        result = ForgettingMapResult(
+            plane="tasks", through=corners, tasks=by_task, **overall.to_table()
+        )
+        yield AnalysisStage(result, measured_on, complete=len(result.x) == request.points)
 
 
 def _on_plane(
     scorer: TaskScorer,
     path: TrainingPath,
     frame: Frame,
-    request: TrajectoryRequest | TasksRequest,
+    request: TrajectoryRequest | ForgettingMapRequest,
     tasks: Sequence[int],
-) -> Results:
-    """The grid and the path, over all samples and for each of `tasks`."""
+) -> Iterator[tuple[PathPlane, list[TaskHeights]]]:
+    """Yields the path on ever finer grids, over all samples and for each of `tasks`."""
     places = frame.coordinates.numpy()
     true = np.stack([scorer.at(point) for point in path.points])
     scorer.span(frame.origin, frame.u, frame.v)
-    projected = scorer.on_plane(places)
-    on_path = {
-        "task": path.tasks,
-        "step": path.steps,
-        "checkpoint": [row in path.checkpoints.values() for row in range(len(places))],
-        "x": places[:, 0].tolist(),
-        "y": places[:, 1].tolist(),
-        "distance": frame.distances.tolist(),
+    projected = ProjectedPath(
+        task=path.tasks,
+        step=path.steps,
+        checkpoint=[row in path.checkpoints.values() for row in range(len(places))],
+        x=places[:, 0].tolist(),
+        y=places[:, 1].tolist(),
+        distance=frame.distances.tolist(),
         **_named(true, 0),
-        **_named(projected, 0, "plane_"),
-    }
+        **_named(scorer.on_plane(places), 0, "plane_"),
+    )
     centre = (places.min(0) + places.max(0)) / 2
     reach = (0.5 + request.margin) * np.ptp(places, axis=0).max()
     x, y = (np.linspace(middle - reach, middle + reach, request.points) for middle in centre)
     for kept, grid in _refine(scorer, x, y, [0, *tasks]):
-        result = {
-            "x": x[kept].tolist(),
-            "y": y[kept].tolist(),
+        overall = PathPlane(
+            x=x[kept].tolist(),
+            y=y[kept].tolist(),
             **_named(grid, 0),
-            "path": on_path,
-            "skipped_snapshots": path.skipped,
-        }
-        if tasks:
-            result["tasks"] = [
-                {"task": task, **_named(grid, column), **_named(true, task, "path_")}
-                for column, task in enumerate(tasks, 1)
-            ]
-        yield result, len(kept) == request.points
+            path=projected,
+            skipped_snapshots=path.skipped,
+        )
+        by_task = [
+            TaskHeights(task=task, **_named(grid, column), **_named(true, task, "path_"))
+            for column, task in enumerate(tasks, 1)
+        ]
+        yield overall, by_task
 
 
 def _refine(
     scorer: TaskScorer, x: np.ndarray, y: np.ndarray, columns: list[int]
 ) -> Iterator[tuple[np.ndarray, Scores]]:
-    """Ever more of the grid's rows and columns. No point is measured twice."""
+    """Yields ever more of the grid's rows and columns. No point is measured twice."""
     count = len(x)
     grid, known = np.empty((count, count, 2, len(columns))), np.zeros((count, count), bool)
     for stage in nested_axes(torch.arange(count, device="cpu")):
@@ -169,7 +191,8 @@ def _refine(
         yield kept, grid[block]
 
 
-def _named(scores: Scores, column: int, prefix: str = "") -> dict[str, Any]:
+def _named(scores: Scores, column: int, prefix: str = "") -> Table:
+    """Gives one column of `scores` as a result's two fields."""
     return {
         f"{prefix}losses": scores[..., 0, column].tolist(),
         f"{prefix}accuracies": scores[..., 1, column].tolist(),
