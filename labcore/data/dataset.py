@@ -9,7 +9,6 @@ import numpy as np
 
 from labcore import registry
 from labcore.paths import ASSETS
-from labcore.registry import register
 
 CHUNK_BYTES = 1 << 24
 # Fixed, so that a split depends on the data alone and every run is scored on the same samples.
@@ -56,7 +55,7 @@ def load_dataset(name: str) -> Dataset:
     return registry.get("dataset", name).target()
 
 
-@register(
+@registry.register(
     "dataset",
     "fashion-mini",
     label="Fashion-mini",

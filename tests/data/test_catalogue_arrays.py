@@ -14,11 +14,11 @@ from torchvision import datasets
 from labcore import registry
 from labcore.data import library
 from labcore.data.catalogue import obtain as catalogue
-from labcore.data.catalogue.obtain import entries, needs_download, obtain
+from labcore.data.catalogue.obtain import BENCHMARKS, needs_download, obtain
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 
-DEBIAN = entries()["fashion-mnist"].system_folders[0]
+DEBIAN = BENCHMARKS["fashion-mnist"].system_folders[0]
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +27,8 @@ def no_downloads(monkeypatch):
 
 
 def test_the_catalogue_is_declared_without_torch():
-    assert len(entries()) == 10
-    for name in entries():
+    assert len(BENCHMARKS) == 10
+    for name in BENCHMARKS:
         declared = registry.get("dataset", name)
         assert declared.order >= 10 and declared.citation and declared.description
     script = "import sys, labcore.data.catalogue.obtain; sys.exit('torch' in sys.modules)"
@@ -73,8 +73,8 @@ def test_mnist_and_fashion_mnist_are_told_apart(tmp_path, monkeypatch):
 def test_workers_store_a_local_copy_once(tmp_path, monkeypatch):
     files, _ = made_up.idx_files(monkeypatch, "fashion-mnist", 1)
     folders = (made_up.write_all(tmp_path / "system", files),)
-    entry = dataclasses.replace(entries()["fashion-mnist"], system_folders=folders)
-    monkeypatch.setitem(catalogue.BENCHMARKS, entry.name, entry)
+    entry = dataclasses.replace(BENCHMARKS["fashion-mnist"], system_folders=folders)
+    monkeypatch.setitem(BENCHMARKS, entry.name, entry)
     assert not needs_download(entry.name)
     with ThreadPoolExecutor(4) as pool:
         opened = list(pool.map(catalogue.open_benchmark, [entry.name] * 4))

@@ -10,8 +10,7 @@ from torchvision import datasets
 
 from labcore.data import library
 from labcore.data.catalogue import archives, photos
-from labcore.data.catalogue import obtain as catalogue
-from labcore.data.catalogue.obtain import entries, needs_download, obtain
+from labcore.data.catalogue.obtain import BENCHMARKS, needs_download, obtain
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 
@@ -63,8 +62,8 @@ def publish_mnist(server, monkeypatch, *mirrors):
     monkeypatch.setattr(datasets.MNIST, "resources", sums)
     monkeypatch.setattr(datasets.MNIST, "mirrors", [f"{server.url}/{kind}/" for kind in mirrors])
     total = sum(map(len, server.files.values()))
-    entry = dataclasses.replace(entries()["mnist"], download_bytes=total)
-    monkeypatch.setitem(catalogue.BENCHMARKS, "mnist", entry)
+    entry = dataclasses.replace(BENCHMARKS["mnist"], download_bytes=total)
+    monkeypatch.setitem(BENCHMARKS, "mnist", entry)
     return images, total
 
 
@@ -134,5 +133,5 @@ def test_a_downloaded_archive_is_read(server, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_cifar_is_fetched_under_a_name_that_is_looked_for(name):
-    (file,) = entries()[name].remote_files()
-    assert file.name in entries()[name].archives and file.urls[0].endswith(file.name)
+    (file,) = BENCHMARKS[name].remote_files()
+    assert file.name in BENCHMARKS[name].archives and file.urls[0].endswith(file.name)

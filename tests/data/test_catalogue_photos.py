@@ -7,7 +7,7 @@ import pytest
 from made_up_benchmarks import paint, shades
 
 from labcore.data import library
-from labcore.data.catalogue.obtain import entries, obtain
+from labcore.data.catalogue.obtain import BENCHMARKS, obtain
 from labcore.data.catalogue.photos import DOMAINS
 from labcore.data.dataset import load_dataset
 from labcore.data.readers import limits
@@ -184,7 +184,7 @@ def test_faults_in_an_archive_name_the_archive(tmp_path, monkeypatch, kind):
         get("cub200", path)
 
 
-@pytest.mark.parametrize("name", entries())
+@pytest.mark.parametrize("name", BENCHMARKS)
 def test_a_wrong_path_is_refused(tmp_path, name):
     with pytest.raises(UserError, match="does not exist"):
         obtain(name, folder=tmp_path / "nowhere")

@@ -10,7 +10,7 @@ from labcore.data.library.storing import store_dataset
 from labcore.data.readers.raw import RawDataset, RawSplit
 from labcore.data.stream import Stream
 from labcore.errors import UserError
-from labcore.registry.settings import validate
+from labcore.settings import validate
 
 CPU = torch.device("cpu")
 

@@ -7,7 +7,7 @@ from labcore.analysis.measure import make_request
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.data.library.importing import add_dataset
 from labcore.errors import UserError
-from labcore.figures.printing import PrintStyle
+from labcore.figures.print_style import PrintStyle
 from labcore.store.runs import run_ids
 
 

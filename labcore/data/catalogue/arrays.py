@@ -107,7 +107,7 @@ def _mnist_downloads(torchvision_name: str) -> list[RemoteFile]:
     ]
 
 
-_MNIST_LAYOUT = "The four IDX files (train-images-idx3-ubyte and so on), gzipped or not, from "
+_MNIST_LAYOUT = "The four IDX files (train-images-idx3-ubyte and so on), gzipped or not, from"
 
 MNIST = Benchmark(
     name="mnist",
@@ -115,7 +115,7 @@ MNIST = Benchmark(
     description="Ten handwritten digits in 28×28 grey images: 60,000 to train and 10,000 to test.",
     citation="LeCun, Bottou, Bengio and Haffner 1998, Proceedings of the IEEE 86(11)",
     classes=10,
-    layout=_MNIST_LAYOUT + "yann.lecun.com/exdb/mnist or torchvision's MNIST/raw folder.",
+    layout=f"{_MNIST_LAYOUT} yann.lecun.com/exdb/mnist or torchvision's MNIST/raw folder.",
     side=28,
     holds=_holds_mnist,
     read=partial(_read_mnist, "mnist"),
@@ -129,8 +129,8 @@ FASHION_MNIST = Benchmark(
     description="Ten kinds of clothing in 28×28 grey images: 60,000 to train and 10,000 to test.",
     citation="Xiao, Rasul and Vollgraf 2017, arXiv:1708.07747",
     classes=10,
-    layout=_MNIST_LAYOUT
-    + "github.com/zalandoresearch/fashion-mnist or Debian's dataset-fashion-mnist.",
+    layout=f"{_MNIST_LAYOUT} github.com/zalandoresearch/fashion-mnist or Debian's "
+    "dataset-fashion-mnist.",
     side=28,
     holds=_holds_mnist,
     read=partial(_read_mnist, "fashion-mnist"),

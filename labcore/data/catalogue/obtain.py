@@ -37,10 +37,6 @@ BENCHMARKS = {
 }
 
 
-def entries() -> dict[str, Benchmark]:
-    return dict(BENCHMARKS)
-
-
 def _benchmark_named(name: str) -> Benchmark:
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
@@ -74,11 +70,7 @@ def obtain(
         if asks_nothing_new and stored and not stored.own and size in (None, stored.shape[1]):
             return stored
         check_name(name, replace)
-        found = (
-            _find_or_download(benchmark, progress)
-            if folder is None
-            else _find_in(benchmark, folder)
-        )
+        found = _find_in(benchmark, folder) if folder else _find_or_download(benchmark, progress)
         return _store(benchmark, found, side, replace, progress)
 
 
@@ -205,3 +197,4 @@ for _order, _benchmark in enumerate(BENCHMARKS.values(), 10):
 
 
 Entry = Benchmark  # MOVED
+entries = BENCHMARKS.copy  # MOVED

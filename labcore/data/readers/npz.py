@@ -130,10 +130,8 @@ def _read_file(
         arrays = {}
         for key in needed:
             with archive.open(members[key]) as file:
-                arrays[key] = (
-                    f"'{key}' of {name}",
-                    np.lib.format.read_array(file, allow_pickle=False),
-                )
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            arrays[key] = f"'{key}' of {name}", array
     if unused := [key for key in members if key not in arrays]:
         notes.append(f"These arrays were left out: {listed(unused)}.")
     if len(keys) == 1 and "splits" not in keys[main]:
