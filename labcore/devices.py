@@ -50,6 +50,34 @@ def repeatable_kernels(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off TF32 and its like for the block."""
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
+    if device.type == "cuda":
+        kernels += [backends.cudnn.conv, backends.cudnn.rnn]
+    before = [kernel.fp32_precision for kernel in kernels]
+    with ExitStack() as stack:
+        if not set(before) <= {"none", "ieee"}:
+            for kernel, precision in zip(kernels, before, strict=True):
+                stack.callback(setattr, kernel, "fp32_precision", precision)
+            # The older switch must agree with these, and is unreadable if only these are set.
+            with suppress(RuntimeError):
+                older = torch.get_float32_matmul_precision()
+                stack.callback(torch.set_float32_matmul_precision, older)
+                torch.set_float32_matmul_precision("highest")
+            for kernel in kernels:
+                kernel.fp32_precision = "ieee"
+        yield
+
+
+def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    """Set an attribute until `stack` closes."""
+    stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+@contextmanager
 def using_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
@@ -66,33 +94,3 @@ def keep_freed_memory() -> None:
     far. This block is never touched, so it costs nothing there or with another allocator.
     """
     torch.empty(2**24, dtype=torch.uint8, device="cpu")
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    with ExitStack() as stack:
-        _switch_off_reduced_precision(stack, device)
-        yield
-
-
-def _switch_off_reduced_precision(stack: ExitStack, device: torch.device) -> None:
-    backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
-    if device.type == "cuda":
-        kernels += [backends.cudnn.conv, backends.cudnn.rnn]
-    before = [kernel.fp32_precision for kernel in kernels]
-    if set(before) <= {"none", "ieee"}:
-        return
-    for kernel, precision in zip(kernels, before, strict=True):
-        stack.callback(setattr, kernel, "fp32_precision", precision)
-    # The older switch must agree with the newer ones; reading it raises if only those were used.
-    with suppress(RuntimeError):
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
-    for kernel in kernels:
-        kernel.fp32_precision = "ieee"
-
-
-def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    stack.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)

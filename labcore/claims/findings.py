@@ -87,7 +87,7 @@ def read_sweep(path: Path) -> tuple[list[Experiment], SweepOptions]:
 
 
 def prepare_claim(claim: Claim, scale: Scale) -> Sweep:
-    """The study that `flatlab sweep` makes of the same file."""
+    """The sweep that `flatlab sweep` makes of the same file."""
     return prepare_sweep(*read_sweep(claim.sweep_file(scale)))
 
 

@@ -11,7 +11,7 @@ from labcore.errors import UserError, suggestion
 from labcore.paths import ASSETS
 
 Preset = dict[str, Any]
-"""A study. Its `about` has a `title`, a `description` and an `order`; and, for one at a paper's
+"""A sweep. Its `about` has a `title`, a `description` and an `order`; and, for one at a paper's
 scale, `paper`: the `source`, the `metric`, and the `figures` that the paper reports, by step."""
 
 _PAPER_ORDER = 10_000

@@ -1,6 +1,6 @@
-"""Where studies come from: TOML files and `--set` overrides."""
+"""Reading TOML files and `--set` overrides."""
 
-import codecs
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -25,9 +25,8 @@ def parse_toml(content: bytes, path: str) -> dict[str, Any]:
     """`path` names the file in messages."""
     if len(content) > LARGEST_FILE:
         raise UserError(f"{path} is larger than 1 MB, the limit for an experiment file.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return _loads(content.decode("utf-16" if wide else "utf-8-sig"), path)
+        return _loads(content.decode(json.detect_encoding(content)), path)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:

@@ -18,9 +18,8 @@ from labcore.training.evaluation import evaluate, footprint, score_untrained
 from labcore.training.learner import Learner
 from labcore.training.optimizers import learning_rate, rate_range
 from labcore.training.parts.batching import batches, count_steps, evenly_within
-from labcore.training.parts.path_recorder import PathRecorder
+from labcore.training.parts.retention import PathRecorder, thin_last_task, thin_old_tasks
 from labcore.training.parts.telemetry import Telemetry
-from labcore.training.parts.thinning import thin_last_task, thin_old_tasks
 from labcore.training.probes import Prober
 
 CHECKPOINT_SECONDS = 30.0

@@ -90,14 +90,14 @@ def test_warm_starts_outlast_new_classes_but_not_a_change_of_parameters(model):
     prober = Prober(tiny.experiment(*settings), method)
     learner.begin_task(1)
     cold, warm = prober.measure(method), prober.measure(method)
-    assert not cold["warm_start"] and warm["products"] < cold["products"]
+    assert not cold.warm_start and warm.products < cold.products
     learner.begin_task(2)
     grown, sample = prober.measure(method), draw_sample(method.stream, 0, 2, 24)
     full = Hessian(method.model, sample.loss, sample.batches).top(2)
-    assert grown["warm_start"]
-    assert grown["eigenvalues"] == pytest.approx(full.values.tolist(), rel=quick.TOLERANCE)
+    assert grown.warm_start
+    assert grown.eigenvalues == pytest.approx(full.values.tolist(), rel=quick.TOLERANCE)
     method.model.head.bias.requires_grad = False
-    assert not prober.measure(method)["warm_start"]
+    assert not prober.measure(method).warm_start
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])

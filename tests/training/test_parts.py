@@ -4,10 +4,10 @@ import tiny
 import torch
 
 from labcore.config.experiment import DataConfig
-from labcore.data.augment import augment
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import class_order, cut
+from labcore.data.transforms import augment
 from labcore.methods.base import Phase
 from labcore.models.serialization import Checkpoint
 from labcore.store.scores import summarise
@@ -97,8 +97,8 @@ def test_each_augmented_image_is_a_shifted_flipped_rescaled_original():
 
 def test_old_and_new_accuracy_weigh_tasks_by_their_size():
     figures = summarise([[90], [60, 80], [30, 70, 100]], [10, 30, 10])
-    assert figures["new_task_accuracy"] == 90
-    assert figures["old_task_accuracy"] == (60 + (30 * 10 + 70 * 30) / 40) / 2
+    assert figures.new_task_accuracy == 90
+    assert figures.old_task_accuracy == (60 + (30 * 10 + 70 * 30) / 40) / 2
 
 
 def test_forward_transfer_is_worked_from_the_checkpoints():

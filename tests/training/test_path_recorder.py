@@ -7,8 +7,8 @@ from labcore.models.serialization import Checkpoint, read_snapshot
 from labcore.store.checkpoints import step_name
 from labcore.store.path_files import PathFiles
 from labcore.training.learner import Learner
-from labcore.training.parts import path_recorder
-from labcore.training.parts.path_recorder import PathRecorder
+from labcore.training.parts import retention
+from labcore.training.parts.retention import PathRecorder
 
 
 def contents(run):
@@ -32,7 +32,7 @@ def test_recording_never_changes_a_run():
 @pytest.mark.parametrize(("models", "kept"), [(7, 6), (2, 0)])
 def test_a_big_model_gets_fewer_snapshots_or_none(models, kept, monkeypatch):
     size = 4 * (100 * 16 + 16 + 16 * 6 + 6)
-    monkeypatch.setattr(path_recorder, "BUDGET_BYTES", models * size)
+    monkeypatch.setattr(retention, "SNAPSHOT_BYTES", models * size)
     assert len(contents(tiny.train())) == kept
 
 
