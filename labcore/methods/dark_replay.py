@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labcore.config.experiment import Experiment
-from labcore.data.transfer import send
+from labcore.data.transforms import send
 from labcore.methods.base import Context, Method, Objective, settings_of
 from labcore.methods.er import ReplaySettings
 from labcore.methods.parts.memory import Memory, draw

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.data.transfer import send
+from labcore.data.transforms import send
 from labcore.methods.base import Context, Method, MethodSettings, settings_of
 from labcore.methods.parts.gradients import group_gradients, mean_gradient
 from labcore.methods.parts.memory import draw

@@ -12,7 +12,7 @@ from torch import Tensor
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
-from labcore.figures.parts import task_axis
+from labcore.figures.parts.axes import task_axis
 from labcore.figures.scales import Array, ColourScale, finite_range, value_text
 from labcore.methods.cold import Queues, drift_plus_penalty
 from labcore.settings import Settings, setting

@@ -6,7 +6,7 @@ import torch
 
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export.files import render
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods.parts.low_rank import (
     SubspaceAdam,
     as_matrix,

@@ -9,7 +9,7 @@ from torch import nn
 
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods.parts.merging import state_of, transport_plan, with_task_vector
 from labcore.models.network import build, evaluating
 from labcore.store.schema.events import Note, Probe, TaskEnd

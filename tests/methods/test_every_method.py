@@ -13,8 +13,8 @@ from needs import NEEDS
 from labcore import registry
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
-from labcore.models import serialization as checkpoints
+from labcore.jobs.runs import train_here
+from labcore.models.serialization import serialize
 from labcore.store.schema.events import Evaluation, PhaseStart, TaskEnd, TaskStart
 
 METHODS, STEPS = (
@@ -86,15 +86,16 @@ print(json.dumps([labcore.open_run(run_id).model()(x).tolist() for run_id in sys
 
 
 def test_a_new_process_reloads_every_method_with_the_same_predictions(monkeypatch):
-    x, trained, save = torch.linspace(-1, 1, 400).view(4, 1, 10, 10), {}, checkpoints.save
+    x, trained, saved = torch.linspace(-1, 1, 400).view(4, 1, 10, 10), {}, []
 
-    def remembering(run, name, model, *arguments, **header):
-        trained[run.id] = model
-        save(run, name, model, *arguments, **header)
+    def remembering(model, state):
+        saved.append(model)
+        return serialize(model, state)
 
-    monkeypatch.setattr(checkpoints, "save", remembering)
+    monkeypatch.setattr("labcore.training.loop.serialize", remembering)
     for method in METHODS:
-        tiny.train(*settings(method, tiny.CNN, {"train.epochs": 1}))
+        run = tiny.train(*settings(method, tiny.CNN, {"train.epochs": 1}))
+        trained[run.id] = saved[-1]
     reloaded = json.loads(subprocess.check_output([sys.executable, "-c", RELOAD, *trained]))
     for method, model, logits in zip(METHODS, trained.values(), reloaded, strict=True):
         assert torch.allclose(model.eval()(x), torch.tensor(logits), atol=1e-6), method

@@ -4,7 +4,7 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods import ewc
 from labcore.methods.parts.anchoring import COLLAPSE
 from labcore.models.weights import Weights

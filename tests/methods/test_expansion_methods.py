@@ -11,7 +11,7 @@ from torch import nn
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods.foster import class_weights
 from labcore.models.branched import grow
 from labcore.models.network import build

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export.files import render
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.methods.ogd import extended
 from labcore.methods.parts.stored_gradients import whitening
 from labcore.methods.sfao import Tally

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.data.dataset import Split, load_dataset, make_dataset
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.models.network import new_network
 from labcore.settings import validate
 

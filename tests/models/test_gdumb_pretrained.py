@@ -5,7 +5,7 @@ import pytest
 import tiny
 import torch
 
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 
 GDUMB = {"method.name": "gdumb", "method.epoch_factor": 1}
 

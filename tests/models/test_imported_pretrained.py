@@ -5,7 +5,7 @@ import tiny
 from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.models.backbones import hub
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.files import write_json

@@ -6,7 +6,7 @@ import tiny
 import torch
 
 import labcore
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.models.backbones import hub
 from labcore.models.backbones.pretrained import PretrainedSettings
 from labcore.models.network import build, make_spec, new_network

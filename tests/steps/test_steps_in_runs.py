@@ -5,8 +5,8 @@ import torch
 
 from labcore.errors import UserError
 from labcore.figures.catalogue.gate import gate
-from labcore.figures.sources import read_sources
-from labcore.jobs.foreground import train_here
+from labcore.figures.plotted_run import plotted_runs
+from labcore.jobs.runs import train_here
 from labcore.methods.base import Method, Phase
 
 QUICK = {"train.snapshots": 0, "train.evaluations": 1}
@@ -128,7 +128,7 @@ def test_the_exact_form_moves_buffers_and_generators_as_one_plain_step(model):
 
 
 def drawn(run):
-    panels = gate.draw(read_sources([run])).panels
+    panels = gate.draw(plotted_runs([run])).panels
     return {getattr(mark, "quantity", ""): mark for panel in panels for mark in panel.marks}
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
-from labcore.data.transfer import send
+from labcore.data.transforms import send
 from labcore.methods.base import MethodSettings, settings_of, sgd_momentum
 from labcore.methods.parts.refusals import empty_network
 from labcore.models.weights import Weights
