@@ -19,8 +19,8 @@ from labcore.figures.export.files import render
 from labcore.figures.export.request import ExportRequest
 from labcore.sharing.privacy import Redactor
 from labcore.store.files import read_json, write_json
-from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord
 
 _FORMATS = ("pdf", "svg", "png", "csv")
 _DRAWN_WITH = ("matplotlib", "numpy", "contourpy")
@@ -45,23 +45,23 @@ redraw.sh
 """
 
 
-def bundle(order: ExportRequest) -> bytes:
-    """The figure is drawn from the copies, so a run may go on training meanwhile."""
-    if len({run.id for run in order.runs}) < len(order.runs):
+def bundle(request: ExportRequest) -> bytes:
+    """Copies the runs and draws the figure from the copies, so training may go on meanwhile."""
+    if len({run.id for run in request.runs}) < len(request.runs):
         raise UserError("Two of these runs have folders of the same name. Rename one folder.")
     with TemporaryDirectory() as scratch:
-        root, redactor = Path(scratch), Redactor(order.runs)
-        grouped = registry.get("figure", order.name).target.grouped
-        records: list[AnalysisRecord | None] = [*order.records] or [
-            Outcome(run).curvature if grouped else None for run in order.runs
+        root, redactor = Path(scratch), Redactor(request.runs)
+        grouped = registry.get("figure", request.name).target.grouped
+        records: list[AnalysisRecord | None] = [*request.records] or [
+            Outcome(run).curvature if grouped else None for run in request.runs
         ]
         copies = [
             _copy(run, record, root / "runs", redactor)
-            for run, record in zip(order.runs, records, strict=True)
+            for run, record in zip(request.runs, records, strict=True)
         ]
-        for run in order.runs:
+        for run in request.runs:
             _copy_ancestry(run, root / "runs", redactor)
-        _draw(replace(order, runs=copies), root)
+        _draw(replace(request, runs=copies), root)
         return _zipped(root)
 
 
@@ -71,7 +71,8 @@ def _copy(
     folder = runs / run.id
     folder.mkdir(parents=True)
     state = run.state()
-    write_json(folder / "state.json", state | {"message": redactor.message(state["message"])})
+    state = state.replace(message=redactor.message(state.message))
+    write_json(folder / "state.json", state.to_table(), durable=False)
     if run.events_path.exists():
         shutil.copyfile(run.events_path, folder / run.events_path.name)
     (folder / "config.toml").write_bytes(tomli_w.dumps(redactor.exact(run.config)).encode())
@@ -79,32 +80,33 @@ def _copy(
         write_json(folder / name, redactor.exact(read_json(run.path / name)), durable=False)
     if record:
         (folder / "analysis").mkdir()
-        write_json(folder / "analysis" / f"{record['key']}.json", record, durable=False)
+        write_json(folder / "analysis" / f"{record.key}.json", record.to_table(), durable=False)
     return RunFolder(folder)
 
 
 def _copy_ancestry(run: RunFolder, runs: Path, redactor: Redactor) -> None:
-    """Comparisons group forks by their parents' manifests."""
-    while (fork := run.manifest.get("fork")) and not (runs / Path(fork["parent"]).name).exists():
+    """Copies the manifests of a fork's ancestors, by which comparisons group forks."""
+    while run.fork and not (runs / (parent := Path(run.fork.parent).name)).exists():
         try:
-            run = RunFolder(run.path.parent / Path(fork["parent"]).name)
+            run = RunFolder(run.path.parent / parent)
         except UserError:
             return  # deleted since
         (runs / run.id).mkdir()
-        write_json(runs / run.id / "manifest.json", redactor.exact(run.manifest), durable=False)
+        manifest = redactor.exact(run.manifest.to_table())
+        write_json(runs / run.id / "manifest.json", manifest, durable=False)
 
 
-def _draw(order: ExportRequest, root: Path) -> None:
-    figure, command = order.figure(), order.command("redrawn.pdf", folder="runs/")
+def _draw(request: ExportRequest, root: Path) -> None:
+    figure, command = request.figure(), request.command("redrawn.pdf", folder="runs/")
     for format in _FORMATS:
-        (root / f"{order.name}.{format}").write_bytes(render(figure, format, order.style))
+        (root / f"{request.name}.{format}").write_bytes(render(figure, format, request.style))
     drawn_with = {"flatlab": labcore.__version__, "python": platform.python_version()}
     versions = {
         "drawn_with": drawn_with | {package: version(package) for package in _DRAWN_WITH},
-        "trained_with": {run.id: run.manifest.get("versions") for run in order.runs},
+        "trained_with": {run.id: run.manifest.versions or None for run in request.runs},
     }
     write_json(root / "versions.json", versions, durable=False)
-    about = {"title": figure.title, "caption": figure.caption, "name": order.name}
+    about = {"title": figure.title, "caption": figure.caption, "name": request.name}
     (root / "README.txt").write_bytes(_README.format(**about, command=command).encode())
     script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command}\n'
     (root / "redraw.sh").write_bytes(script.encode())

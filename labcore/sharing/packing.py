@@ -1,38 +1,117 @@
-"""Runs as a zip, written piece by piece."""
+"""What an archive of runs holds, and writing one."""
 
+import os
+import re
+import secrets
 import shutil
 import zipfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import tomli_w
 
 import labcore
 from labcore.errors import UserError
-from labcore.sharing.members import ARCHIVE_FORMAT, ARCHIVE_MANIFEST, is_member, is_weights
 from labcore.sharing.privacy import Redactor
 from labcore.store.files import read_json, to_json
+from labcore.store.results import KEY
 from labcore.store.run import RunFolder
+from labcore.store.schema.base import Stored, Table
+from labcore.store.schema.run import CHECKPOINT_NAME, Status
 from labcore.store.studies import Sweep
 
+File = str | os.PathLike[str] | IO[bytes]
 
-def pack(runs: Sequence[RunFolder], file: IO[bytes], study: Sweep | None, weights: bool) -> None:
+ARCHIVE_FORMAT = 1
+ARCHIVE_MANIFEST = "flatlab-archive.json"
+REQUIRED = ("config.toml", "manifest.json", "label.json", "state.json")
+EVENTS = "events.jsonl"
+_OPTIONAL = re.compile(
+    rf"""checkpoints/{CHECKPOINT_NAME}\.(?:json|safetensors)
+       | path/task-[0-9]{{4,5}}-step-[0-9]{{10}}\.safetensors
+       | analysis/{KEY.pattern}\.(?:json|safetensors)""",
+    re.VERBOSE,
+)
+
+
+class PackedSweep(Stored):
+    id: str
+    name: str
+    run_ids: list[str]
+    options: Table
+
+
+class ArchiveManifest(Stored):
+    """`flatlab-archive.json`. Each run that it lists is in the folder `runs/ID`."""
+
+    format: int
+    flatlab: str = ""
+    """The version that packed it."""
+    runs: list[str]
+    checkpoints: bool = True
+    study: PackedSweep | None = None
+
+
+def is_run_file(name: str) -> bool:
+    """Whether a file may leave or enter a lab. `name` is its POSIX path within the run's folder."""
+    return name in (*REQUIRED, EVENTS) or bool(_OPTIONAL.fullmatch(name))
+
+
+def _is_weights(name: str) -> bool:
+    return name.startswith("checkpoints/") or name.endswith(".safetensors")
+
+
+def files_of(run: RunFolder, weights: bool = True) -> dict[str, Path]:
+    """Gives the files to pack, by their names within the run's folder."""
+    paths = sorted([*run.path.glob("*"), *run.path.glob("*/*")])
+    named = {path.relative_to(run.path).as_posix(): path for path in paths if path.is_file()}
+    return {
+        name: path
+        for name, path in named.items()
+        if is_run_file(name) and (weights or not _is_weights(name))
+    }
+
+
+def write_archive(
+    runs: Sequence[RunFolder], target: File, sweep: Sweep | None = None, *, checkpoints: bool = True
+) -> None:
+    """Writes runs as a zip, piece by piece. A path gets the whole archive or stays as it was."""
+    if not isinstance(target, str | os.PathLike):
+        _pack(runs, target, sweep, checkpoints)
+        return
+    path = Path(target)
+    draft = path.parent / f".{secrets.token_hex(4)}.zip.tmp"
+    try:
+        with ExitStack() as stack:
+            with draft.open("wb") as file:
+                stack.callback(draft.unlink, missing_ok=True)
+                _pack(runs, file, sweep, checkpoints)
+            draft.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot pack the runs into {path} ({error.strerror}). Choose a file in a folder that "
+            "exists, has room and that you can write to."
+        ) from None
+
+
+def _pack(runs: Sequence[RunFolder], file: IO[bytes], sweep: Sweep | None, weights: bool) -> None:
     if not runs:
         raise UserError("There are no runs to pack. Choose at least one.")
     if len({run.id for run in runs}) < len(runs):
         raise UserError("Two of these folders have the same name. Pack them one at a time.")
     refuse_training(runs)
     redactor = Redactor(runs)
-    manifest = {
-        "format": ARCHIVE_FORMAT,
-        "flatlab": labcore.__version__,
-        "runs": [run.id for run in runs],
-        "checkpoints": weights,
-        "study": study and redactor.within(study.model_dump()),
-    }
+    manifest = ArchiveManifest(
+        format=ARCHIVE_FORMAT,
+        flatlab=labcore.__version__,
+        runs=[run.id for run in runs],
+        checkpoints=weights,
+        study=redactor.within(sweep.model_dump(exclude={"format"})) if sweep else None,
+    )
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.writestr(ARCHIVE_MANIFEST, to_json(manifest, indent=1))
+        archive.writestr(ARCHIVE_MANIFEST, to_json(manifest.to_table(), indent=1))
         for run in runs:
             before = _stamp(run)
             for name, path in files_of(run, weights).items():
@@ -44,15 +123,8 @@ def pack(runs: Sequence[RunFolder], file: IO[bytes], study: Sweep | None, weight
 
 def refuse_training(runs: Sequence[RunFolder]) -> None:
     for run in runs:
-        if run.status == "running":
+        if run.status is Status.RUNNING:
             raise _training(run)
-
-
-def files_of(run: RunFolder, weights: bool = True) -> dict[str, Path]:
-    """By their names within the run's folder."""
-    paths = sorted([*run.path.glob("*"), *run.path.glob("*/*")])
-    named = {path.relative_to(run.path).as_posix(): path for path in paths if path.is_file()}
-    return {n: path for n, path in named.items() if is_member(n) and (weights or not is_weights(n))}
 
 
 def _training(run: RunFolder) -> UserError:
@@ -63,18 +135,18 @@ def _training(run: RunFolder) -> UserError:
 
 
 def _stamp(run: RunFolder) -> tuple[bytes, bool]:
-    """A trainer writes the state, with the time, before and after it touches anything else."""
-    return (run.path / "state.json").read_bytes(), run.status == "running"
+    """Changes with any training, before and after which the state is written, with the time."""
+    return (run.path / "state.json").read_bytes(), run.status is Status.RUNNING
 
 
 def _rewritten(run: RunFolder, name: str, redactor: Redactor) -> str | None:
-    """The file without this machine's paths, or None if it can go as it is."""
+    """Gives the file without this machine's paths, or None if it can go as it is."""
     if name == "config.toml":
         return tomli_w.dumps(redactor.exact(run.config))
     if not name.endswith(".json"):
         return None
     try:
-        content: Any = read_json(run.path / name)
+        content = read_json(run.path / name)
     except ValueError:
         return None
     changed = (redactor.within if name == "label.json" else redactor.exact)(content)
@@ -86,7 +158,7 @@ def _rewritten(run: RunFolder, name: str, redactor: Redactor) -> str | None:
 def _add(archive: zipfile.ZipFile, name: str, path: Path, text: str | None) -> None:
     member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
     # Weights hardly compress, and trying takes most of the time.
-    member.compress_type = zipfile.ZIP_STORED if is_weights(name) else zipfile.ZIP_DEFLATED
+    member.compress_type = zipfile.ZIP_STORED if _is_weights(name) else zipfile.ZIP_DEFLATED
     if text is not None:
         archive.writestr(member, text)
         return

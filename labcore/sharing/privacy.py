@@ -1,7 +1,7 @@
-"""Taking this machine's paths out of what is sent to others."""
+"""Takes this machine's paths out of what is sent to others."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -16,28 +16,28 @@ _PATH_IN_TEXT = re.compile(
 
 
 class Redactor:
-    """A path in a config, such as a pretrained model's folder, becomes `./ITS-NAME`."""
+    """Turns a path in a config, such as a pretrained model's folder, into `./ITS-NAME`."""
 
     def __init__(self, runs: Sequence[RunFolder]) -> None:
         # The names in [data] are only names, even if they look like paths.
         tables = [table for run in runs for key, table in run.config.items() if key != "data"]
         self._stand_ins = {
             text: f"./{PureWindowsPath(text).name}"
-            for text in _strings(tables)
+            for text in strings_in(tables)
             if re.match(rf"{_ABSOLUTE}.", text)
         }
         self._own = {str(home()): "$FLATLAB_HOME", str(Path.home()): "~"}
 
     def exact(self, value: Any) -> Any:
-        """For files that a lab reads: only whole values change."""
+        """Replaces only whole values, for files that a lab reads."""
         return _map_strings(value, lambda text: self._stand_ins.get(text, text))
 
     def within(self, value: Any) -> Any:
-        """For what people read: those paths, and the user's folders, wherever they are quoted."""
+        """Replaces those paths and the user's folders wherever quoted, for what people read."""
         return _map_strings(value, self._replace_known)
 
     def message(self, text: str) -> str:
-        """An error's text may quote any file."""
+        """Also shortens every other path, since an error's text may quote any file."""
         return _PATH_IN_TEXT.sub(r"…/\1", self._replace_known(text))
 
     def _replace_known(self, text: str) -> str:
@@ -49,15 +49,16 @@ class Redactor:
         return text
 
 
-def _strings(value: Any) -> Iterator[str]:
+def strings_in(value: Any) -> Iterator[str]:
+    """Yields the strings among the values of nested tables and lists."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item)
+            yield from strings_in(item)
 
 
-def _map_strings(value: Any, change: Any) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
         return {key: _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):

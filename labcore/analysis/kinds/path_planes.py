@@ -96,7 +96,7 @@ def trajectory(
     )
     for overall, _ in _on_plane(scorer, path, frame, request, []):
         result = TrajectoryResult(
-            plane="trajectory", explained=frame.explained, **overall.to_table()
+            plane="trajectory", explained=[*frame.explained], **overall.to_table()
         )
         yield AnalysisStage(result, measured_on, complete=len(result.x) == request.points)
 
