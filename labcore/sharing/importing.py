@@ -276,7 +276,7 @@ def _printable(text: str) -> str:
 def missing_requirements(runs: Sequence[RunFolder]) -> list[str]:
     """Says, once for each, what this lab lacks to analyse or resume these runs."""
     need = "Figures work; measuring and resuming need"
-    stored = {name: each.get("fingerprint") for name, each in library.manifests().items()}
+    stored = {name: each.fingerprint for name, each in library.manifests().items()}
     notes = []
     for run in runs:
         name = run.config["data"]["name"]

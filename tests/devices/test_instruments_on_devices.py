@@ -1,4 +1,4 @@
-"""Every instrument gives the CPU's readings on a device."""
+"""Every analysis gives the CPU's readings on a device."""
 
 import copy
 from contextlib import ExitStack, nullcontext
@@ -14,7 +14,8 @@ from torch.nn import functional as F
 import labcore
 from labcore import registry
 from labcore.analysis.measure import make_request
-from labcore.analysis.subject import Subject
+from labcore.analysis.run_subject import RunSubject
+from labcore.store.schema.events import Probe
 
 SMALLEST = {"samples": 16, "top": 2, "points": 5, "probes": 1, "iterations": 4, "radii": 2}
 SMALLEST |= {"ascent_steps": 2}
@@ -64,13 +65,13 @@ def test_analysis(accelerator, kind, options):
     settings = SHORT, {"train.snapshots": 1, "model.hidden": [4]}
     run, twin = tiny.train(*settings), tiny.train(*settings)
     request = make_request(run, kind, options)
-    *_, (expected, _) = entry.target(Subject(run, request), request)
+    *_, expected = entry.target(RunSubject(run), request, request.samples)
     with accelerator.present(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("labcore.analysis.subject.resolve_device", lambda _: accelerator.device)
-        subject = Subject(twin, request)
-        assert next(subject.model.parameters()).device == accelerator.device
-        *_, (found, _) = entry.target(subject, request)
-    assert_same_readings(found, expected)
+        patch.setattr("labcore.analysis.run_subject.resolve_device", lambda _: accelerator.device)
+        subject = RunSubject(twin)
+        assert next(subject.model_at(1).parameters()).device == accelerator.device
+        *_, found = entry.target(subject, request, request.samples)
+    assert_same_readings(found.result.to_table(), expected.result.to_table())
 
 
 @accelerators(EVERY)
@@ -78,9 +79,9 @@ def test_analysis(accelerator, kind, options):
 def test_live_probes(accelerator, model):
     settings = SHORT, model, {"probe.enabled": True, "probe.samples": 8}
     found, expected = (
-        [{key: probe[key] for key in ("eigenvalues", "trace")} for probe in probes]
+        [probe.model_dump(include={"eigenvalues", "trace"}) for probe in probes]
         for run in (train_on(accelerator, *settings), tiny.train(*settings))
-        for probes in [run.history().events("probe")]
+        for probes in [run.history().events(Probe)]
     )
     assert len(found) == 2
     assert_same_readings(found, expected)

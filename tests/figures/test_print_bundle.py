@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from labcore.cli.app import app
 from labcore.errors import UserError
-from labcore.figures.order import PrintOrder, find_records
+from labcore.figures.export.request import ExportRequest, find_records
 from labcore.sharing.bundle import bundle
 
 AWKWARD = r"**a** <b> $\x$ ![](x) =1+1 100%_ '; touch made; $(touch made) `touch made`"
@@ -34,7 +34,7 @@ def test_a_bundle_redraws_itself_in_a_shell_with_an_empty_store(tmp_path):
     older, _, _ = add_surface(run, top=5), add_surface(run, top=50), add_hessian(run)
     (run.path / "checkpoints").mkdir(exist_ok=True)
     (run.path / "checkpoints" / "task-0001.safetensors").touch()
-    flags = ["--record", older["key"], "--set", "log=true", "--label", f"{run.id}={AWKWARD}"]
+    flags = ["--record", older.key, "--set", "log=true", "--label", f"{run.id}={AWKWARD}"]
     flags += ["--width", "120mm", "--azimuth", "-20", "--no-notes", "--font", "serif", "--dpi", 60]
     flatlab("export", "surface", run.id, *flags, "-o", tmp_path / "bundle.zip")
     flatlab("export", "surface", run.id, *flags, "-o", tmp_path / "direct.pdf")
@@ -44,7 +44,7 @@ def test_a_bundle_redraws_itself_in_a_shell_with_an_empty_store(tmp_path):
         archive.extractall(folder)
         names = {name.removeprefix(f"runs/{run.id}/") for name in archive.namelist()}
     assert names == {
-        *("README.txt", "redraw.sh", "versions.json", f"analysis/{older['key']}.json"),
+        *("README.txt", "redraw.sh", "versions.json", f"analysis/{older.key}.json"),
         *(f"surface.{format}" for format in ("pdf", "svg", "png", "csv")),
         *("config.toml", "events.jsonl", "label.json", "manifest.json", "state.json"),
     }
@@ -68,7 +68,7 @@ def test_a_bundle_of_training_holds_no_analysis_and_no_path(tmp_path):
     run = made_up_run(steps=4)
     add_hessian(run)
     (run.path / "config.toml").write_text('[model]\nsource = "/home/someone/vit"\n')
-    archive = zipfile.ZipFile(io.BytesIO(bundle(PrintOrder("loss", [run]))))
+    archive = zipfile.ZipFile(io.BytesIO(bundle(ExportRequest("loss", [run]))))
     assert not [name for name in archive.namelist() if "analysis" in name]
     assert b'"./vit"' in archive.read(f"runs/{run.id}/config.toml")
 
@@ -76,9 +76,9 @@ def test_a_bundle_of_training_holds_no_analysis_and_no_path(tmp_path):
 def test_each_run_gets_the_record_in_its_place():
     runs = [made_up_run(steps=2), made_up_run(steps=2)]
     for run in runs:
-        keys = [add_surface(run)["key"] for _ in range(2)]
-    assert [record["key"] for record in find_records("surface", runs, keys)] == keys
-    assert [record["key"] for record in find_records("surface", runs)] == [keys[1]] * 2
+        keys = [add_surface(run).key for _ in range(2)]
+    assert [record.key for record in find_records("surface", runs, keys)] == keys
+    assert [record.key for record in find_records("surface", runs)] == [keys[1]] * 2
     with pytest.raises(UserError, match="no record 'surface-9'"):
         find_records("surface", runs, ["surface-9"])
 
@@ -92,7 +92,7 @@ def card_page(run_id):
     from labcore.ui.downloads import figure_card
 
     runs = [stored_run(run_id)]
-    records = runs[0].results.records("surface")[:1]
+    records = runs[0].analyses.records("surface")[:1]
     build = partial(build_figure, "surface", runs, records)
     figure_card(registry.get("figure", "surface"), build, runs, records)
 
@@ -108,7 +108,7 @@ def test_the_print_page_takes_over_a_cards_figure():
 
     page = open_page("print", **query, width="89mm", labels=json.dumps({"Plain": AWKWARD}))
     assert shlex.split(page.code[0].value) == [
-        *("flatlab", "export", "surface", run.id, "--record", older["key"], "--set", "log=true"),
+        *("flatlab", "export", "surface", run.id, "--record", older.key, "--set", "log=true"),
         *("--width=89mm", "--label", f"Plain={AWKWARD}", "-o", "surface.pdf"),
     ]
     page.text_input(key="print/length").set_value("wide").run()

@@ -38,7 +38,7 @@ def surface(model, *rest):
     return loss_surface(model, *rest, torch.arange(2 * size).sin().view(2, -1), 0.3, 3).losses
 
 
-INSTRUMENTS = {
+READINGS = {
     "top": lambda *problem: Hessian(*problem).top().values,
     "lowest": lambda *problem: Hessian(*problem).lowest().values,
     "trace": lambda *problem: Hessian(*problem).trace(max_samples=3).value,
@@ -48,13 +48,13 @@ INSTRUMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", INSTRUMENTS)
+@pytest.mark.parametrize("name", READINGS)
 @pytest.mark.parametrize(("build", "sizes"), [(mlp, (19,)), (smooth_net, (19, 3))])
 def test_python_warns_and_gives_the_same(name, build, sizes):
     problem = build(), F.cross_entropy, data(sizes=sizes)
-    expected = INSTRUMENTS[name](*problem)
+    expected = READINGS[name](*problem)
     with room_for(6), pytest.warns(RuntimeWarning, match="out of memory") as caught:
-        assert INSTRUMENTS[name](*problem) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+        assert READINGS[name](*problem) == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert str(caught[-1].message).endswith("halved to 5.")
 
 
@@ -109,14 +109,16 @@ def test_an_analysis_notes_it_and_gives_the_same(kind, monkeypatch):
     monkeypatch.setattr("labcore.landscape.pyhessian_engine.MAX_ITERATIONS", 3)
     run, keys = tiny.train(), registry.get("analysis", kind).settings.model_fields
     request = make_request(run, kind, {key: QUICK[key] for key in QUICK if key in keys})
-    monkeypatch.setattr(type(run.results), "read", lambda *_: None)
-    monkeypatch.setattr("labcore.analysis.eigenpairs._LARGEST_KEPT_BYTES", 0)
+    monkeypatch.setattr(type(run.analyses), "read", lambda *_: None)
+    monkeypatch.setattr("labcore.analysis.point.LARGEST_KEPT_BYTES", 0)
     *_, whole = measure(run, kind, request)
     with room_for(8):
         *_, halved = measure(run, kind, request)
     note = " The device ran out of memory, so the measurement batch was halved to 8."
-    assert halved["measured_on"]["text"] == whole["measured_on"]["text"] + note
-    assert leaves(halved["result"]) == pytest.approx(leaves(whole["result"]), rel=1e-3, abs=1e-5)
+    assert halved.measured_on.text == whole.measured_on.text + note
+    assert leaves(halved.result.to_table()) == pytest.approx(
+        leaves(whole.result.to_table()), rel=1e-3, abs=1e-5
+    )
 
 
 def test_a_probe_notes_it_and_gives_the_same():
@@ -126,6 +128,7 @@ def test_a_probe_notes_it_and_gives_the_same():
     whole = Prober(experiment, method).measure(method)
     with room_for(8):
         halved = Prober(experiment, method).measure(method)
-    assert halved.pop("measured_on")["text"].endswith("halved to 8.")
-    assert "halved" not in whole.pop("measured_on")["text"]
-    assert leaves(halved) == pytest.approx(leaves(whole), rel=1e-4)
+    assert halved.measured_on.text.endswith("halved to 8.")
+    assert "halved" not in whole.measured_on.text
+    found, expected = (leaves(each.model_dump(exclude={"measured_on"})) for each in (halved, whole))
+    assert found == pytest.approx(expected, rel=1e-4)

@@ -6,9 +6,9 @@ import tiny
 import torch
 from torch import nn
 
-from labcore.analysis.eigenpairs import top_eigenpairs
 from labcore.analysis.measure import make_request, measure
-from labcore.analysis.subject import Subject
+from labcore.analysis.point import LossPoint
+from labcore.analysis.run_subject import RunSubject
 from labcore.errors import UserError
 from labcore.landscape.directions import filter_normalised
 from labcore.landscape.plane import Plane
@@ -18,11 +18,11 @@ from labcore.landscape.surface import grid_axis, loss_surface
 
 
 def stages(run, **options):
-    return [r["result"] for r in measure(run, "surface", make_request(run, "surface", options))]
+    return [r.result for r in measure(run, "surface", make_request(run, "surface", options))]
 
 
-def subject_of(run, **options):
-    return Subject(run, make_request(run, "surface", options))
+def point_of(run, **options):
+    return LossPoint(RunSubject(run), make_request(run, "surface", options), batch_size=256)
 
 
 def test_each_filter_gets_its_own_norm_and_the_rest_nothing():
@@ -83,20 +83,19 @@ def test_refinement_equals_a_direct_grid_and_measures_nothing_twice(points, monk
         lambda self, new, count: asked.extend(new) or evaluate(self, new, count),
     )
     *previews, last = stages(run, points=points, radius=0.3, axes=[3, 1])
-    subject = subject_of(run)
-    problem = (subject.model, subject.sample.loss, subject.sample.batches)
-    top = top_eigenpairs(subject, 3)
+    point = point_of(run)
+    problem, top = point.problem, point.top_eigenpairs(3)
     direct = loss_surface(*problem, top.vectors[[2, 0]], 0.3, points)
-    assert last["x"] == last["y"] == direct.x.tolist()
-    np.testing.assert_allclose(last["losses"], direct.losses, rtol=1e-12)
-    assert last["eigenvalues"] == top.values[[2, 0]].tolist()
-    assert (last["x_label"], last["y_label"]) == ("along v₃", "along v₁")
-    kept = np.searchsorted(last["x"], previews[0]["x"])
-    assert previews[0]["losses"] == np.array(last["losses"])[np.ix_(kept, kept)].tolist()
-    steps = last["slices"]["steps"]
+    assert last.x == last.y == direct.x.tolist()
+    np.testing.assert_allclose(last.losses, direct.losses, rtol=1e-12)
+    assert last.eigenvalues == top.values[[2, 0]].tolist()
+    assert (last.x_label, last.y_label) == ("along v₃", "along v₁")
+    kept = np.searchsorted(last.x, previews[0].x)
+    assert previews[0].losses == np.array(last.losses)[np.ix_(kept, kept)].tolist()
+    steps = last.slices.steps
     lines = [[(step, 0) for step in steps], [(0, step) for step in steps]]
     plane = Plane(*problem, top.vectors[[2, 0]])
-    np.testing.assert_allclose(last["slices"]["losses"], [plane.losses(line) for line in lines])
+    np.testing.assert_allclose(last.slices.losses, [plane.losses(line) for line in lines])
     assert len(asked) == len(set(asked))
 
 
@@ -104,49 +103,46 @@ def test_refinement_equals_a_direct_grid_and_measures_nothing_twice(points, monk
 def test_the_centre_equals_a_direct_count_and_gradient(scenario):
     run = tiny.train({"data.scenario": scenario})
     last = stages(run, task=2, points=3, plane="random", radius=1)[-1]
-    subject = subject_of(run, task=2)
-    x, y = map(torch.cat, zip(*subject.sample.batches, strict=True))
-    model = subject.model.eval()
+    point = point_of(run, task=2)
+    x, y = map(torch.cat, zip(*point.sample.batches, strict=True))
+    model = point.model.eval()
     logits = model(x)
     choices = [range(4) if scenario == "class" else (c - c % 2, c - c % 2 + 1) for c in y.tolist()]
     guesses = [max(among, key=row.__getitem__) for row, among in zip(logits, choices, strict=True)]
     accuracy = 100 * np.mean(np.array(guesses) == y.numpy())
-    assert last["accuracies"][1][1] == last["centre_accuracy"] == pytest.approx(accuracy)
-    gradients = torch.autograd.grad(subject.sample.loss(logits, y), list(model.parameters()))
+    assert last.accuracies[1][1] == last.centre_accuracy == pytest.approx(accuracy)
+    gradients = torch.autograd.grad(point.sample.loss(logits, y), list(model.parameters()))
     slopes = filter_normalised(model, 0) @ nn.utils.parameters_to_vector(gradients)
-    assert last["slopes"] == pytest.approx(slopes.tolist(), abs=1e-6)
+    assert last.slopes == pytest.approx(slopes.tolist(), abs=1e-6)
 
 
 @pytest.mark.parametrize("plane", ["eigen", "random"])
 def test_pictures_repeat_and_auto_shows_a_bowl(plane):
     first, second = (stages(tiny.train(tiny.CNN), plane=plane, points=3)[-1] for _ in range(2))
     assert first == second
-    ends = np.array(first["slices"]["losses"])[:, [0, -1]]
-    assert 0.3 <= ends.mean() - first["centre_loss"] <= 8
+    ends = np.array(first.slices.losses)[:, [0, -1]]
+    assert 0.3 <= ends.mean() - first.centre_loss <= 8
 
 
 def test_a_huge_radius_leaves_the_centre_and_no_accuracy_where_the_loss_overflows():
     run = tiny.train({"model.hidden": [16] * 7})
     last = stages(run, plane="random", radius=1e6, points=3)[-1]
-    finite = np.isfinite(last["losses"])
+    finite = np.isfinite(last.losses)
     assert finite[1, 1]
     assert not finite.all()
-    np.testing.assert_array_equal(np.isfinite(last["accuracies"]), finite)
+    np.testing.assert_array_equal(np.isfinite(last.accuracies), finite)
 
 
 def test_equal_weights_under_another_activation_share_no_result():
     still = {"optimizer.lr": 1e-30}
     relu, gelu = (tiny.train(still, {"model.activation": name}) for name in ("relu", "gelu"))
-    weights = (
-        nn.utils.parameters_to_vector(subject_of(r).model.parameters()) for r in (relu, gelu)
-    )
+    weights = (nn.utils.parameters_to_vector(point_of(r).model.parameters()) for r in (relu, gelu))
     assert torch.equal(*weights)
     first = stages(relu, points=3, radius=1)[-1]
-    folder = relu.results.tensor_path(subject_of(relu).key("any")).parent
-    shutil.copytree(folder, gelu.path / folder.name, dirs_exist_ok=True)
+    shutil.copytree(relu.path / "analysis", gelu.path / "analysis", dirs_exist_ok=True)
     second = stages(gelu, points=3, radius=1)[-1]
-    assert first["centre_loss"] != second["centre_loss"]
-    assert first["eigenvalues"] != second["eigenvalues"]
+    assert first.centre_loss != second.centre_loss
+    assert first.eigenvalues != second.eigenvalues
 
 
 def test_bad_requests_name_the_key():

@@ -23,9 +23,10 @@ from labcore.config.naming import run_names
 from labcore.config.sweep_files import expand, sweep_options
 from labcore.config.toml import parse_toml, parse_value
 from labcore.data import library
-from labcore.data.importing import add_dataset
+from labcore.data.library.importing import add_dataset
 from labcore.errors import UserError
 from labcore.store.events import EventWriter, History
+from labcore.store.schema.events import Note, Steps, Unreadable
 
 
 def seeded(examples):
@@ -203,10 +204,11 @@ def write_log(path, events):
     writer, step = EventWriter(path, 0), 1
     for event in events:
         if isinstance(event, str):
-            writer.write("note", text=event)
+            writer.write(Note(text=event))
         else:
-            writer.write("steps", first=step, values={"loss": event})
-            step += len(event)
+            last = step + len(event) - 1
+            writer.write(Steps(task=1, step=last, first=step, values={"loss": event}))
+            step = last + 1
     writer.close()
     return path.read_bytes()
 
@@ -216,7 +218,7 @@ def assert_holds(history, events):
     steps, values = history.series("loss")
     assert steps.tolist() == list(range(1, len(losses) + 1))
     np.testing.assert_array_equal(values, [v if math.isfinite(v) else np.nan for v in losses])
-    assert [note["text"] for note in history.events("note")] == [
+    assert [note.text for note in history.events(Note)] == [
         event for event in events if isinstance(event, str)
     ]
 
@@ -229,7 +231,7 @@ def test_a_log_that_grows_or_is_cut_anywhere_shows_its_whole_lines_once(tmp_path
         path.write_bytes(part := content[: cut % (len(content) + 1)])
         history.refresh()
         assert_holds(history, events[: part.count(b"\n")])
-        assert history.events("damaged") == []
+        assert history.events(Unreadable) == []
 
 
 @seeded(50)

@@ -9,13 +9,14 @@ from zips import ODD, files_in, folder_files, packed, zipped
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
-from labcore.sharing import packing
-from labcore.sharing.archive import import_archive, write_archive
+from labcore.jobs.runs import train_here
+from labcore.sharing.importing import import_archive
+from labcore.sharing.packing import write_archive
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
+from labcore.store.schema.run import Status
 from labcore.store.studies import find_runs, find_sweep, save_sweep, sweep_ids
 
 
@@ -26,7 +27,7 @@ def other_lab(tmp_path, monkeypatch):
 
 def hessian(run):
     *_, record = measure(run, "hessian", make_request(run, "hessian", {"samples": 24, "top": 2}))
-    return record["result"]["eigenvalues"], record["result"]["trace"]
+    return record.result.eigenvalues, record.result.trace
 
 
 def test_a_run_resumes_and_measures_alike_in_another_lab(other_lab, monkeypatch):
@@ -37,7 +38,7 @@ def test_a_run_resumes_and_measures_alike_in_another_lab(other_lab, monkeypatch)
     train_here(run)
     other_lab()
     (copy,) = import_archive(file).added
-    assert (copy.id, copy.name, copy.status) == (run.id, ODD, "paused")
+    assert (copy.id, copy.name, copy.status) == (run.id, ODD, Status.PAUSED)
     train_here(copy)
     assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
     assert hessian(copy) == hessian(run)
@@ -50,8 +51,10 @@ def test_nothing_local_leaves_the_lab(tmp_path, private_store):
     config = {**run.config, "model": {"name": "pretrained", "source": source}}
     (run.path / "config.toml").write_text(tomli_w.dumps(config))
     header, tensors = run.checkpoints.read("task-0001")
-    run.checkpoints.write("task-0001", {**header, "spec": {"model": config["model"]}}, tensors)
-    run.set_state("failed", f"Cannot read {run.path}/x, '/mnt/ann/x.npy' or C:\\Users\\ann\\y.")
+    run.checkpoints.put("task-0001", header.replace(spec={"model": config["model"]}), tensors)
+    run.set_state(
+        Status.FAILED, f"Cannot read {run.path}/x, '/mnt/ann/x.npy' or C:\\Users\\ann\\y."
+    )
     run.rename(f"source {source}"[:120])
     for name in ("error.txt", "pause", "notes.txt", "checkpoints/.task-0004.json.ab.tmp"):
         (run.path / name).write_text(str(tmp_path))
@@ -70,41 +73,41 @@ def test_a_run_that_trains_is_not_packed(tmp_path, monkeypatch):
     target.parent.mkdir()
     target.write_text("kept")
     with run.claim():
-        run.set_state("running")
+        run.set_state(Status.RUNNING)
         with pytest.raises(UserError, match="Pause it"):
             write_archive([run], target)
-    monkeypatch.setattr(packing, "_add", lambda *_: run.set_state("paused"))
+    monkeypatch.setattr("shutil.copyfileobj", lambda *_: run.set_state(Status.PAUSED))
     with pytest.raises(UserError, match="Pause it"):
         write_archive([run], target)
     assert [path.read_text() for path in target.parent.iterdir()] == ["kept"]
 
 
-@pytest.mark.parametrize("status", ["queued", "running"])
+@pytest.mark.parametrize("status", [Status.QUEUED, Status.RUNNING])
 def test_nothing_imported_starts(status, other_lab):
     run = tiny.new_run()
     run.set_state(status)
     file = packed([run])
     other_lab()
-    assert import_archive(file).added[0].stored_status == "interrupted"
+    assert import_archive(file).added[0].stored_status is Status.INTERRUPTED
     assert pending_jobs() == []
 
 
-def test_a_study_arrives_once_and_displaces_no_run(other_lab):
+def test_a_sweep_arrives_once_and_displaces_no_run(other_lab):
     runs = [tiny.train({"seed": seed}) for seed in (0, 1)]
-    study = save_sweep(ODD, [run.id for run in runs], {"select": "forgetting"})
-    assert [run.id for run in find_runs([study.id, runs[0].id])] == list(study.run_ids)
-    assert (find_sweep([study.id]), find_sweep([runs[0].id])) == (study, None)
-    file = packed(runs, study)
-    assert import_archive(file).study == study
+    sweep = save_sweep(ODD, [run.id for run in runs], {"select": "forgetting"})
+    assert [run.id for run in find_runs([sweep.id, runs[0].id])] == list(sweep.run_ids)
+    assert (find_sweep([sweep.id]), find_sweep([runs[0].id])) == (sweep, None)
+    file = packed(runs, sweep)
+    assert import_archive(file).sweep == sweep
     other_lab()
     own = tiny.new_run({"seed": 7})
     own = RunFolder(own.path.rename(own.path.with_name(runs[0].id)))
     before = folder_files(own)
     first, second = import_archive(file), import_archive(file)
     assert folder_files(own) == before
-    assert [run.config["seed"] for run in first.study.runs()] == [0, 1]
-    assert (first.study.name, first.study.options) == (ODD, study.options)
-    assert (second.added, second.study, sweep_ids()) == ([], first.study, [study.id])
+    assert [run.config["seed"] for run in first.sweep.runs()] == [0, 1]
+    assert (first.sweep.name, first.sweep.options) == (ODD, sweep.options)
+    assert (second.added, second.sweep, sweep_ids()) == ([], first.sweep, [sweep.id])
     assert len(run_ids()) == 3
 
 
@@ -116,7 +119,7 @@ def test_checkpoints_may_stay_behind_and_follow_later(other_lab):
     other_lab()
     imported = import_archive(light)
     assert "without checkpoints" in imported.notes[-1]
-    assert "<h2>Measurements</h2>" in report_html(imported.added, "")
+    assert "<h2>Analyses</h2>" in report_html(imported.added, "")
     assert import_archive(whole).added[0].checkpoints.tasks() == [1, 2, 3]
 
 
@@ -152,13 +155,13 @@ def test_what_the_lab_lacks_is_said(other_lab, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "other"]
 
 
-def test_the_commands_share_a_study_and_write_it_without_torch(tmp_path):
-    study = save_sweep("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
+def test_the_commands_share_a_sweep_and_write_it_without_torch(tmp_path):
+    sweep = save_sweep("Two", [tiny.train({"seed": seed}).id for seed in (0, 1)], {})
     script = f"""
 import os, sys
 from labcore.cli.app import app
-app(["report", "{study.id}", "-o", "r.html", "--json"], standalone_mode=False)
-app(["pack", "{study.id}", "-o", "r.zip", "--json"], standalone_mode=False)
+app(["report", "{sweep.id}", "-o", "r.html", "--json"], standalone_mode=False)
+app(["pack", "{sweep.id}", "-o", "r.zip", "--json"], standalone_mode=False)
 assert "torch" not in sys.modules
 os.environ["FLATLAB_HOME"] = "other"
 app(["import", "r.zip", "--json"], standalone_mode=False)
@@ -166,5 +169,5 @@ app(["import", "r.zip", "--json"], standalone_mode=False)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
     report, archive, imported = map(json.loads, done.stdout.splitlines())
-    assert report["runs"] == archive["runs"] == imported["added"] == list(study.run_ids)
-    assert imported["study"] == study.id
+    assert report["runs"] == archive["runs"] == imported["added"] == list(sweep.run_ids)
+    assert imported["study"] == sweep.id

@@ -12,7 +12,7 @@ from zips import changed, files_in, folder_files, packed, zipped
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.sharing.archive import import_archive
+from labcore.sharing.importing import import_archive
 from labcore.store.results import Analyses
 
 
@@ -82,7 +82,8 @@ def test_a_newer_format_is_refused_by_name(run, refused):
     refused(zipped(folder_files(run) | {"manifest.json": '{"format": 7}'}), "format 7.*Upgrade")
 
 
-FORK = {"parent": "p", "checkpoint": "task-0001", "task": 1, "step": 6, "changes": {}}
+FORK = {"parent": "p", "checkpoint": "task-0001", "task": 1, "step": 6}
+FORK |= {"events_offset": 0, "changes": {}}
 
 
 @pytest.mark.parametrize(
@@ -98,16 +99,20 @@ FORK = {"parent": "p", "checkpoint": "task-0001", "task": 1, "step": 6, "changes
         ("label", "colour", "red"),
         ("state", "status", "done"),
         ("state", "results", None),
-        ("state", "results.id", "../x"),
+        ("state", "results.gate_rate", float("nan")),
+        pytest.param("state", "message", "x" * 100_001, id="long-message"),
         ("state", "results.last_accuracy", "high"),
         ("state", "results.average_accuracy", None),
         ("state", "results.accuracy_matrix", [[1, 2]]),
-        ("state", "progress.total_steps", 0),
+        ("state", "progress.total_steps", -1),
         ("checkpoints/task-0001.json", "events_offset", 10**13),
         ("checkpoints/task-0001.json", "spec.model.source", "\\\\share\\model"),
         ("analysis/hessian", "key", "../../../x"),
         ("analysis/hessian", "time", "now"),
         ("analysis/hessian", "result", {}),
+        ("analysis/hessian", "result.residuals", []),
+        ("analysis/hessian", "result.trace", float("inf")),
+        ("analysis/hessian", "measured_on.tasks", None),
     ],
 )
 def test_one_damaged_run_keeps_all_out(start, key, value, run, refused):
@@ -124,9 +129,11 @@ def test_one_damaged_run_keeps_all_out(start, key, value, run, refused):
         ("config.toml", b"[data]"),
         ("events.jsonl", b'{"type": "note"}\n'),
         ("events.jsonl", b'{"type": "evaluation", "task": 1000000000, "step": 1}\n'),
+        ("events.jsonl", b'{"type":"steps","task":1,"step":1,"first":1,"values":{"a":[1e999]}}\n'),
+        ("events.jsonl", b'{"text": "no type"}\n'),
         ("events.jsonl", b"[" * 100_000 + b"\n"),
     ],
-    ids=["date", "twice", "note", "task", "nested"],
+    ids=["date", "twice", "note", "task", "overflow", "untyped", "nested"],
 )
 def test_damaged_configs_and_logs(name, added, run, refused):
     files = folder_files(run)
@@ -154,11 +161,22 @@ def test_a_torn_log_and_control_characters_are_taken_in(run):
     assert import_archive(zipped(files)).added[0].name == "a [2Jb"
 
 
-def test_a_records_key_never_leads_out_of_its_folder(tmp_path):
-    results = Analyses(tmp_path / "analysis")
-    results.write({"key": "hessian-1"})
-    (tmp_path / "analysis" / "hessian-1.json").write_text(json.dumps({"key": "../x"}))
-    assert results.read("hessian-1") is None
+def test_keys_and_events_of_a_later_release_are_kept_and_shadow_nothing(run):
+    files = folder_files(run)
+    files["events.jsonl"] += b'{"type": "later", "value": 1}\n'
+    files["state.json"] = changed(files["state.json"], "results.id", "../x")
+    files["manifest.json"] = changed(files["manifest.json"], "fork", FORK | {"later": 1})
+    (copy,) = import_archive(zipped(files)).added
+    assert copy.events_path.read_bytes() == files["events.jsonl"]
+    assert (copy.summary()["id"], copy.fork.later) == (copy.id, 1)
+
+
+def test_a_records_key_never_leads_out_of_its_folder(run, tmp_path):
+    analyses, record = Analyses(tmp_path / "analysis"), run.analyses.latest("hessian")
+    analyses.write(record.replace(key="hessian-1"))
+    stray = record.replace(key="../x")
+    (tmp_path / "analysis" / "hessian-1.json").write_text(json.dumps(stray.to_table()))
+    assert analyses.read("hessian-1") is None
     with pytest.raises(UserError, match="not the key"):
-        results.write({"key": "../x"})
+        analyses.write(stray)
     assert not (tmp_path / "x.json").exists()

@@ -8,9 +8,10 @@ from zips import ODD
 
 from labcore.analysis.measure import make_request, measure
 from labcore.figures.build import live_figure_names
-from labcore.sharing import report_figures
+from labcore.sharing import report
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
+from labcore.store.schema.run import Status
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 
@@ -21,8 +22,8 @@ def test_a_runs_report_says_what_came_out_and_how_to_repeat_it():
     for text in (
         f"<th>Average accuracy (%)<td>{summary['average_accuracy']:.2f}",
         summary["weights_sha256"],
-        run.manifest["data_fingerprint"],
-        f"torch {run.manifest['versions']['torch']}",
+        run.manifest.data_fingerprint,
+        f"torch {run.manifest.versions['torch']}",
         "flatlab train config.toml",
         "batch_size = 16",
     ):
@@ -36,7 +37,7 @@ def test_a_run_that_has_not_started_has_a_report():
 
 
 def test_figures_beyond_the_bound_are_named(monkeypatch):
-    monkeypatch.setattr(report_figures, "MOST_FIGURE_BYTES", 100)
+    monkeypatch.setattr(report, "MOST_FIGURE_BYTES", 100)
     page = report_html([tiny.train()], "One")
     assert "<figure>" not in page
     assert "Left out to keep the file small: " in page
@@ -66,7 +67,7 @@ def test_a_browser_draws_it_offline_and_names_stay_text(tmp_path):
 
     runs = [tiny.train({"step.name": step}) for step in ("plain", "cflat")]
     runs[0].rename(ODD)
-    runs[0].set_state("finished", ODD)
+    runs[0].set_state(Status.FINISHED, ODD)
     request = make_request(runs[0], "surface", {"samples": 24, "points": 5})
     list(measure(runs[0], "surface", request))
     (file := tmp_path / "report.html").write_text(report_html(runs, ODD), "utf-8")

@@ -4,13 +4,13 @@ import io
 import json
 import zipfile
 
-from labcore.sharing.archive import write_archive
+from labcore.sharing.packing import write_archive
 
 ODD = r"**a** <b> $\x$ ![](x) =1+1 100%_ </script>"
 
 
-def packed(runs, study=None, **options):
-    write_archive(runs, file := io.BytesIO(), study, **options)
+def packed(runs, sweep=None, **options):
+    write_archive(runs, file := io.BytesIO(), sweep, **options)
     return file
 
 

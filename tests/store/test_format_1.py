@@ -20,6 +20,7 @@ from labcore.figures.build import build_figure, figures_of, live_figure_names
 from labcore.figures.export.files import render
 from labcore.models.serialization import weights_sha256
 from labcore.store.runs import read_each
+from labcore.store.schema.events import Note
 from labcore.store.studies import stored_sweep, stored_sweeps
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -44,9 +45,9 @@ def test_it_opens_and_shows(runs, flatlab):
         shown = flatlab("show", run.id, "--json")
         assert {key: shown[key] for key in RECORDED[name]} == RECORDED[name]
         assert run.id in flatlab("show", run.id)
-    assert runs["fork"].fork["parent"] == runs["finished"].id
-    (study,) = stored_sweeps()
-    assert [run.name for run in study.runs()] == ["finished", "paused"]
+    assert runs["fork"].fork.parent == runs["finished"].id
+    (sweep,) = stored_sweeps()
+    assert [run.name for run in sweep.runs()] == ["finished", "paused"]
     opened = labcore.open_run(runs["finished"].id)
     assert weights_sha256(opened.model()) == RECORDED["finished"]["weights_sha256"]
     first, last = (sum(map(torch.numel, opened.model(task).parameters())) for task in (1, 3))
@@ -66,7 +67,7 @@ def test_it_is_drawn(runs):
 def test_it_resumes(runs, flatlab):
     assert flatlab("resume", runs["paused"].id, "--json")["status"] == "finished"
     assert losses(runs["paused"]) == approx(RECORDED["losses_when_resumed"], rel=1e-3)
-    assert runs["paused"].history().events("note") == []  # so it went on from the pause
+    assert runs["paused"].history().events(Note) == []  # so it went on from the pause
 
 
 def test_it_forks(runs):
@@ -82,10 +83,10 @@ def test_it_is_analysed(runs):
 
     def eigenvalues(**options):
         *_, record = measure(run, "hessian", make_request(run, "hessian", {"top": 2, **options}))
-        return record["result"]["eigenvalues"]
+        return record.result.eigenvalues
 
-    assert run.results.latest("hessian")["result"]["eigenvalues"] == RECORDED["stored_eigenvalues"]
-    assert run.results.read(key_of(run, "hessian", make_request(run, "hessian", {"top": 2})))
+    assert run.analyses.latest("hessian").result.eigenvalues == RECORDED["stored_eigenvalues"]
+    assert run.analyses.read(key_of(run, "hessian", make_request(run, "hessian", {"top": 2})))
     shutil.rmtree(run.path / "analysis")
     assert eigenvalues() == approx(RECORDED["stored_eigenvalues"], rel=1e-3)
     thinned = RECORDED["eigenvalues_on_memory_after_task_1"]
@@ -93,11 +94,11 @@ def test_it_is_analysed(runs):
 
 
 def test_a_newer_format_of_anything_is_refused_by_name(runs, private_store, flatlab):
-    (study,) = stored_sweeps()
+    (sweep,) = stored_sweeps()
     for path in [*private_store.glob("*/*/manifest.json"), *private_store.glob("studies/*")]:
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     assert "format 2, and this Flatlab reads format 1" in flatlab("show", runs["fork"].id, code=2)
     with pytest.raises(UserError, match="format 2"):
-        stored_sweep(study.id)
+        stored_sweep(sweep.id)
     with pytest.raises(UserError, match="format 2"):
         load_dataset("blobs")
