@@ -2,14 +2,15 @@
 
 import streamlit as st
 
-from labcore.ui.chart import plotly_route
-from labcore.ui.frame import frame, show_error
-from labcore.ui.hosts import host_guard
-from labcore.ui.server import lifespan
+from labcore.ui.server.hosts import host_guard
+from labcore.ui.server.launch import lifespan
+from labcore.ui.server.routes import file_routes
+from labcore.ui.widgets.layout import set_up_page
+from labcore.ui.widgets.messages import show_page_error
 
 
 def main() -> None:
-    frame()
+    set_up_page()
     pages = [
         st.Page("pages/setup.py", title="New experiment", default=True),
         st.Page("pages/tour.py", title="Tour"),
@@ -29,8 +30,8 @@ def main() -> None:
 # With a plain script, a deep link after a restart would run its page without this navigation.
 app = st.App(
     main,
-    routes=[plotly_route()],
+    routes=[file_routes()],
     middleware=[host_guard()],
     lifespan=lifespan,
-    on_script_error=show_error,
+    on_script_error=show_page_error,
 )

@@ -10,8 +10,6 @@ import csv
 import http.client
 import json
 import os
-import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -21,22 +19,16 @@ import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Page, expect
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
+from rows.lab_browser import TIMEOUT_SECONDS, browser_tab, chromium, free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 BUNDLED = ["app.py", ".streamlit", "pages", "assets"]
 NEVER_READ = {"assets/screenshot.png", "assets/fashion-mini/make.py"}
-BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
-BROWSER_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--enable-unsafe-swiftshader",
-]
-PATIENCE_SECONDS = 180
 
 
 def output(*command: object, cwd: Path | None = None) -> str:
@@ -90,15 +82,13 @@ def check_files(package: Path, wanted: set[str]) -> None:
 @contextmanager
 def lab(flatlab: Path, log: Path) -> Iterator[int]:
     """Gives the port, once the server is seen to listen on loopback alone."""
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
+    port = free_port()
     with log.open("wb") as file:
         command = [str(flatlab), "--port", str(port), "--no-browser"]
         server = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT)
     process = psutil.Process(server.pid)
     try:
-        deadline, listening = time.monotonic() + PATIENCE_SECONDS, set()
+        deadline, listening = time.monotonic() + TIMEOUT_SECONDS, set()
         while not listening and server.poll() is None and time.monotonic() < deadline:
             sockets = process.net_connections()
             listening = {tuple(each.laddr) for each in sockets if each.status == "LISTEN"}
@@ -108,7 +98,7 @@ def lab(flatlab: Path, log: Path) -> Iterator[int]:
     finally:
         workers = process.children() if server.poll() is None else []
         server.terminate()
-        server.wait(PATIENCE_SECONDS)
+        server.wait(TIMEOUT_SECONDS)
         psutil.wait_procs(workers, 30)  # they leave by themselves, and write to the store till then
         print(said := log.read_text("utf-8"))
     require("Traceback" not in said, "the server logged an error")
@@ -121,7 +111,7 @@ def check_hosts(port: int) -> None:
         ("other.invalid", "/", 400),
         ("other.invalid", "/flatlab/download/none", 400),
     ]:
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_SECONDS)
         connection.request("GET", path, headers={"Host": host})
         status = connection.getresponse().status
         connection.close()
@@ -141,25 +131,14 @@ def open_page(page: Page, url: str, drawn: str) -> None:
 
 
 def check_pages(port: int, names: list[str], run_id: str) -> None:
-    """Each by its own address, and the first before the server has shown any other."""
+    """Opens each page by its own address, and the first before the server has shown any other."""
     chart, anything = "[data-chart] .main-svg", "[data-testid=stElementContainer]:visible"
     paths = {f"{name}?run={run_id}": chart for name in ("live", "landscape")}
     paths |= {"" if name == "setup" else name: anything for name in names}
     del paths["live"], paths["landscape"]
-    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
-    with sync_playwright() as playwright:
-        executable = next(filter(None, map(shutil.which, BROWSERS)), None)
-        browser = playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.set_default_timeout(1000 * PATIENCE_SECONDS)
-        hosts, errors = set(), list[Exception]()
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-        page.on("pageerror", lambda error: errors.append(error))
+    with browser_tab(chromium()) as page:
         for path, drawn in paths.items():
             open_page(page, f"http://127.0.0.1:{port}/{path}", drawn)
-        browser.close()
-    require(hosts - {None} == {"127.0.0.1"}, f"the pages made requests to {hosts}")
-    require(not errors, f"the pages' scripts raised {errors}")
 
 
 def main() -> None:

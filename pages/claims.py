@@ -1,16 +1,25 @@
 """The papers' claims, retested on this store's runs."""
 
-import streamlit as st
+from collections.abc import Sequence
+from typing import Literal
 
-from labcore.claims import wording
-from labcore.claims.claim import SCALES, Scale, claims
-from labcore.claims.findings import Finding, assess
-from labcore.claims.outlook import under_way
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from labcore.claims import outlook, wording
+from labcore.claims.claim import SCALES, Check, Scale, claims
+from labcore.claims.figure import finding_figure
+from labcore.claims.findings import Finding, Result, assess, prepare_claim
 from labcore.claims.verdicts import Verdict
-from labcore.jobs.pool import ensure_workers
-from labcore.ui.claim_card import claim_card, run_button, verdict_badge
-from labcore.ui.purpose import terms_menu
-from labcore.ui.text import literal
+from labcore.durations import duration
+from labcore.errors import UserError
+from labcore.jobs.sweeps import start_sweep
+from labcore.registry import Declaration
+from labcore.store.studies import stored_sweeps
+from labcore.ui.widgets.figures import figure_card
+from labcore.ui.widgets.layout import terms_menu
+from labcore.ui.widgets.messages import literal, showing_errors
+from labcore.ui.widgets.refresh import refresh_while_busy
 
 REFRESH_SECONDS = 2.0
 SCALE_LABELS = {"quick": "Quick, for two cores", "paper": "Paper scale, for a GPU"}
@@ -18,6 +27,102 @@ STYLE = """<style>
 .st-key-claims button, .st-key-claims button > div { justify-content: start; text-align: left; }
 .st-key-claims button { min-height: 0; }
 </style>"""
+BADGES: dict[Verdict, tuple[str, Literal["green", "red", "orange", "gray"]]] = {
+    Verdict.HOLDS: (":material/check:", "green"),
+    Verdict.FAILS: (":material/close:", "red"),
+    Verdict.UNRESOLVED: (":material/question_mark:", "orange"),
+    Verdict.UNMEASURED: (":material/radio_button_unchecked:", "gray"),
+}
+
+
+def verdict_badge(verdict: Verdict) -> None:
+    icon, colour = BADGES[verdict]
+    st.badge(verdict.capitalize(), icon=icon, color=colour)
+
+
+def run_button(label: str, findings: Sequence[Finding], key: str, primary: bool = False) -> None:
+    idle = [finding for finding in findings if outlook.can_start(finding)]
+    if st.button(label, key=key, type="primary" if primary else "secondary", disabled=not idle):
+        with showing_errors():
+            for finding in idle:
+                start_sweep(prepare_claim(finding.claim, finding.scale))
+            st.rerun()
+
+
+def claim_card(finding: Finding) -> None:
+    """Shows what the paper says, how that is tested, and what this store has measured."""
+    claim = finding.claim
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.subheader(literal(f"{claim.number}. {claim.title}"), anchor=False)
+        verdict_badge(finding.verdict)
+    paper, ours = st.columns(2, border=True, gap="xsmall")
+    with paper:
+        st.markdown(f"**The paper says**  \n{literal(claim.statement)}")
+        st.markdown(f"**It reports**  \n{literal(claim.reported)}")
+        st.caption(literal(f"{claim.source}. {claim.place}."))
+    with ours:
+        our_test(finding)
+    with st.container(border=True, gap="small"):
+        for result in finding.results:
+            result_row(result)
+        if claim.caveat:
+            st.caption(literal(claim.caveat))
+    if any(result.estimate for result in finding.results):
+        entry = Declaration("figure", f"claim-{claim.number}", None, claim.title, claim.statement)
+        figure_card(entry, lambda options: finding_figure(finding))
+
+
+def our_test(finding: Finding) -> None:
+    setting, total = finding.claim.setting(finding.scale), len(finding.slots)
+    st.markdown(f"**Our test**  \n{literal(setting.protocol)}")
+    if finding.scale == "paper":
+        needs = [*outlook.data_needed(finding), *filter(None, [setting.needs])]
+        here = "" if finding.done else " This sweep has not been run."
+        st.caption(literal(f"Meant for a GPU. Needs {', '.join(needs)}.{here}"))
+    seeds = len({slot.experiment.seed for slot in finding.slots})
+    line, obstacle = f"{seeds} seeds; {wording.progress(finding)}", ""
+    try:
+        if seconds := outlook.seconds_left(finding):
+            line += f"; about {duration(seconds)} of training left"
+    except UserError as error:
+        obstacle = str(error)
+    st.progress(finding.done / total, literal(line))
+    for run in finding.failures:
+        st.error(literal(wording.failure(run)))
+    if obstacle:
+        st.info(literal(obstacle))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        run_button("Run", [] if obstacle else [finding], "run-claim", primary=True)
+        if finding.runs:
+            st.page_link("pages/compare.py", label="Compare →", query_params=compare_query(finding))
+
+
+def compare_query(finding: Finding) -> dict[str, list[str]]:
+    """Names their sweep if the runs have one. They may have come from several, or from none."""
+    ids = [run.id for run in finding.runs]
+    same = (sweep for sweep in stored_sweeps() if set(sweep.run_ids) == set(ids))
+    return {"study": [sweep.id]} if (sweep := next(same, None)) else {"run": ids}
+
+
+def result_row(result: Result) -> None:
+    measure = result.measure
+    what, claimed, measured, verdict = st.columns(4, gap="small")
+    captioned(what, measure.name, wording.quantity(measure))
+    if isinstance(measure, Check):
+        captioned(claimed, f"Claimed: {wording.claimed(measure)}", measure.why)
+    if result.arms:
+        captioned(measured, wording.measured(result), wording.arm_means(result))
+    with verdict:
+        if result.verdict:
+            verdict_badge(result.verdict)
+        else:
+            st.caption("Control: decides nothing")
+
+
+def captioned(place: DeltaGenerator, headline: str, detail: str) -> None:
+    with place.container(gap=None):
+        st.markdown(f"**{literal(headline)}**")
+        st.caption(literal(detail))
 
 
 def choose(number: int) -> None:
@@ -46,19 +151,14 @@ def overview(findings: list[Finding], chosen: Finding) -> None:
                     st.caption(wording.progress(finding))
 
 
-def board(scale: Scale, refreshing: bool) -> None:
-    findings = first_reading.pop() if first_reading else assess(list(claims().values()), scale)
-    if under_way(findings) != refreshing:
-        st.rerun()
-    if refreshing:
-        ensure_workers()
+def draw_claims(findings: list[Finding]) -> None:
     asked = st.query_params.get("claim")
     chosen = next((each for each in findings if str(each.claim.number) == asked), findings[0])
     left, right = st.columns([1, 3], gap="medium")
     with left:
         with st.container(border=True, key="claims"):
             overview(findings, chosen)
-        if scale == "quick":
+        if chosen.scale == "quick":
             run_button("Run all nine", findings, "run-claims")
     with right:
         claim_card(chosen)
@@ -83,7 +183,6 @@ with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         label_visibility="collapsed",
     )
     terms_menu()
-# Handed to the fragment's first pass, so that a page load reads the store once.
-first_reading = [assess(list(claims().values()), picked)]
-active = under_way(first_reading[0])
-st.fragment(board, run_every=REFRESH_SECONDS if active else None)(picked, active)
+refresh_while_busy(
+    lambda: assess(list(claims().values()), picked), draw_claims, REFRESH_SECONDS, outlook.under_way
+)

@@ -1,6 +1,7 @@
 """Runs grouped by what differs: means over seeds, paired differences, curves and cost."""
 
 from functools import partial
+from itertools import count, islice
 from typing import Any
 
 import streamlit as st
@@ -9,22 +10,24 @@ from labcore import registry
 from labcore.comparison.differences import difference, verdict
 from labcore.comparison.groups import Group, baseline_of, group_runs, has_validation, one_seed_each
 from labcore.comparison.metrics import METRICS, SPLITS, USUAL
-from labcore.comparison.sweep_axes import is_sweep
+from labcore.comparison.sweeps import sweeps_a_number
 from labcore.comparison.table_formats import FORMATS, to_text
-from labcore.comparison.tables import Table, comparison_table
-from labcore.figures.build import build_figure
+from labcore.comparison.tables import TextTable, comparison_table
+from labcore.config.experiment import parse_experiment
+from labcore.config.sweep_files import sweep_options
+from labcore.jobs.sweeps import prepare_sweep, start_sweep
 from labcore.store.run import RunFolder
-from labcore.ui.comparison_progress import follow_progress
-from labcore.ui.downloads import figure_card, file_links
-from labcore.ui.fields import Fields
-from labcore.ui.more_seeds import offer_more_seeds
-from labcore.ui.purpose import state_purpose
-from labcore.ui.run_picker import MOST_SHOWN
-from labcore.ui.share_box import share_menu
-from labcore.ui.study_picker import pick_study_or_runs
-from labcore.ui.text import literal
-from labcore.ui.url import remember
+from labcore.store.studies import Sweep
+from labcore.ui.views.analyses import follow_comparison
+from labcore.ui.views.sharing import share_menu
+from labcore.ui.widgets.downloads import file_links
+from labcore.ui.widgets.fields import Fields, from_url, keep_in_url
+from labcore.ui.widgets.figures import groups_figure
+from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.messages import literal, showing_errors
+from labcore.ui.widgets.pickers import MOST_SHOWN, pick_sweep_or_runs, select_sweep
 
+ENOUGH_SEEDS = 3
 MOST_VERDICTS = 6
 MOST_ROWS_IN_VIEW = 14
 
@@ -32,37 +35,67 @@ MOST_ROWS_IN_VIEW = 14
 def choose_baseline(groups: list[Group]) -> int:
     """Its number among the groups. The URL holds its label, which outlasts a change of runs."""
     labels, default = [group.label for group in groups], baseline_of(groups).label
-    in_url = st.query_params.get("baseline")
     label = st.selectbox(
         "Baseline",
         labels,
-        labels.index(in_url if in_url in labels else default),
+        labels.index(from_url("baseline", labels, default)),
         key=f"baseline-{hash(tuple(labels))}",
         disabled=len(groups) == 1,
         help="The group that the others are compared with, seed by seed.",
     )
-    remember("baseline", label, default)
+    keep_in_url("baseline", label, default)
     return labels.index(label) + 1
 
 
 def choose_split(groups: list[Group]) -> str:
     if not has_validation(groups):
         return SPLITS[0]
-    in_url = st.query_params.get("split")
     split = st.segmented_control(
         "Scores on",
         SPLITS,
-        default=in_url if in_url in SPLITS else SPLITS[0],
+        default=from_url("split", SPLITS, SPLITS[0]),
         format_func=str.capitalize,
         required=True,
         key="split",
         help="Choose settings on validation data, and report test data.",
     )
-    remember("split", split, SPLITS[0])
+    keep_in_url("split", split, SPLITS[0])
     return split
 
 
-def show_table(table: Table, groups: int) -> None:
+def offer_more_seeds(groups: list[Group], sweep: Sweep | None) -> None:
+    """Offers to train enough seeds for intervals, where the groups have too few."""
+    seeds = sorted({seed for group in groups for seed in group.outcomes})
+    forked = any(run.fork for group in groups for run in group.runs)
+    if forked or len(seeds) >= ENOUGH_SEEDS:
+        return
+    seeds += islice((seed for seed in count() if seed not in seeds), ENOUGH_SEEDS - len(seeds))
+    missing = sum(len(seeds) - len(group.runs) for group in groups)
+    st.button(
+        f"Train up to {ENOUGH_SEEDS} seeds ({missing} more run{'s' * (missing > 1)})",
+        type="primary",
+        help="The same experiments with further seeds, for intervals. Stored runs are reused.",
+        on_click=train_seeds,
+        args=(groups, seeds, sweep),
+    )
+
+
+def train_seeds(groups: list[Group], seeds: list[int], sweep: Sweep | None) -> None:
+    """Starts a new sweep, of which the runs so far become part, and turns the page to it."""
+    name = f"{sweep.name if sweep else 'Comparison'}, {ENOUGH_SEEDS} seeds"
+    with showing_errors():
+        experiments = []
+        for group in groups:
+            stored = {run.config["seed"]: run.config for run in group.runs}
+            tables = (stored.get(seed, group.runs[0].config | {"seed": seed}) for seed in seeds)
+            experiments += [parse_experiment(table) for table in tables]
+        layers = ({"study": sweep.options if sweep else {}}, {"study": {"name": name}})
+        wider = prepare_sweep(experiments, sweep_options(*layers))
+        start_sweep(wider)
+        select_sweep("compare", wider)
+
+
+def show_table(table: TextTable, groups: int) -> None:
     rows = [
         {"#": str(number) * (number <= groups), **dict(zip(table.columns, row, strict=True))}
         for number, row in enumerate(table.rows, start=1)
@@ -79,12 +112,12 @@ def show_table(table: Table, groups: int) -> None:
     st.dataframe(rows, hide_index=True, height=height, column_config=columns)
 
 
-def table_file(table: Table, format: str) -> bytes:
+def table_file(table: TextTable, format: str) -> bytes:
     return to_text(table, format).encode()
 
 
 def show_verdicts(groups: list[Group], baseline: Group, keys: list[str], split: str) -> None:
-    """Of the first columns, as far as there is room."""
+    """Puts the first columns' differences into words, as far as there is room."""
     others = [group for group in groups if group is not baseline]
     lines = [
         verdict(group, baseline, METRICS[key], split)
@@ -102,7 +135,7 @@ def show_figures(
     baseline = baseline_of(groups, chosen["baseline"])
     others = [group for group in groups if group is not baseline]
     has_data = {
-        "sweep": is_sweep(groups),
+        "sweep": sweeps_a_number(groups),
         "compare-curves": True,
         "compare-differences": any(
             difference(g, baseline, "last_accuracy", "test") for g in others
@@ -116,25 +149,25 @@ def show_figures(
             declaration = registry.get("figure", name)
             own = declaration.settings.model_fields
             fixed = {key: value for key, value in chosen.items() if key in own}
-            if name == "sweep":  # it keeps to validation data, and to the study's own criterion
+            if name == "sweep":  # it keeps to validation data, and to the sweep's own criterion
                 fixed = {} if select in (None, own["metric"].default) else {"metric": select}
             with place:
-                figure_card(declaration, partial(build_figure, name, runs), runs, fixed=fixed)
+                groups_figure(declaration, groups, runs, fixed)
 
 
-state_purpose("Which setting did better, and whether that holds over seeds.")
-study, runs = pick_study_or_runs("compare")
+page_header("Which setting did better, and whether that holds over seeds.")
+sweep, runs = pick_sweep_or_runs("compare")
 groups = group_runs(runs)
 with st.container(horizontal=True, vertical_alignment="bottom"):
     with st.container(width=240):
         number = choose_baseline(groups)
-    keys = Fields("compare").words(
+    keys = Fields("compare").multiselect(
         "columns", "Columns", list(METRICS), list(USUAL), format_func=lambda k: METRICS[k].label
     )
     split = choose_split(groups)
 with st.container():
-    offer_more_seeds(groups, study, "compare")
-    follow_progress(groups)
+    offer_more_seeds(groups, sweep)
+    follow_comparison(groups)
 
 baseline = baseline_of(groups, number)
 table = comparison_table(groups, keys, baseline, split)
@@ -154,7 +187,7 @@ with st.container(border=True):
                 for suffix, label in FORMATS.items()
             }
             file_links(files, "table")
-        share_menu(runs, study.name if study else "Comparison", "compare", study)
+        share_menu(runs, sweep.name if sweep else "Comparison", "compare", sweep)
     st.space("xxsmall")  # for the table's own toolbar
     show_table(table, len(groups))
     with st.container():
@@ -164,7 +197,7 @@ with st.container(border=True):
     st.caption(literal(" ".join(table.notes)))
 
 if any(group.finished for group in groups):
-    select = study.options.get("select") if study else None
+    select = sweep.options.get("select") if sweep else None
     show_figures(groups, runs, {"split": split, "baseline": number}, select)
 else:
     st.info("The figures appear when the first run has finished.")

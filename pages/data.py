@@ -1,44 +1,47 @@
 """Preview a data set and its tasks; add your own."""
 
 import json
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from labcore import registry
 from labcore.config.experiment import DataConfig
 from labcore.data import library
-from labcore.data.catalogue.obtain import entries
+from labcore.data.catalogue.obtain import Benchmark, entries, needs_download, obtain
 from labcore.data.dataset import Dataset, load_dataset
+from labcore.data.library.importing import add_dataset, saved_uploads
 from labcore.data.preview import class_counts, preview_tasks
+from labcore.data.readers import limits
+from labcore.data.readers.raw import Progress
 from labcore.errors import UserError
-from labcore.settings import parameters, validate
-from labcore.ui.data_forms import add_form, obtain_form, remove_dialog
-from labcore.ui.fields import Fields
-from labcore.ui.purpose import state_purpose
-from labcore.ui.text import literal
+from labcore.settings import validate
+from labcore.ui.widgets.fields import Fields, by_key
+from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.messages import literal, showing_errors
 
 MOST_TASKS, MOST_NAMES = 10, 8
+WAYS = ["Files", "A folder", "A path"]
+ACCEPTED = (
+    "Images in a folder or zip, as class/…, train/class/… or domain/class/…; a NumPy .npz; IDX "
+    "files; or a table of features or pixels with a label column. With no test split, a "
+    "stratified one is made."
+)
 # Part of the widgets' keys, so that each addition is selected and leaves an empty form.
 additions = st.session_state.get("additions", 0)
-
-
-def show_added(name: str | None) -> None:
-    if name:
-        st.session_state["additions"] = additions + 1
-        st.query_params.from_dict({"data.name": json.dumps(name, ensure_ascii=False)})
-        st.session_state["just-added"] = name
-        st.rerun()
 
 
 def choose_stream(name: str, dataset: Dataset) -> DataConfig:
     fields, (left, right) = Fields(f"data/{name}"), st.columns(2)
     usual = "domain" if dataset.domain_names else "class"
     with left:
-        scenario = fields.one("data.scenario", "Scenario", registry.declared("scenario"), usual)
+        scenario = fields.menu("data.scenario", "Scenario", registry.declared("scenario"), usual)
     count = len(dataset.domain_names) or min(5, max(2, len(dataset.class_names) // 2))
     with right:
-        (parameter,) = (each for each in parameters(DataConfig) if each.key == "tasks")
-        tasks = fields.parameter("data.tasks", parameter, count)
+        tasks = fields.parameter("data.tasks", by_key({"": DataConfig})["tasks"], count)
     return validate(DataConfig, {"name": name, "scenario": scenario.name, "tasks": tasks}, "data.")
 
 
@@ -59,17 +62,117 @@ def show_tasks(config: DataConfig) -> None:
         st.caption(f"The first {len(previews)} of {count} tasks.")
 
 
+def add_form(key: str) -> None:
+    """The form for the user's own data. A new `key` empties it."""
+    st.caption(literal(ACCEPTED))
+    way = st.segmented_control("From", WAYS, default=WAYS[0], required=True)
+    with st.form(key, border=False):
+        uploads, typed = [], ""
+        if way == "A path":
+            typed = st.text_input(
+                "Folder or file on the lab's machine", help="Best for large sets."
+            )
+        else:
+            several: Any = "directory" if way == "A folder" else True
+            uploads = st.file_uploader("Upload", accept_multiple_files=several, key=f"{key}/{way}")
+        name = st.text_input("Name", placeholder="As the file is called").strip()
+        with st.expander("Advanced", type="compact"):
+            label = st.text_input("Label column", help="If it is not label, class, target or y.")
+            size = size_field("Empty: as they are if all are alike and small, else at most 64.")
+            replace = st.checkbox("Replace a data set of this name")
+        if not st.form_submit_button("Add", type="primary"):
+            return
+    if not uploads and not typed.strip():
+        st.error("Choose a file or folder first.")
+        return
+    origin = Path(uploads[0].name).parts[0] if uploads else typed_path(typed).name
+
+    def add(progress: Progress) -> library.DatasetManifest:
+        files: Any = [(upload.name, upload) for upload in uploads]
+        with saved_uploads(files) if files else nullcontext(typed_path(typed)) as path:
+            return add_dataset(
+                path,
+                name or Path(origin).stem,
+                label=label.strip() or None,
+                size=size,
+                replace=replace,
+                origin=origin,
+                progress=progress,
+            )
+
+    add_and_select(add)
+
+
+def obtain_form(entry: Benchmark) -> None:
+    """The form for a benchmark that is not stored yet."""
+    st.info(literal(f"{entry.label} is not in the store yet. A folder should hold: {entry.layout}"))
+    with st.form(f"obtain-{entry.name}", border=False):
+        typed = st.text_input("Folder on the lab's machine that has it")
+        size = size_field(f"Empty: {entry.default_size}.") if entry.default_size else None
+        with st.container(horizontal=True):
+            reading, downloading = st.form_submit_button("Read from the folder"), False
+            if entry.download_bytes and needs_download(entry.name):
+                download = f"Download {limits.in_units(entry.download_bytes)}"
+                downloading = st.form_submit_button(download, type="primary")
+    if reading and not typed.strip():
+        st.error("Type the folder's path first.")
+    elif reading or downloading:
+        folder = typed_path(typed) if reading else None
+        add_and_select(lambda show: obtain(entry.name, folder=folder, size=size, progress=show))
+
+
+@st.dialog("Remove from the store?")
+def remove_dialog(name: str) -> None:
+    st.text(name)
+    st.caption(
+        "The files that it was read from stay. Its runs still open, but cannot be resumed or "
+        "measured until the same data is added again."
+    )
+    if st.button("Yes, remove", type="primary"):
+        library.remove(name)
+        st.rerun()
+
+
+def size_field(when_empty: str) -> int | None:
+    help = f"Images are stored as squares of this side. {when_empty}"
+    return st.number_input("Image size", 4, limits.LARGEST_SIDE, value=None, help=help)
+
+
+def typed_path(text: str) -> Path:
+    return Path(text.strip().strip('"')).expanduser()  # Windows' "Copy as path" adds quotes
+
+
+def add_and_select(add: Callable[[Progress], library.DatasetManifest]) -> None:
+    """Shows the progress of `add`, and then turns the page to the data set that it stored."""
+    bar, shown = st.progress(0.0, "Reading"), ("", 0)
+
+    def show(doing: str, done: int, total: int) -> None:
+        nonlocal shown
+        now = (doing, min(100, 100 * done // max(total, 1)))
+        if now != shown:
+            shown = now
+            bar.progress(now[1], literal(doing))
+
+    with showing_errors():
+        name = add(show).name
+        st.session_state["additions"] = additions + 1
+        st.query_params.from_dict({"data.name": json.dumps(name, ensure_ascii=False)})
+        st.session_state["just-added"] = name
+        st.rerun()
+    bar.empty()
+
+
 if added := st.session_state.pop("just-added", None):  # the top of the page may be out of view
     st.toast(literal(f"Added {added}. Its tasks are at the top of the page."), duration="long")
-state_purpose("See how a data set is cut into tasks, or add your own images or table.")
+page_header("See how a data set is cut into tasks, or add your own images or table.")
 side, main = st.columns([1, 2], gap="large")
 with side:
     fields = Fields(f"data-{additions}")
-    name = fields.one("data.name", "Data set", registry.declared("dataset"), "fashion-mini").name
+    name = fields.menu("data.name", "Data set", registry.declared("dataset"), "fashion-mini").name
     details = st.container()
     with st.container(border=True):
         st.markdown("**Add your own**")
-        show_added(add_form(f"add-{additions}"))
+        add_form(f"add-{additions}")
 
 with main:
     try:
@@ -77,18 +180,16 @@ with main:
     except UserError:
         if name not in entries() or name in library.manifests():
             raise
-        show_added(obtain_form(entries()[name]))
+        obtain_form(entries()[name])
         st.stop()
     with details:
-        manifest = library.manifests().get(name, {})
-        for note in manifest.get("notes", []):
+        manifest = library.manifests().get(name)
+        for note in manifest.notes if manifest else []:
             st.caption(literal(f"Note: {note}"))
         # Folded, so that the form under it is in view.
         with st.expander(f"{len(dataset.class_names):,} classes", type="compact"):
             st.dataframe(class_counts(dataset), hide_index=True, height="auto", row_height=26)
-        if manifest and st.button("Remove from the store"):
+        if manifest and st.button("Remove from the store", key=f"remove-{name}"):
             remove_dialog(name)
-    try:
+    with showing_errors():
         show_tasks(choose_stream(name, dataset))
-    except UserError as error:
-        st.error(literal(str(error)))

@@ -1,4 +1,4 @@
-"""The instruments that measure a checkpoint."""
+"""Analyses of the weights that runs had after a task."""
 
 from functools import partial
 from typing import Any
@@ -7,30 +7,30 @@ import streamlit as st
 
 from labcore import registry
 from labcore.analysis.measure import make_request
-from labcore.errors import UserError
-from labcore.figures.build import build_figure, figures_of
-from labcore.jobs.control import Measurement
+from labcore.figures.build import figures_of
+from labcore.jobs.control import RunAnalysis
 from labcore.settings import parameters
-from labcore.store.run import ACTIVE, RunFolder
-from labcore.ui.chart import prepare_for_charts
-from labcore.ui.downloads import figure_card
-from labcore.ui.fields import Fields
-from labcore.ui.measurements import curvature_table, while_measuring
-from labcore.ui.purpose import state_purpose
-from labcore.ui.run_picker import pick_runs
-from labcore.ui.text import literal
+from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord, HessianResult
+from labcore.store.schema.base import Number
+from labcore.ui.views.analyses import follow_analyses
+from labcore.ui.widgets.fields import Fields, from_url
+from labcore.ui.widgets.figures import preload_plotly, runs_figure
+from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.messages import literal, showing_errors
+from labcore.ui.widgets.pickers import pick_runs
 
 # The first view shows two analyses together. Every other analysis has a view to itself.
 OVERVIEW = ("surface", "hessian")
 
 
 def why_no_checkpoint(run: RunFolder) -> str:
-    summary = run.summary()
-    if summary["accuracy_matrix"]:
-        return "came without its checkpoints. Print still draws the measurements that it brought"
-    if summary["status"] in ACTIVE:
+    state = run.state()
+    if state.results.accuracy_matrix:
+        return "came without its checkpoints. Print still draws the analyses that it brought"
+    if state.status.active:
         return "has not finished a task yet, so there is nothing to measure"
-    return f"stopped within its first task ({summary['status']}), so there is nothing to measure"
+    return f"stopped within its first task ({state.status}), so there is nothing to measure"
 
 
 def with_checkpoints(runs: list[RunFolder]) -> list[RunFolder]:
@@ -44,11 +44,10 @@ def with_checkpoints(runs: list[RunFolder]) -> list[RunFolder]:
 
 def choose_kinds() -> tuple[str, ...]:
     views = {e.name: e for e in registry.declared("analysis") if e.name not in OVERVIEW[1:]}
-    in_url = st.query_params.get("view")
     view = st.pills(
-        "Instrument",
+        "Analysis",
         list(views),
-        default=in_url if in_url in views else OVERVIEW[0],
+        default=from_url("view", views, OVERVIEW[0]),
         format_func=lambda name: views[name].label,
         required=True,
         key="view",
@@ -61,7 +60,6 @@ def choose_kinds() -> tuple[str, ...]:
 
 def choose_task(runs: list[RunFolder]) -> int:
     last = min(run.finished_task() for run in runs)
-    in_url = st.query_params.get("task", "")
     options = [str(task) for task in range(1, last + 1)]
     task = options[0]
     if last == 1:
@@ -70,7 +68,7 @@ def choose_task(runs: list[RunFolder]) -> int:
         task = st.select_slider(
             "After task",
             options,
-            in_url if in_url in options else options[-1],
+            from_url("task", options, options[-1]),
             key="task",
             help="The checkpoint: the weights as they were at the end of this task.",
         )
@@ -79,7 +77,7 @@ def choose_task(runs: list[RunFolder]) -> int:
 
 
 def choose_options(kinds: tuple[str, ...]) -> dict[str, Any]:
-    """Keys such as `points` mean other things in other views, so the URL names the view too."""
+    # Keys such as `points` mean other things in other views, so the URL names the view too.
     declared = {
         f"{kinds[0]}.{parameter.key}": parameter
         for kind in kinds
@@ -90,31 +88,58 @@ def choose_options(kinds: tuple[str, ...]) -> dict[str, Any]:
     return {declared[name].key: value for name, value in values.items()}
 
 
-def measurement(run: RunFolder, kind: str, options: dict[str, Any]) -> Measurement:
+def analysis_of(run: RunFolder, kind: str, options: dict[str, Any]) -> RunAnalysis:
     own = registry.get("analysis", kind).settings.model_fields
-    return Measurement(run, kind, make_request(run, kind, {key: options[key] for key in own}))
+    return RunAnalysis(run, kind, make_request(run, kind, {key: options[key] for key in own}))
 
 
-def draw(kinds: tuple[str, ...], measurements: list[Measurement]) -> None:
+def with_residuals(label: str, values: list[Number], residuals: list[Number]) -> dict[str, str]:
+    return {
+        f"{label}{rank}": "–" if value is None or left is None else f"{value:.4g} ({left:.0e})"
+        for rank, (value, left) in enumerate(zip(values, residuals, strict=True), start=1)
+    }
+
+
+def curvature_row(run: RunFolder, result: HessianResult) -> dict[str, str]:
+    error = f"± {result.trace_stderr:.2g}" if result.trace_stderr else "(exact)"
+    return {
+        "Run": run.name,
+        **with_residuals("λ", result.eigenvalues, result.residuals),
+        **with_residuals("Lowest ", result.lowest_eigenvalues, result.lowest_residuals),
+        "Converged": "yes" if result.converged and result.lowest_converged is not False else "NO",
+        "Trace": "–" if result.trace is None else f"{result.trace:.5g} {error}",
+        "Fisher trace": f"{result.fisher_trace:.5g}" if result.fisher_trace else "–",
+    }
+
+
+def curvature_table(measured: dict[RunFolder, AnalysisRecord]) -> None:
+    rows = [curvature_row(run, each.result_as(HessianResult)) for run, each in measured.items()]
+    st.dataframe(rows, hide_index=True)
+    st.caption(
+        "The Hessian's largest eigenvalues, each with its relative residual ‖Hv − λv‖/|λ| in "
+        "brackets, and its trace, the sum of all of them. Smaller is flatter. The empirical Fisher "
+        "trace, the mean squared norm of a sample's gradient, is what the C-Flat paper reports. "
+        + literal(" ".join(dict.fromkeys(each.measured_on.text for each in measured.values())))
+    )
+
+
+def draw(kinds: tuple[str, ...], wanted: list[RunAnalysis]) -> None:
     table = st.container()
     for kind in kinds:
-        ready = [(m.run, record) for m in measurements if m.kind == kind and (record := m.record)]
-        # Every figure has its place from the start: a chart that moved would lose its zoom.
-        places = [(figure, st.container()) for figure in figures_of(kind)]
-        if not ready:
-            continue
-        if kind == "hessian":
+        ready = {
+            each.run: record for each in wanted if each.kind == kind and (record := each.record)
+        }
+        if ready and kind == "hessian":
             with table:
                 curvature_table(ready)
-        runs, records = map(list, zip(*ready, strict=True))
-        for figure, place in places:
-            with place:
-                build = partial(build_figure, figure.name, runs, records)
-                figure_card(figure, build, runs, records)
+        for figure in figures_of(kind):
+            with st.container():  # from the start, since a chart that moved would lose its zoom
+                if ready:
+                    runs_figure(figure.name, list(ready), list(ready.values()))
 
 
-state_purpose("How flat or sharp the loss is around the weights that a run had after a task.")
-prepare_for_charts()
+page_header("How flat or sharp the loss is around the weights that a run had after a task.")
+preload_plotly()
 chosen = with_checkpoints(pick_runs("landscape-runs"))
 shown = choose_kinds()
 left, right = st.columns([1, 4], gap="medium")
@@ -122,8 +147,6 @@ with left:
     after = choose_task(chosen)
 with right:
     values = {"task": after, **choose_options(shown)}
-try:
-    wanted = [measurement(run, kind, values) for kind in shown for run in chosen]
-    while_measuring(wanted, partial(draw, shown))
-except UserError as error:
-    st.error(literal(str(error)))
+with showing_errors():
+    wanted = [analysis_of(run, kind, values) for kind in shown for run in chosen]
+    follow_analyses(wanted, partial(draw, shown, wanted))

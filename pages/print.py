@@ -1,30 +1,39 @@
 """A figure at its printed size, with its files and the command that draws it."""
 
 import base64
+import json
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import streamlit as st
 
 from labcore import registry
-from labcore.errors import UserError
 from labcore.figures.description import Figure
 from labcore.figures.export.files import render
-from labcore.figures.export.request import ExportRequest, drawable_figures
-from labcore.figures.print_style import PrintStyle
+from labcore.figures.export.request import ExportRequest, drawable_figures, find_records
+from labcore.figures.parts.notes import measured_on
+from labcore.figures.print_style import COLUMN_INCHES, PrintStyle, replaceable_texts
+from labcore.settings import validate
 from labcore.sharing.bundle import bundle
 from labcore.store.run import RunFolder
-from labcore.ui.downloads import figure_options, file_links
-from labcore.ui.print_form import choose_records, choose_style
-from labcore.ui.purpose import state_purpose
-from labcore.ui.run_picker import pick_runs
-from labcore.ui.text import literal
+from labcore.store.schema.analyses import AnalysisRecord
+from labcore.ui.widgets.downloads import file_links
+from labcore.ui.widgets.fields import Fields, by_key, keep_in_url
+from labcore.ui.widgets.figures import figure_options
+from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.messages import literal, showing_errors
+from labcore.ui.widgets.pickers import pick_runs
 
 MOST_RUNS = 1000
 PREVIEW_DPI = 240
 # One and a half times the printed size, for every width, so that fonts can be compared.
 SHOWN_PIXELS_PER_INCH = 144
+SWITCHES = ("title", "legend", "notes", "caption")
+SIZES = ("width", "font_size")
+FONT_SIZES = [half / 2 for half in range(8, 49)]
+CAMERA = ("elevation", "azimuth")
 
 
 def choose_figure(runs: list[RunFolder]) -> ExportRequest:
@@ -48,6 +57,95 @@ def choose_figure(runs: list[RunFolder]) -> ExportRequest:
     return ExportRequest(name, able[name], choose_records(name, able[name]), options)
 
 
+def choose_records(name: str, runs: Sequence[RunFolder]) -> list[AnalysisRecord]:
+    """Each run's record in the URL, or its latest. A run that has several gets a menu."""
+    kind = registry.get("figure", name).target.analysis
+    asked = [key for key in st.query_params.get_all("record") if key.startswith(f"{kind}-")]
+    stored = [{r.key: r for r in run.analyses.records(kind)} if kind else {} for run in runs]
+    found = find_records(name, runs, [key for key in asked if any(key in own for own in stored)])
+    if any(len(own) > 1 for own in stored):
+        with st.expander("Analyses"):
+            found = [choose_record(*each) for each in zip(runs, stored, found, strict=True)]
+    st.query_params["record"] = [record.key for record in found]
+    return found
+
+
+def choose_record(
+    run: RunFolder, stored: dict[str, AnalysisRecord], first: AnalysisRecord
+) -> AnalysisRecord:
+    differing = {
+        name
+        for record in stored.values()
+        for name, value in record.request.items()
+        if value != first.request.get(name)
+    }
+
+    def describe(key: str) -> str:
+        request = stored[key].request
+        own = ", ".join(f"{name} {request[name]}" for name in request if name in differing)
+        return own or measured_on(stored[key])
+
+    keys, key = list(stored), f"print/record/{run.id}/{first.kind}"
+    return stored[st.selectbox(literal(run.name), keys, keys.index(first.key), describe, key)]
+
+
+def choose_style(figure: Figure) -> PrintStyle:
+    """Draws only the settings that bear on this figure."""
+    fields, declared = Fields("print"), by_key({"": PrintStyle})
+    unused = [] if any(panel.z for panel in figure.panels) else [*CAMERA]
+    unused += [] if figure.colour_scales() else ["colour_map"]
+    plain = [key for key in declared if key not in (*unused, *SWITCHES, *CAMERA, *SIZES)]
+    values: dict[str, object] = {"width": choose_width(declared["width"].help)}
+    values["font_size"] = fields.slider("font_size", declared["font_size"], FONT_SIZES)
+    values |= fields.group({key: declared[key] for key in plain}, {})
+    for cell, key in zip(st.columns(2), CAMERA, strict=True):
+        if key not in unused:
+            bounds = declared[key].schema
+            with cell:
+                stops = range(bounds["minimum"], bounds["maximum"] + 1)
+                values[key] = fields.slider(key, declared[key], stops)
+    values |= fields.group({key: declared[key] for key in SWITCHES}, {})
+    return validate(PrintStyle, values | {"labels": choose_labels(figure)})
+
+
+def choose_width(help: str) -> str:
+    initial = st.query_params.get("width", "auto")
+    names = {"auto": "Auto"} | {n: n.replace("-", " ").capitalize() for n in COLUMN_INCHES}
+    names["other"] = "Other"
+    width = st.segmented_control(
+        "Width",
+        list(names),
+        default=initial if initial in names else "other",
+        format_func=names.__getitem__,
+        required=True,
+        key="print/width",
+        help=help,
+        wrap=True,
+    )
+    if width == "other":
+        length = "5.5in" if initial in names else initial
+        width = st.text_input("Width, with its unit", length, key="print/length")
+    keep_in_url("width", width or "auto", "auto")
+    return width
+
+
+def choose_labels(figure: Figure) -> dict[str, str]:
+    try:
+        given = json.loads(st.query_params.get("labels", "{}"))
+    except ValueError:
+        given = {}
+    given = given if isinstance(given, dict) else {}
+    labels = {}
+    with st.expander("Labels"):
+        st.caption("Reword any text. An empty box removes it.")
+        for old in replaceable_texts(figure):
+            initial, key = str(given.get(old, old)), f"print/label/{old}"
+            if (new := st.text_input(literal(old), initial, key=key)) != old:
+                labels[old] = new
+    keep_in_url("labels", json.dumps(labels, ensure_ascii=False), "{}")
+    return labels
+
+
 def preview(figure: Figure, style: PrintStyle) -> None:
     image = render(figure, "png", style.model_copy(update={"dpi": PREVIEW_DPI}))
     width, height = (pixels / PREVIEW_DPI for pixels in struct.unpack(">II", image[16:24]))
@@ -63,27 +161,27 @@ def preview(figure: Figure, style: PrintStyle) -> None:
     )
 
 
-def offer(order: ExportRequest, figure: Figure) -> None:
+def offer_files(request: ExportRequest, figure: Figure) -> None:
     files = {
-        format.upper(): (partial(render, figure, format, order.style), f"{order.name}.{format}")
+        format.upper(): (partial(render, figure, format, request.style), f"{request.name}.{format}")
         for format in ("pdf", "svg", "png")
     }
-    file_links({**files, "Bundle (zip)": (partial(bundle, order), f"{order.name}.zip")}, "print")
+    file_links(
+        {**files, "Bundle (zip)": (partial(bundle, request), f"{request.name}.zip")}, "print"
+    )
 
 
-state_purpose("Any figure at the size and in the fonts of a paper.")
+page_header("Any figure at the size and in the fonts of a paper.")
 chosen = pick_runs("print-runs", most=MOST_RUNS)
-form, sheet = st.columns([1, 2.2], gap="medium")
-try:
+form, paper = st.columns([1, 2.2], gap="medium")
+with showing_errors(paper):
     with form:
-        order = choose_figure(chosen)
-        drawn = order.figure()
-        order = replace(order, style=choose_style(drawn))
-    with sheet:
+        request = choose_figure(chosen)
+        drawn = request.figure()
+        request = replace(request, style=choose_style(drawn))
+    with paper:
         buttons = st.container()
-        preview(drawn, order.style)
+        preview(drawn, request.style)
         with buttons:
-            offer(order, drawn)
-        st.code(order.command(f"{order.name}.pdf"), language="bash", wrap_lines=True)
-except UserError as error:
-    sheet.error(literal(str(error)))
+            offer_files(request, drawn)
+        st.code(request.command(f"{request.name}.pdf"), language="bash", wrap_lines=True)

@@ -10,11 +10,11 @@ from labcore.paths import home
 from labcore.sharing.report import title_of
 from labcore.store.run import LONGEST_NAME
 from labcore.store.runs import delete_run, run_summaries, stored_run
-from labcore.ui.fork_dialog import fork_dialog
-from labcore.ui.purpose import state_purpose
-from labcore.ui.run_picker import invite_to_start
-from labcore.ui.share_box import import_box, share_menu
-from labcore.ui.text import literal
+from labcore.ui.views.fork_dialog import fork_dialog
+from labcore.ui.views.sharing import import_box, share_menu
+from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.messages import literal
+from labcore.ui.widgets.pickers import invite_to_start
 
 Summary = dict[str, Any]
 FIGURES = {
@@ -78,7 +78,7 @@ def row(summary: Summary) -> dict[str, Any]:
     }
 
 
-state_purpose("Every stored run. Tick some to open, compare, share or delete them.")
+page_header("Every stored run. Tick some to open, compare, share or delete them.")
 stored = run_summaries()
 if not stored:
     invite_to_start("There are no runs yet.")

@@ -13,18 +13,18 @@ from labcore.config.presets import presets
 from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import parse_toml
 from labcore.durations import duration
-from labcore.errors import UserError
 from labcore.jobs import sweeps
-from labcore.jobs.planning import estimate_seconds, plan_all, to_train
-from labcore.settings import Settings, parameters, setting, validate
+from labcore.jobs.overview import estimate_seconds, to_train
+from labcore.jobs.runs import plan_all
+from labcore.settings import Settings, setting, validate
 from labcore.store.run import RunFolder
-from labcore.ui.chart import prepare_for_charts
-from labcore.ui.downloads import file_link
-from labcore.ui.experiment_form import ExperimentForm
-from labcore.ui.fields import Fields
-from labcore.ui.purpose import terms_menu
-from labcore.ui.starting import start_and_follow
-from labcore.ui.text import literal
+from labcore.store.schema.base import Table
+from labcore.ui.views.experiment_form import ExperimentForm, start_and_follow
+from labcore.ui.widgets.downloads import file_link
+from labcore.ui.widgets.fields import Fields, by_key, from_url
+from labcore.ui.widgets.figures import preload_plotly
+from labcore.ui.widgets.layout import terms_menu
+from labcore.ui.widgets.messages import literal, showing_errors
 
 VALIDATION_SHARE = 0.1
 
@@ -45,18 +45,18 @@ class Extras(Settings):
 
 
 def extra(fields: Fields, key: str) -> Any:
-    parameter = next(each for each in parameters(Extras) if each.key == key)
+    parameter = by_key({"": Extras})[key]
     value = fields.parameter(key, parameter, parameter.default)
     return getattr(validate(Extras, {key: value}), key)
 
 
 def choose_preset() -> tuple[str, list[Experiment]]:
     known = presets()
-    names, in_url = list(known), st.query_params.get("preset")
+    names = list(known)
     name = st.selectbox(
         "Preset",
         names,
-        index=names.index(in_url) if in_url in known else 0,
+        index=names.index(from_url("preset", names, names[0])),
         format_func=lambda name: (
             f"{name}: {known[name]['about']['title']}"
             + " (needs a GPU)" * ("paper" in known[name]["about"])
@@ -95,7 +95,7 @@ def describe(experiments: list[Experiment], found: Sequence[RunFolder | None]) -
         st.warning(literal(note))
 
 
-def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> dict[str, Any]:
+def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> Table:
     with seeds_place:
         seeds = 1 if "seed" in form.swept_keys else extra(fields, "seeds")
     table = form.table(seeds)
@@ -125,7 +125,7 @@ description_place, offer_place = summary_place.container(gap="xxsmall"), summary
 
 experiments: list[Experiment] = []
 options, as_sweep = SweepOptions(), False
-try:
+with showing_errors(description_place):
     if upload:
         left.info(literal(f"{upload.name} takes the form's place until you remove it, below."))
         table = parse_toml(upload.getvalue(), upload.name)
@@ -150,8 +150,6 @@ try:
         with download_place:
             content = tomli_w.dumps(table).encode()
             file_link("Download as TOML", lambda: content, f"{preset_name}.toml", "setup")
-except UserError as error:
-    description_place.error(literal(str(error)))
 if start_place.button("Start", type="primary", disabled=not experiments, width=140) and experiments:
     start_and_follow(experiments, options, as_sweep)
-prepare_for_charts()
+preload_plotly()

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from labcore.toys.catalogue import TOYS
-from labcore.ui.chart import prepare_for_charts
-from labcore.ui.tour_chapters import chapters
-from labcore.ui.tour_runs import chapter_runs
-from labcore.ui.toy_board import toy_board
+from labcore.ui.views.tour import chapter_runs, chapters
+from labcore.ui.views.toy_board import toy_board
+from labcore.ui.widgets.fields import from_url
+from labcore.ui.widgets.figures import preload_plotly
 
 PROSE_WIDTH = 860
 # The browser runs it again when its text changes, so that each chapter opens at its top.
@@ -23,8 +23,7 @@ def turn_to(name: str) -> None:
     st.query_params["chapter"] = name
 
 
-in_url = st.query_params.get("chapter", "")
-current = in_url if in_url in names else names[0]
+current = from_url("chapter", names, names[0])
 chapter = chapters()[current]
 with st.container(horizontal=True, gap="xsmall"):
     for name in names:
@@ -47,4 +46,4 @@ with st.container(key=f"chapter-{current}"):
     for following in names[names.index(current) + 1 :][:1]:
         st.button(f"Next: {heading(following)} →", on_click=turn_to, args=(following,))
 st.html(TO_THE_TOP.format(current), unsafe_allow_javascript=True)
-prepare_for_charts()
+preload_plotly()

@@ -12,6 +12,7 @@ from labcore.jobs import control
 from labcore.jobs.queue import pending_jobs
 from labcore.store.run import RunFolder
 from labcore.store.runs import delete_run, run_ids, stored_run
+from labcore.store.schema.run import Status
 from labcore.training.parts.telemetry import FLUSH_SECONDS
 from rows import lab_browser as browser
 from rows.lab_runs import Replay, copy_run
@@ -121,7 +122,7 @@ class Lab:
             while not stopped.wait(FLUSH_SECONDS):
                 for replay in replays:
                     replay.advance(replay.block)
-                    replay.report("running")
+                    replay.report(Status.RUNNING)
 
         def once() -> float:
             # At moments spread evenly between two refreshes of the page.
@@ -138,7 +139,7 @@ class Lab:
             for replay in replays:
                 claims.enter_context(replay.run.claim())
                 replay.advance(100_000)
-                replay.report("running")
+                replay.report(Status.RUNNING)
             trainer = threading.Thread(target=train, daemon=True)
             trainer.start()
             runs = [replay.run for replay in replays]

@@ -1,5 +1,9 @@
-"""A lab started as a user would start it, and headless Chromium to watch it."""
+"""A lab started as a user would start it, and headless Chromium to watch it.
 
+The browser tests and the install check use these too.
+"""
+
+import os
 import shutil
 import socket
 import subprocess
@@ -8,10 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from labcore.paths import home
 from labcore.store import locks
+from labcore.store.runs import run_ids, stored_run
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page
@@ -23,7 +30,7 @@ BROWSER_FLAGS = [
     "--disable-sync",
     "--enable-unsafe-swiftshader",  # 3-D without a GPU
 ]
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 # The page notes the time itself, since what it draws next may keep it from answering.
 _WATCH = """() => {
@@ -36,17 +43,17 @@ _WATCH = """() => {
 
 
 def chromium() -> str | None:
-    """None without it, or without Playwright to drive it."""
+    """The browser's path, or None without it or without Playwright to drive it."""
     return (
         next(filter(None, map(shutil.which, BROWSERS)), None) if find_spec("playwright") else None
     )
 
 
 def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"The lab kept the benchmark waiting for {PATIENCE_SECONDS} s.")
+            raise TimeoutError(f"The lab did not get there in {TIMEOUT_SECONDS} s.")
         time.sleep(0.1)
 
 
@@ -69,12 +76,16 @@ def seconds_from_click(page: "Page", selector: str, condition: str) -> float:
     return seconds_until(page, condition, click)
 
 
-@contextmanager
-def server() -> Iterator[str]:
-    """Its address."""
+def free_port() -> int:
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
+        return spare.getsockname()[1]
+
+
+@contextmanager
+def server(log: Path = Path(os.devnull), folder: Path | None = None) -> Iterator[str]:
+    """Runs a lab, started in `folder`, and gives its address."""
+    port = free_port()
 
     def listening() -> bool:
         if process.poll() is not None:
@@ -83,24 +94,36 @@ def server() -> Iterator[str]:
             return client.connect_ex(("127.0.0.1", port)) == 0
 
     command = [sys.executable, "-m", "labcore.cli", "--port", str(port), "--no-browser"]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, cwd=folder)
     try:
         wait_until(listening)
         yield f"http://127.0.0.1:{port}"
     finally:
         process.terminate()
-        process.wait()
-    # Idle workers leave with their server, and must not slow the next rows.
+        process.wait(TIMEOUT_SECONDS)
+        for run_id in run_ids():
+            stored_run(run_id).request_pause()
+    # Idle workers leave with their server, and must not slow what follows.
     wait_until(lambda: not any(map(locks.is_held, home().glob("workers/slot-*.lock"))))
 
 
 @contextmanager
-def browser_tab(executable: str) -> Iterator["Page"]:
-    from playwright.sync_api import sync_playwright
+def browser_tab(executable: str | None) -> Iterator["Page"]:
+    """Gives a tab. It fails at the end if a script raised, or a request left this machine."""
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=1000 * TIMEOUT_SECONDS)
+    hosts, errors = set(), list[Exception]()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.set_default_timeout(1000 * PATIENCE_SECONDS)
+        page.set_default_timeout(1000 * TIMEOUT_SECONDS)
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+        page.on("pageerror", lambda error: errors.append(error))
         yield page
         browser.close()
+    if hosts - {None} != {"127.0.0.1"}:
+        raise RuntimeError(f"The pages made requests to {hosts}.")
+    if errors:
+        raise RuntimeError(f"The pages' scripts raised {errors}.")

@@ -1,1 +1,1 @@
-"""Widgets shared by the pages."""
+"""The lab in the browser: its server, and the parts that `pages/` puts together."""

@@ -9,10 +9,10 @@ from starlette.applications import Starlette
 from streamlit.testing.v1 import AppTest
 
 from labcore.figures.build import build_figure
-from labcore.figures.export import render
-from labcore.figures.offers import Offer
-from labcore.ui.chart import download_url, plotly_route
-from labcore.ui.text import literal
+from labcore.figures.export.downloads import Download
+from labcore.figures.export.files import render
+from labcore.ui.server.routes import download_url, file_routes
+from labcore.ui.widgets.messages import literal
 
 
 def get(path):
@@ -26,7 +26,7 @@ def get(path):
         sent.append(message)
 
     scope = {"type": "http", "method": "GET", "path": path, "headers": [], "query_string": b""}
-    asyncio.run(Starlette(routes=[plotly_route()])(scope, receive, send))
+    asyncio.run(Starlette(routes=[file_routes()])(scope, receive, send))
     body = b"".join(message.get("body", b"") for message in sent)
     return sent[0]["status"], dict(sent[0]["headers"]), body
 
@@ -37,9 +37,10 @@ def card_page(run_id):
     from labcore import registry
     from labcore.figures.build import build_figure
     from labcore.store.runs import stored_run
-    from labcore.ui.downloads import figure_card
+    from labcore.ui.widgets.figures import figure_card
 
-    figure_card(registry.get("figure", "loss"), partial(build_figure, "loss", [stored_run(run_id)]))
+    build = partial(build_figure, "loss", [stored_run(run_id)], None)
+    figure_card(registry.get("figure", "loss"), build)
 
 
 def links(app):
@@ -78,14 +79,14 @@ def test_a_download_is_made_on_request_and_ends_with_its_holder():
         calls.append(run.id)
         return render(build_figure("gate", [run]), "csv")
 
-    offer = Offer(make, "gate.csv")
-    url = download_url(offer)
+    download = Download(make, "gate.csv")
+    url = download_url(download)
     assert get(f"{url}x")[0] == 404
     assert calls == []
     status, _, body = get(url)
     assert (status, calls) == (409, [run.id])
     assert b"cflat++" in body
-    del offer
+    del download
     gc.collect()
     assert get(url)[0] == 404
 

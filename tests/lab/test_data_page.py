@@ -5,8 +5,7 @@ import pytest
 from app_pages import open_page
 
 from labcore.data import library
-from labcore.data.importing import add_dataset
-from labcore.data.uploads import laid_out
+from labcore.data.library.importing import add_dataset, saved_uploads
 from labcore.errors import UserError
 
 
@@ -47,8 +46,13 @@ def test_a_benchmark_shows_its_size_before_any_download():
 
 def test_uploads_keep_their_folders_and_leave_nothing_behind():
     table = b"a,label\n1,x\n2,y\n"
-    with laid_out([(f"set/{split}.csv", io.BytesIO(table)) for split in ("train", "test")]) as path:
-        assert add_dataset(path, "up")["sizes"] == {"train": 2, "test": 2}
-    with pytest.raises(UserError, match="leads out"), laid_out([("../x.csv", io.BytesIO(table))]):
+    with saved_uploads(
+        [(f"set/{split}.csv", io.BytesIO(table)) for split in ("train", "test")]
+    ) as path:
+        assert add_dataset(path, "up").sizes == {"train": 2, "test": 2}
+    with (
+        pytest.raises(UserError, match="leads out"),
+        saved_uploads([("../x.csv", io.BytesIO(table))]),
+    ):
         pass
     assert [path.name for path in library.folder().iterdir()] == ["up"]

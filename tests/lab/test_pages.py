@@ -7,8 +7,9 @@ from labcore.config.presets import presets
 from labcore.config.sweep_files import expand
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs import control, sweeps
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.store.runs import run_ids, stored_run
+from labcore.store.schema.run import Status
 
 
 @pytest.fixture
@@ -18,8 +19,8 @@ def started(monkeypatch):
     monkeypatch.setattr(control, "start", lambda chosen: experiments.extend(chosen) or [])
     monkeypatch.setattr(
         sweeps,
-        "start_study",
-        lambda study: experiments.extend(parse_experiment(run.config) for run in study.runs()),
+        "start_sweep",
+        lambda sweep: experiments.extend(parse_experiment(run.config) for run in sweep.runs()),
     )
     monkeypatch.setattr("streamlit.switch_page", lambda *_, **__: None)
     return experiments
@@ -101,7 +102,7 @@ def test_live_page_resumes_a_paused_run_and_names_a_missing_one(monkeypatch):
     page = open_page("live", run=[run.id, "gone"])
     assert "gone" in page.warning[0].value
     page.button(key=f"resume-{run.id}").click().run()
-    assert stored_run(run_ids()[0]).status == "queued"
+    assert stored_run(run_ids()[0]).status is Status.QUEUED
 
 
 def test_a_paper_preset_shows_the_papers_figure_as_the_papers():

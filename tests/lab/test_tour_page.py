@@ -6,16 +6,17 @@ from labcore.analysis.measure import measure
 from labcore.config.presets import preset
 from labcore.config.sweep_files import expand
 from labcore.jobs import control, sweeps
-from labcore.jobs.foreground import train_here
+from labcore.jobs.runs import train_here
 from labcore.store.runs import run_ids, stored_run
-from labcore.ui.tour_chapters import Chapter, chapters
+from labcore.store.schema.run import Status
+from labcore.ui.views.tour import Chapter, chapters
 
 
 @pytest.fixture
 def charts(monkeypatch):
     drawn = {}
     monkeypatch.setattr(
-        "labcore.ui.downloads.chart", lambda figure, key, *_: drawn.update({key: figure})
+        "labcore.ui.widgets.figures.chart", lambda figure, key, *_: drawn.update({key: figure})
     )
     return drawn
 
@@ -30,14 +31,14 @@ def at_once(monkeypatch):
     def submit(asked):
         list(measure(asked.run, asked.kind, asked.request))
 
-    def start(study):
-        for run in study.runs():
-            if run.status == "queued":
+    def start(sweep):
+        for run in sweep.runs():
+            if run.status is Status.QUEUED:
                 train_here(run)
 
     monkeypatch.setattr(Chapter, "experiments", property(small))
-    monkeypatch.setattr(sweeps, "start_study", start)
-    monkeypatch.setattr(control.Measurement, "submit", submit)
+    monkeypatch.setattr(sweeps, "start_sweep", start)
+    monkeypatch.setattr(control.RunAnalysis, "submit", submit)
 
 
 def train(chapter):
@@ -65,9 +66,9 @@ def test_a_chapter_draws_its_figures_and_quotes_its_own_runs(name, at_once, char
     assert set(chapters()[name].figures) <= set(charts)
     assert len(run_ids()) == 2
     for run_id in run_ids():
-        summary = stored_run(run_id).summary()
-        first, *_, last = summary["accuracy_matrix"][-1]
-        quoted = [first, last] if name == "queues" else [summary["last_accuracy"]]
+        results = stored_run(run_id).state().results
+        first, *_, last = results.accuracy_matrix[-1]
+        quoted = [first, last] if name == "queues" else [results.last_accuracy]
         assert all(f"{value:.1f}%" in sentence for value in quoted)
 
 
@@ -78,9 +79,9 @@ def test_chapters_share_runs_with_each_other_and_with_the_first_preset():
 
 
 def test_a_stored_run_is_reused_and_an_unfinished_one_gives_no_numbers(at_once, monkeypatch):
-    monkeypatch.setattr(sweeps, "start_study", lambda study: sweeps.pause_study(study))
+    monkeypatch.setattr(sweeps, "start_sweep", sweeps.pause_sweep)
     chapter = chapters()["gate"]
-    sweeps.prepare_study(chapter.experiments[:1], chapter.options)
+    sweeps.prepare_sweep(chapter.experiments[:1], chapter.options)
     assert open_page("tour", chapter="gate").button(key="tour-train").label == "Train 1 network"
     page = train("gate")
     assert len(run_ids()) == 2

@@ -5,7 +5,7 @@ from app_pages import open_page
 @pytest.fixture(autouse=True)
 def charts(monkeypatch):
     drawn = []
-    monkeypatch.setattr("labcore.ui.downloads.chart", lambda figure, *_: drawn.append(figure))
+    monkeypatch.setattr("labcore.ui.widgets.figures.chart", lambda figure, *_: drawn.append(figure))
     return drawn
 
 

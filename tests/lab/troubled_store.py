@@ -7,15 +7,16 @@ import pytest
 import tiny
 
 from labcore.data import library
-from labcore.data.importing import add_dataset
-from labcore.jobs.foreground import train_here
+from labcore.data.library.importing import add_dataset
+from labcore.jobs.runs import train_here
 from labcore.sharing.archive import import_archive, write_archive
 from labcore.store.runs import delete_run
+from labcore.store.schema.run import Status
 from labcore.store.studies import save_sweep
 
 
 def fill(scratch):
-    """Gives each state's run id, and the id of a study of them all."""
+    """Gives each state's run id, and the id of a sweep of them all."""
     data = tiny.tiny().train
     np.savez(scratch / "own.npz", x=data.x, y=data.y)
     for name in ("kept", "removed"):
@@ -37,8 +38,8 @@ def fill(scratch):
         runs[state] = tiny.new_run(own, {"seed": seed})
     with pytest.MonkeyPatch.context() as patch:
         tiny.train_until(runs["interrupted"], 8, patch)
-    runs["interrupted"].set_state("running")
-    runs["failed"].set_state("failed", "The device ran out of memory.")
+    runs["interrupted"].set_state(Status.RUNNING)
+    runs["failed"].set_state(Status.FAILED, "The device ran out of memory.")
     (runs["damaged"].path / "state.json").write_text("{")
     delete_run(runs["deleted"].id)
     ids = {state: run.id for state, run in runs.items()}

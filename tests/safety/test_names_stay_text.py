@@ -11,11 +11,12 @@ from streamlit.testing.v1 import AppTest
 
 from labcore.analysis.measure import make_request, measure
 from labcore.config.sweep_files import SweepOptions
-from labcore.data.importing import add_dataset
-from labcore.jobs.foreground import train_here
-from labcore.jobs.forking import fork_run
-from labcore.jobs.sweeps import prepare_study
+from labcore.data.library.importing import add_dataset
+from labcore.jobs.forks import fork_run
+from labcore.jobs.runs import train_here
+from labcore.jobs.sweeps import prepare_sweep
 from labcore.paths import BUNDLE
+from labcore.store.schema.run import Status
 
 NAME = r"**a** <b> $\x$ ![](x) =1+1 100%_"
 QUICK = {"data.class_order": [0, 1, 2, 3], "train.batch_size": 512}
@@ -30,26 +31,26 @@ PLAIN = re.compile(
 
 
 def fill_store(folder):
-    """A data set, its classes, a study, its runs, a fork and a failure, all called `NAME`."""
+    """A data set, its classes, a sweep, its runs, a fork and a failure, all called `NAME`."""
     classes = [f"{NAME}{number}" for number in range(4)]
     pixels = np.random.default_rng(0).integers(0, 256, (60, 6, 6), dtype=np.uint8)
     np.savez(folder / "pixels.npz", x=pixels, y=np.array(classes * 15))
     add_dataset(folder / "pixels.npz", NAME, origin=NAME)
     own = {"data.name": NAME, "data.tasks": 2, "train.epochs": 1, "data.validation": 0.2}
     arms = [tiny.experiment(own), tiny.experiment(own, {"data.name": "fashion-mini"}, QUICK)]
-    study = prepare_study(arms, SweepOptions(name=NAME))
-    runs = study.runs()
+    sweep = prepare_sweep(arms, SweepOptions(name=NAME))
+    runs = sweep.runs()
     for run in runs:
         train_here(run)
     runs.append(fork_run(runs[0], 1, {"step.name": "sam"}, NAME))
     train_here(runs[-1])
     runs.append(tiny.new_run(own))
-    runs[-1].set_state("failed", NAME)
+    runs[-1].set_state(Status.FAILED, NAME)
     for run in runs:
         run.rename(NAME)
     for kind, keys in {"surface": {"points": 3}, "hessian": {}}.items():
         list(measure(runs[0], kind, make_request(runs[0], kind, keys)))
-    return study, runs
+    return sweep, runs
 
 
 def texts(message):
@@ -62,9 +63,7 @@ def texts(message):
 
 
 def shown(page):
-    return [
-        pair for node in page._tree if getattr(node, "proto", None) for pair in texts(node.proto)
-    ]
+    return [pair for node in page if getattr(node, "proto", None) for pair in texts(node.proto)]
 
 
 def is_markup(field, text):
@@ -82,15 +81,15 @@ def test_the_search_finds_a_leak():
 
 
 def test_no_page_reads_a_name_as_markup(tmp_path, monkeypatch):
-    monkeypatch.setattr("labcore.jobs.pool._Pool.fill", lambda self: None)
+    monkeypatch.setattr("labcore.jobs.pool.Pool.fill", lambda self: None)
     monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", as_markdown)
     monkeypatch.setattr("streamlit.page_link", as_markdown)
-    study, runs = fill_store(tmp_path)
+    sweep, runs = fill_store(tmp_path)
     quoted, ids = json.dumps(NAME), [run.id for run in runs]
     usual = {"run": [*ids, NAME], "data.name": quoted, "data.tasks": "2", "figure": NAME}
     visits = [(name, usual) for name in PAGES if name != "landscape"] + [
         ("landscape", {"run": [ids[0], ids[-1]], "surface.points": "3"}),
-        ("compare", {"study": study.id}),
+        ("compare", {"study": sweep.id}),
         ("setup", {"preset": NAME, "seed": quoted}),
     ]
     leaking, named = {}, set()

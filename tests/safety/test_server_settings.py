@@ -7,7 +7,7 @@ import pytest
 from labcore.cli.app import app
 from labcore.errors import UserError
 from labcore.paths import BUNDLE
-from labcore.ui import hosts
+from labcore.ui.server import hosts
 
 LOCAL = ["127.0.0.1", "localhost", "::1"]
 
@@ -16,7 +16,7 @@ LOCAL = ["127.0.0.1", "localhost", "::1"]
 def start(monkeypatch, capsys):
     """Gives the options that Streamlit would be started with, and what was printed."""
     calls = []
-    monkeypatch.setattr("labcore.ui.server.ensure_workers", lambda: None)
+    monkeypatch.setattr("labcore.ui.server.launch.ensure_workers", lambda: None)
     monkeypatch.setattr("streamlit.web.cli.main", lambda words, **_: calls.append(words))
     monkeypatch.setattr("socket.gethostname", lambda: "Bench")
 

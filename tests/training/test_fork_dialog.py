@@ -2,14 +2,14 @@ import tiny
 from streamlit.testing.v1 import AppTest
 
 from labcore.store.runs import run_ids
-from labcore.ui import fork_dialog
+from labcore.ui.views import fork_dialog
 
 
 def card(run_id):
     from labcore.store.runs import stored_run
-    from labcore.ui.run_status import run_status
+    from labcore.ui.views.run_card import run_card
 
-    run_status(stored_run(run_id))
+    run_card(stored_run(run_id))
 
 
 def test_the_dialog_shows_what_changes_and_queues_that_fork(monkeypatch):
@@ -26,4 +26,4 @@ def test_the_dialog_shows_what_changes_and_queues_that_fork(monkeypatch):
     next(button for button in page.button if button.label == "Start fork").click().run()
     (fork,) = queued
     assert run_ids() == sorted([parent.id, fork.id])
-    assert fork.fork["changes"]["optimizer.lr"] == [0.05, 0.001]
+    assert fork.fork.changes["optimizer.lr"] == [0.05, 0.001]

@@ -12,15 +12,15 @@ from labcore.sharing.packing import files_of, refuse_training
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep
-from labcore.ui.downloads import file_link
-from labcore.ui.text import literal
+from labcore.ui.widgets.downloads import file_link
+from labcore.ui.widgets.messages import literal
 
 # A download is made in the server's memory.
 LARGEST_DOWNLOAD = 10**9
 
 
-def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Sweep | None = None) -> None:
-    """`name` is the report's title, and the files' name."""
+def share_menu(runs: Sequence[RunFolder], name: str, key: str, sweep: Sweep | None = None) -> None:
+    """Offers a report and an archive. `name` is the report's title, and the files' name."""
     menu = st.popover("Share", key=f"share-{key}", disabled=not runs, on_change="rerun")
     if not (runs and menu.open):
         return  # so that a closed menu costs no look at the runs' files
@@ -29,7 +29,7 @@ def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Sweep | No
         st.caption("One file with the results and figures, for any browser.")
         file_link(
             "Report (HTML)",
-            lambda: report_html(runs, name, study).encode(),
+            lambda: report_html(runs, name, sweep).encode(),
             f"{stem}.html",
             f"report-{key}",
         )
@@ -44,7 +44,7 @@ def share_menu(runs: Sequence[RunFolder], name: str, key: str, study: Sweep | No
             return
 
         def archive() -> bytes:
-            write_archive(runs, content := io.BytesIO(), study, checkpoints=checkpoints)
+            write_archive(runs, content := io.BytesIO(), sweep, checkpoints=checkpoints)
             return content.getvalue()
 
         file_link("Archive (zip)", archive, f"{stem}.zip", f"archive-{key}")
@@ -59,12 +59,12 @@ def _check_packable(runs: Sequence[RunFolder], checkpoints: bool) -> None:
     if size > LARGEST_DOWNLOAD:
         raise UserError(
             f"These files hold {size / 1e9:.1f} GB, too much for a download. Leave the checkpoints "
-            "out, or run: flatlab pack RUN...|STUDY -o FILE.zip"
+            "out, or run: flatlab pack RUN...|SWEEP -o FILE.zip"
         )
 
 
 def import_box() -> None:
-    """Imports in a callback, so the page that follows lists the new runs wherever this stands."""
+    """Takes an archive in a callback, so the page lists the new runs wherever this stands."""
     key = f"import-file-{st.session_state.get('imports', 0)}"
     with st.popover("Import", key="import"):
         st.file_uploader(

@@ -29,7 +29,7 @@ def allowed_hosts(address: str) -> list[str]:
 
 
 def host_guard() -> Middleware:
-    """Streamlit checks the host of its websocket only, and not of files or downloads."""
+    """Refuses any request under another name. Streamlit checks only that of its websocket."""
     return Middleware(_guarded)
 
 

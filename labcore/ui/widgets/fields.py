@@ -8,14 +8,38 @@ import streamlit as st
 
 from labcore.config.toml import parse_value
 from labcore.registry import Declaration
-from labcore.settings import Parameter
-from labcore.ui.text import literal
+from labcore.settings import Parameter, Settings, parameters
+from labcore.ui.widgets.messages import literal
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1
 
 
+def from_url(name: str, options: Collection[str], default: str) -> str:
+    """The option that the URL names, or else the default."""
+    value = st.query_params.get(name, default)
+    return value if value in options else default
+
+
+def keep_in_url(name: str, value: str, default: str) -> None:
+    """Writes a choice to the URL. A default is left out, so that the URL stays short."""
+    if value == default:
+        st.query_params.pop(name, None)
+    else:
+        st.query_params[name] = value
+
+
+def by_key(tables: Mapping[str, type[Settings]]) -> dict[str, Parameter]:
+    """The tables' parameters by their full keys. Each table is given under its keys' prefix."""
+    return {
+        prefix + each.key: each for prefix, table in tables.items() for each in parameters(table)
+    }
+
+
 class Fields:
-    """`scope` keeps widgets apart: a new scope starts again from the defaults and the URL."""
+    """Draws widgets and gives their values.
+
+    `scope` keeps widgets apart: a new scope starts again from the defaults and the URL.
+    """
 
     def __init__(self, scope: str) -> None:
         self._scope = scope
@@ -23,6 +47,15 @@ class Fields:
     def _initial(self, name: str, default: Any) -> Any:
         text = st.query_params.get(name)
         return default if text is None else parse_value(text)
+
+    def _initial_number(self, name: str, default: float) -> float:
+        value = self._initial(name, default)
+        usable = isinstance(value, int | float) and abs(value) <= _LARGEST_EXACT_INTEGER
+        return value if usable else default
+
+    def _initial_list(self, name: str, default: list[str]) -> list[Any]:
+        value = self._initial(name, default)
+        return value if isinstance(value, list) else [value]
 
     def _remember(self, name: str, value: Any, default: Any) -> Any:
         if value == default:
@@ -45,23 +78,20 @@ class Fields:
             value = st.selectbox(options=options, index=index, **shared)
         elif kind == "boolean":
             value = st.toggle(value=initial is True, **shared)
-        elif kind in ("integer", "number"):
-            usable = isinstance(initial, int | float) and abs(initial) <= _LARGEST_EXACT_INTEGER
-            initial = initial if usable else default
-            if kind == "integer":
-                value = st.number_input(value=int(initial), step=1, **shared)
-            else:
-                step = abs(float(default)) / 5 or 0.1
-                value = st.number_input(value=float(initial), step=step, format="%g", **shared)
+        elif kind == "integer":
+            value = st.number_input(
+                value=int(self._initial_number(name, default)), step=1, **shared
+            )
+        elif kind == "number":
+            number, step = self._initial_number(name, default), abs(float(default)) / 5 or 0.1
+            value = st.number_input(value=float(number), step=step, format="%g", **shared)
         else:
             value = _from_text(st.text_input(value=_to_text(initial), **shared), parameter)
         return self._remember(name, value, default)
 
     def slider(self, name: str, parameter: Parameter, stops: Sequence[float]) -> float:
-        """A number in the URL goes to the nearest stop."""
-        initial = self._initial(name, parameter.default)
-        usable = isinstance(initial, int | float) and abs(initial) <= _LARGEST_EXACT_INTEGER
-        initial = initial if usable else parameter.default
+        """One of the stops. A number in the URL goes to the nearest."""
+        initial = self._initial_number(name, parameter.default)
         value = st.select_slider(
             literal(parameter.label),
             stops,
@@ -77,12 +107,11 @@ class Fields:
         value = st.text_input(literal(label), initial, key=key, help=literal(help))
         return self._remember(name, value, default)
 
-    def words(
+    def multiselect(
         self, name: str, label: str, options: list[str], default: list[str], **look: Any
     ) -> list[str]:
         """Some of many options, in the order in which they were chosen."""
-        initial = self._initial(name, default)
-        initial = initial if isinstance(initial, list) else [initial]
+        initial = self._initial_list(name, default)
         known = list(dict.fromkeys(word for word in initial if word in options))
         chosen = st.multiselect(label, options, known, key=f"{self._scope}/{name}", **look)
         return self._remember(name, chosen, default)
@@ -92,7 +121,7 @@ class Fields:
         key = f"{self._scope}/swept/{name}"
         st.text_input(literal(label), key=key, help=help, placeholder="Swept", disabled=True)
 
-    def one(
+    def menu(
         self,
         name: str,
         label: str,
@@ -102,13 +131,14 @@ class Fields:
     ) -> Declaration:
         by_name = {entry.name: entry for entry in entries}
         initial = str(self._initial(name, default))
+        initial = initial if initial in by_name else default
         if swept:
             self._swept(name, label, _glossary(entries))
-            return by_name[initial if initial in by_name else default]
+            return by_name[initial]
         chosen = st.selectbox(
             label,
             list(by_name),
-            index=list(by_name).index(initial if initial in by_name else default),
+            index=list(by_name).index(initial),
             format_func=lambda name: by_name[name].label,
             key=f"{self._scope}/{name}",
             help=_glossary(entries),
@@ -116,12 +146,11 @@ class Fields:
         st.caption(literal(by_name[chosen].description))
         return by_name[self._remember(name, chosen, default)]
 
-    def several(
+    def pills(
         self, name: str, label: str, entries: Sequence[Declaration], default: list[str]
     ) -> list[Declaration]:
         labels = {entry.name: literal(entry.label) for entry in entries}
-        initial = self._initial(name, default)
-        initial = initial if isinstance(initial, list) else [initial]
+        initial = self._initial_list(name, default)
         ticked = st.pills(
             label,
             list(labels),
@@ -139,7 +168,7 @@ class Fields:
 
     def group(
         self,
-        parameters: Mapping[str, Parameter],
+        named: Mapping[str, Parameter],
         defaults: Mapping[str, Any],
         columns: int = 2,
         swept: Collection[str] = (),
@@ -152,18 +181,28 @@ class Fields:
                 cells = st.columns(columns, vertical_alignment="bottom")
                 for cell, name in zip(cells, names[start : start + columns], strict=False):
                     with cell:
-                        default = defaults.get(name, parameters[name].default)
+                        default = defaults.get(name, named[name].default)
                         if name in swept:
-                            self._swept(name, parameters[name].label, _help(parameters[name]))
+                            self._swept(name, named[name].label, _help(named[name]))
                             values[name] = default
                         else:
-                            values[name] = self.parameter(name, parameters[name], default)
+                            values[name] = self.parameter(name, named[name], default)
 
-        grid([name for name, parameter in parameters.items() if not parameter.advanced])
-        if advanced := [name for name, parameter in parameters.items() if parameter.advanced]:
+        grid([name for name, parameter in named.items() if not parameter.advanced])
+        if advanced := [name for name, parameter in named.items() if parameter.advanced]:
             with st.expander("Advanced", type="compact"):
                 grid(advanced)
         return values
+
+
+class FieldsOutsideUrl(Fields):
+    """The same widgets for a dialog, since the URL belongs to the page behind it."""
+
+    def _initial(self, name: str, default: Any) -> Any:
+        return default
+
+    def _remember(self, name: str, value: Any, default: Any) -> Any:
+        return value
 
 
 def _help(parameter: Parameter) -> str:

@@ -7,8 +7,8 @@ import streamlit as st
 from labcore.registry import Declaration
 from labcore.settings import parameters
 from labcore.toys.toy import Toy
-from labcore.ui.downloads import figure_card
-from labcore.ui.fields import Fields
+from labcore.ui.widgets.fields import Fields
+from labcore.ui.widgets.figures import figure_card
 
 _CLICKS = "toy-clicks"
 

@@ -11,7 +11,7 @@ from labcore.paths import BUNDLE, home
 
 
 def serve(address: str, port: int | None, open_browser: bool) -> None:
-    """Blocks until the server is stopped. The other settings are in `.streamlit/config.toml`."""
+    """Runs the server until it is stopped. Its other settings are in `.streamlit/config.toml`."""
     address = address.lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", address):
         raise UserError(
@@ -27,7 +27,7 @@ def serve(address: str, port: int | None, open_browser: bool) -> None:
 
     from streamlit.web.cli import main
 
-    from labcore.ui.hosts import allowed_hosts, is_loopback
+    from labcore.ui.server.hosts import allowed_hosts, is_loopback
 
     hosts = allowed_hosts(address)
     if not is_loopback(address):
@@ -49,5 +49,6 @@ def serve(address: str, port: int | None, open_browser: bool) -> None:
 
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
+    """Starts the workers also when Streamlit runs `app.py` without `serve`."""
     ensure_workers()
     yield

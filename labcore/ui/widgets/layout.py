@@ -1,8 +1,16 @@
-"""A page's first line: what it is for, with the lab's terms in plain words a click away."""
+"""What every page has: its style, and a header with the lab's terms in plain words."""
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from labcore.paths import ASSETS
+
+_STYLE = """<style>
+[data-testid="stMainBlockContainer"] { padding: 3.75rem 2.5rem 4rem; max-width: 1500px; }
+/* Streamlit dims whatever is being refreshed, which on a live page is a flicker. */
+[data-stale="true"] { opacity: 1 !important; transition: none !important; }
+[data-testid="stStatusWidget"] { visibility: hidden; }
+</style>"""
 _TERMS = {
     "Flatness": {
         "Loss surface": "The network's error as a landscape over its weights. In a flat valley "
@@ -33,8 +41,14 @@ _TERMS = {
 }
 
 
-def state_purpose(text: str) -> DeltaGenerator:
-    """Gives a place on the same line for links to other pages."""
+def set_up_page() -> None:
+    st.set_page_config(page_icon=str(ASSETS / "icon.svg"), layout="wide")
+    st.logo(str(ASSETS / "logo.svg"), size="large")
+    st.html(_STYLE)
+
+
+def page_header(text: str) -> DeltaGenerator:
+    """Says what the page is for, and gives a place on the same line for links to other pages."""
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.caption(text, width="stretch")
         links = st.container(horizontal=True, width="content", wrap=False)

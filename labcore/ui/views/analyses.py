@@ -1,0 +1,138 @@
+"""Asking workers for analyses, and showing how far they are."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from labcore import registry
+from labcore.analysis.measure import key_of, make_request
+from labcore.comparison.groups import Group, seed_of
+from labcore.comparison.labels import some_of
+from labcore.comparison.metrics import has_curvature
+from labcore.errors import UserError
+from labcore.jobs import pool
+from labcore.jobs.control import RunAnalysis
+from labcore.jobs.queue import Job
+from labcore.sharing.needs import missing_here
+from labcore.store.run import RunFolder
+from labcore.ui.widgets.messages import literal
+from labcore.ui.widgets.refresh import BriefWait, refresh_while_busy
+
+REFRESH_SECONDS = 0.7
+MEASURED_UNASKED = 12
+"""A comparison of more runs waits for a click before it measures their curvature."""
+# A comparison of more runs takes longer to draw, so it looks less often.
+_COMPARED_IN_A_SECOND = 25
+
+
+def follow_analyses(wanted: list[RunAnalysis], draw: Callable[[], None]) -> None:
+    """Asks for what is not stored, and calls `draw` until all of it is there."""
+    jobs = {analysis.job.name: analysis.job for analysis in wanted}
+    asked = st.session_state.get("asked_jobs", {})
+    for name in asked.keys() - jobs.keys():
+        asked[name].remove()  # the settings have changed, so nobody is waiting for it
+    for analysis in wanted:
+        if analysis.job.name not in asked:
+            analysis.submit()
+    st.session_state["asked_jobs"] = jobs
+    wait = BriefWait()
+
+    def pending_jobs() -> list[Job]:
+        return [job for job in jobs.values() if job.pending]
+
+    def draw_all(pending: list[Job]) -> None:
+        with st.container():
+            if pending:
+                done = len(jobs) - len(pending)
+                started = any(job.started for job in pending)
+                doing = "Measuring" if started else "Waiting for a worker"
+                with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
+                    st.progress(done / len(jobs), f"{doing}: {done} of {len(jobs)} done")
+                    st.button("Stop", on_click=_cancel, args=(pending,))
+            else:
+                _offer_retry([analysis for analysis in wanted if not analysis.complete])
+        wait.until(lambda: len(pending_jobs()) < len(jobs) or any(each.record for each in wanted))
+        draw()
+
+    refresh_while_busy(pending_jobs, draw_all, REFRESH_SECONDS)
+
+
+def _offer_retry(unfinished: list[RunAnalysis]) -> None:
+    failed = [analysis for analysis in unfinished if analysis.job.failure]
+    for cause in dict.fromkeys(f"{each.run.name}: {_failure_of(each)}" for each in failed):
+        st.error(literal(cause))
+    if len(failed) < len(unfinished):
+        st.info("The analysis was stopped before its end.")
+    if unfinished and st.button("Measure again"):
+        del st.session_state["asked_jobs"]
+        st.rerun()
+
+
+def follow_comparison(groups: Sequence[Group]) -> None:
+    """Measures finished runs' curvature, and redraws the page when a run or an analysis ends."""
+    outcomes = [(run, group.outcomes[seed_of(run)]) for group in groups for run in group.runs]
+    training = [run for run, outcome in outcomes if outcome.status.active]
+    lacking = [run for run, outcome in outcomes if outcome.finished and not outcome.curvature]
+    wanted = _curvature_analyses(lacking)
+    # Asked once, so that an analysis which fails or is stopped does not start again by itself.
+    asked: set[str] = st.session_state.setdefault("compare-measured", set())
+
+    def submit(analyses: list[RunAnalysis]) -> None:
+        for analysis in analyses:
+            analysis.submit()
+            asked.add(analysis.run.id)
+
+    if len(outcomes) <= MEASURED_UNASKED:
+        submit([each for each in wanted if each.run.id not in asked])
+    waiting = {each.run.id: job for each in wanted if (job := each.job).pending}
+    idle = [each for each in wanted if each.run.id not in waiting]
+    if any(has_curvature(each.run) for each in idle):
+        st.rerun()  # it ended after the groups were read
+    if training or waiting:
+        seconds = max(1.0, len(outcomes) / _COMPARED_IN_A_SECOND)
+        st.fragment(_progress, run_every=seconds)(training, list(waiting.values()), len(outcomes))
+    for cause in dict.fromkeys(filter(None, map(_failure_of, idle))):
+        st.error(literal(f"The curvature could not be measured: {cause}"))
+    if idle:
+        label = f"Measure λmax and the trace of {len(idle)} run{'s' * (len(idle) > 1)}"
+        st.button(label, on_click=submit, args=(idle,))
+
+
+def _curvature_analyses(runs: list[RunFolder]) -> list[RunAnalysis]:
+    found, causes = [], []
+    for run in runs:
+        try:
+            request = make_request(run, "hessian", {})
+            key_of(run, "hessian", request)  # reads the checkpoint, which may be damaged
+            found.append(RunAnalysis(run, "hessian", request))
+        except UserError as error:
+            causes.append(str(error))
+    if causes:
+        st.warning(literal(f"The curvature cannot be measured. {some_of(causes, 2, ' ')}"))
+    return found
+
+
+def _progress(training: list[RunFolder], jobs: list[Job], total: int) -> None:
+    states = [run.state() for run in training]
+    if not all(state.status.active for state in states) or not all(job.pending for job in jobs):
+        st.rerun()
+    pool.ensure_workers()
+    with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
+        if training:
+            left = sum(1 - state.share_done for state in states)
+            st.progress(1 - left / total, f"Training: {len(training)} of {total} to go")
+        if jobs:
+            st.progress(1 - len(jobs) / total, f"Measuring λmax and the trace: {len(jobs)} to go")
+            st.button("Stop measuring", on_click=_cancel, args=(jobs,))
+
+
+def _cancel(jobs: list[Job]) -> None:
+    for job in jobs:
+        job.remove()
+
+
+def _failure_of(analysis: RunAnalysis) -> str | None:
+    run, failure = analysis.run, analysis.job.failure
+    if failure and run.config["data"]["name"] not in registry.names("dataset"):
+        return missing_here([run])[0]  # the worker knows only that the name is unknown
+    return failure

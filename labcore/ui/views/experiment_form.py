@@ -1,0 +1,221 @@
+"""The form that turns widgets into experiments, and what its Start button does."""
+
+import json
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import streamlit as st
+
+from labcore import registry
+from labcore.config.dotted import Flat, flatten
+from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, Experiment, General
+from labcore.config.sweep_files import SweepOptions, nest
+from labcore.config.toml import parse_value
+from labcore.errors import UserError
+from labcore.jobs import control, sweeps
+from labcore.registry import Declaration
+from labcore.settings import Parameter, Settings, parameters
+from labcore.store.schema.base import Table
+from labcore.store.studies import save_sweep
+from labcore.ui.views.run_card import MOST_LIVE_RUNS
+from labcore.ui.widgets.fields import Fields, by_key
+
+DOUBLE_CLICK_SECONDS = 3.0
+Destination = tuple[str, dict[str, str | list[str]]]
+"""A page and its URL's keys."""
+_TICKED_ELSEWHERE = ("method.name", "step.name")
+
+
+class ExperimentForm:
+    """Draws the widgets, filled in from a preset's experiments and its `[sweep]`."""
+
+    def __init__(self, fields: Fields, preset: Sequence[Experiment], sweep: Flat) -> None:
+        self._fields = fields
+        self._preset = [flatten(experiment.to_table()) for experiment in preset]
+        self._base: Flat = {}
+
+        data, method, step = (
+            column.container(border=True, height="stretch") for column in st.columns(3)
+        )
+        model, optimizer, training = (
+            column.container(border=True, height="stretch") for column in st.columns(3)
+        )
+        # Read first, because it takes the place of other widgets.
+        with st.container(border=True):
+            self._sweep = _SweepBox(fields, sweep)
+        with data:
+            self._base["data.name"] = self._one("dataset", "data.name", "Data set").name
+            self._base["data.scenario"] = self._one("scenario", "data.scenario", "Scenario").name
+            self._fixed({"data.": FIXED_TABLES["data"]})
+        with method:
+            self._methods = self._several("method", "Methods")
+        with step:
+            self._steps = self._several("step", "Steps")
+        for kind, cell in (("model", model), ("optimizer", optimizer)):
+            with cell:
+                chosen = self._one(kind, f"{kind}.name", kind.capitalize())
+                self._base |= self._own_keys(kind, [chosen])[0]
+        with training:
+            tables = {f"{name}.": FIXED_TABLES[name] for name in ("train", "probe")}
+            self._fixed({**tables, "": General})
+
+    @property
+    def swept_keys(self) -> list[str]:
+        return self._sweep.keys
+
+    def table(self, seeds: int) -> Table:
+        """Ticked methods × ticked steps × the sweep × the seeds, as a sweep file has them."""
+        if not self._methods or not self._steps:
+            raise UserError("Tick at least one method and one step.")
+        grid, first = self._sweep.table(), self._base["seed"]
+        if seeds > 1 and "seed" not in grid:
+            grid["seed"] = list(range(first, first + seeds))
+        arms = [_nested(method | step) for method in self._methods for step in self._steps]
+        return {**_nested(self._base), **({"sweep": grid} if grid else {}), "runs": arms}
+
+    def _one(self, kind: str, key: str, label: str) -> Declaration:
+        entries, swept = registry.declared(kind), key in self._sweep.keys
+        return self._fields.menu(key, label, entries, self._preset[0][key], swept)
+
+    def _several(self, kind: str, label: str) -> list[Flat]:
+        key = f"{kind}.name"
+        in_preset = list(dict.fromkeys(flat[key] for flat in self._preset))
+        chosen = self._fields.pills(key, label, registry.declared(kind), in_preset)
+        places = {name: place for place, name in enumerate(in_preset)}
+        return self._own_keys(kind, sorted(chosen, key=lambda e: places.get(e.name, len(places))))
+
+    def _fixed(self, tables: dict[str, type[Settings]]) -> None:
+        self._base |= self._fields.group(by_key(tables), self._preset[0], swept=self._sweep.keys)
+
+    def _own_keys(self, kind: str, chosen: list[Declaration]) -> list[Flat]:
+        """Each entry's keys. Entries that inherit a parameter, as steps do ρ, share one widget."""
+        named: dict[str, Parameter] = {}
+        users: dict[str, list[str]] = {}
+        for entry in chosen:
+            for parameter in parameters(entry.settings):
+                name = _widget_name(kind, parameter)
+                named[name] = parameter
+                users.setdefault(name, []).append(entry.label)
+        for name, labels in users.items():
+            if len(labels) < len(chosen) and _is_ambiguous(named[name], named):
+                label = f"{named[name].label} ({', '.join(labels)})"
+                named[name] = replace(named[name], schema={**named[name].schema, "label": label})
+        defaults = {
+            _widget_name(kind, parameter): flat.get(f"{kind}.{parameter.key}")
+            for flat in self._preset
+            for parameter in parameters(registry.get(kind, flat[f"{kind}.name"]).settings)
+        }
+        swept = [name for name, p in named.items() if f"{kind}.{p.key}" in self._sweep.keys]
+        values = self._fields.group(named, defaults, swept=swept)
+        return [
+            {f"{kind}.name": entry.name}
+            | {f"{kind}.{p.key}": values[_widget_name(kind, p)] for p in parameters(entry.settings)}
+            for entry in chosen
+        ]
+
+
+class _SweepBox:
+    """The part of the form that gives keys lists of values."""
+
+    def __init__(self, fields: Fields, preset: Mapping[str, Any]) -> None:
+        given = {k: v for k, v in flatten(preset).items() if k not in _TICKED_ELSEWHERE}
+        left, right = st.columns([1, 2])
+        with left:
+            self.keys = fields.multiselect(
+                "sweep",
+                "Sweep",
+                _config_keys(),
+                list(given),
+                placeholder="Choose keys, such as seed",
+                help="Every method and step runs with every combination of these keys' values.",
+            )
+        with right.container(horizontal=True):
+            self._texts = {
+                key: fields.text(
+                    f"sweep.{key}",
+                    f"Values of {key}",
+                    ", ".join(json.dumps(v, ensure_ascii=False) for v in given.get(key, [])),
+                    help="Such as 0.1, 1, 10. Only lists take brackets: [64], [32, 32].",
+                )
+                for key in self.keys
+            }
+
+    def table(self) -> dict[str, list[Any]]:
+        """The `[sweep]` table. Whether the values suit their keys is for validation to say."""
+        table = {key: _values(text) for key, text in self._texts.items()}
+        for key, values in table.items():
+            if not values:
+                raise UserError(f"Type values for {key} in the Sweep box, separated by commas.")
+        return table
+
+
+def _config_keys() -> list[str]:
+    keys = {"data.name", "data.scenario", "model.name", "optimizer.name"}
+    keys.update(by_key({"": General} | {f"{name}.": table for name, table in FIXED_TABLES.items()}))
+    for kind in DEFAULT_CHOICES:
+        for entry in registry.declared(kind):
+            keys.update(by_key({f"{kind}.": entry.settings}))
+    return sorted(keys, key=lambda key: (key != "seed", key.lower()))
+
+
+def _values(text: str) -> list[Any]:
+    if isinstance(values := parse_value(f"[{text}]"), list):
+        return values
+    return [parse_value(item) for item in text.split(",") if item.strip()]
+
+
+def _widget_name(kind: str, parameter: Parameter) -> str:
+    """The name of a parameter's widget, after the first entry that declares this very parameter."""
+    entries = registry.declared(kind)
+    first = next(entry for entry in entries if parameter in parameters(entry.settings))
+    return f"{kind}.{first.name}.{parameter.key}"
+
+
+def _is_ambiguous(parameter: Parameter, shown: dict[str, Parameter]) -> bool:
+    return sum(other.key == parameter.key for other in shown.values()) > 1
+
+
+def _nested(flat: Flat) -> Table:
+    """The keys as tables, without those that are unset, since TOML has no null."""
+    return nest({key: value for key, value in flat.items() if value is not None})
+
+
+@dataclass
+class _LastStart:
+    """What Start did last. A second click runs in a new thread, perhaps beside the first."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    sweep_id: str = ""
+    at: float = 0.0
+    destination: Destination = field(default_factory=lambda: ("", {}))
+
+
+def start_and_follow(
+    experiments: Sequence[Experiment], options: SweepOptions, as_sweep: bool
+) -> None:
+    """Starts planned experiments and opens their page. Only a sweep reuses stored runs."""
+    last: _LastStart = st.session_state.setdefault("last-start", _LastStart())
+    sweep_id = sweeps.sweep_id(experiments, options)
+    with last.lock:
+        if last.sweep_id != sweep_id or time.monotonic() - last.at > DOUBLE_CLICK_SECONDS:
+            last.destination = _start(experiments, options, as_sweep)
+            last.sweep_id, last.at = sweep_id, time.monotonic()
+        page, query = last.destination
+    st.switch_page(page, query_params=query)
+
+
+def _start(experiments: Sequence[Experiment], options: SweepOptions, as_sweep: bool) -> Destination:
+    if as_sweep:
+        sweep = sweeps.prepare_sweep(experiments, options, planned=True)
+        sweeps.start_sweep(sweep)
+    else:
+        ids = [run.id for run in control.start(experiments)]
+        if len(ids) < 2:
+            return "pages/live.py", {"run": ids}
+        sweep = save_sweep(options.name, ids, options.model_dump())
+    if len(sweep.run_ids) > MOST_LIVE_RUNS:
+        return "pages/sweeps.py", {"study": sweep.id}
+    return "pages/live.py", {"run": list(sweep.run_ids), "study": sweep.id}

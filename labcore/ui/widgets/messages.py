@@ -1,0 +1,60 @@
+"""What a page says to its user: names shown as they are, errors, and a check before deleting."""
+
+import re
+import string
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from labcore.errors import UserError
+
+# Invisible, and allows no line break.
+_WORD_JOINER = "\u2060"
+# Streamlit looks for these after Markdown's escapes are gone: emoji and icon codes, bare links,
+# addresses, and arrows or dashes that it would prettify.
+_FOUND_AFTER_ESCAPES = re.compile(
+    r"""(?<=:)(?=[a-z_+/-]|\d\w*:)
+      | (?<=www)(?=\.) | (?<=\S)(?=@)
+      | (?<=[<>~-])(?=[-=>]+(?:\s|$))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ESCAPES = {ord(character): f"\\{character}" for character in string.punctuation}
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is, and links to or fetches nothing."""
+    lines = (_FOUND_AFTER_ESCAPES.sub(_WORD_JOINER, line.strip()) for line in text.splitlines())
+    return "  \n".join(line.translate(_ESCAPES) for line in lines)
+
+
+@contextmanager
+def showing_errors(place: DeltaGenerator | None = None) -> Iterator[None]:
+    """Shows a UserError of the block as a message, and lets the rest of the page go on."""
+    try:
+        yield
+    except UserError as error:
+        (place or st).error(literal(str(error)))
+
+
+def show_page_error(error: Exception) -> bool:
+    """Shows a message in place of the traceback, which Streamlit has already logged."""
+    if isinstance(error, UserError):
+        st.error(literal(str(error)))
+    else:
+        cause = f"{type(error).__name__}: {error}"
+        st.error(literal(f"This page failed ({cause}). The details are in the lab's terminal."))
+    return True
+
+
+def delete_or_keep(delete: Callable[[], None]) -> None:
+    """Draws the buttons of a dialog that asks before deleting. Both close it."""
+    with st.container(horizontal=True):
+        confirmed = st.button("Yes, delete", type="primary")
+        if st.button("Keep"):
+            st.rerun()
+    if confirmed:
+        with showing_errors():
+            delete()
+            st.rerun()
