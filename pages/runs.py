@@ -1,112 +1,109 @@
 """The stored runs."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
-from labcore.errors import UserError
 from labcore.paths import home
 from labcore.sharing.report import title_of
-from labcore.store.run import LONGEST_NAME
-from labcore.store.runs import delete_run, run_summaries, stored_run
+from labcore.store.listing import disk_bytes
+from labcore.store.run import LONGEST_NAME, RunFolder
+from labcore.store.runs import delete_run, read_each, run_ids, stored_run
+from labcore.store.schema.run import Status
 from labcore.ui.views.fork_dialog import fork_dialog
 from labcore.ui.views.sharing import import_box, share_menu
 from labcore.ui.widgets.layout import page_header
-from labcore.ui.widgets.messages import literal
+from labcore.ui.widgets.messages import delete_or_keep, literal, showing_errors
 from labcore.ui.widgets.pickers import invite_to_start
 
-Summary = dict[str, Any]
-FIGURES = {
-    "Last accuracy": "last_accuracy",
-    "Average accuracy": "average_accuracy",
-    "Forgetting": "forgetting",
-}
-NUMBERS = (*FIGURES, "Disk (MB)")
+NUMBERS = ("Last accuracy", "Average accuracy", "Forgetting", "Disk (MB)")
+COLUMNS = ("Name", "Status", "Data", "Scenario", "Seed", *NUMBERS, "Started", "Id")
+
+
+class Row(NamedTuple):
+    id: str
+    name: str
+    message: str
+    cells: dict[str, Any]
+    readable: bool
+
+
+def row_of(run: RunFolder) -> Row:
+    name, state, data = run.name, run.state(), run.config["data"]
+    scores, megabytes = state.results, disk_bytes(run.path) / 1e6
+    numbers = scores.last_accuracy, scores.average_accuracy, scores.forgetting, megabytes
+    cells = {
+        "Status": state.status.value,
+        "Data": data["name"],
+        "Scenario": data["scenario"],
+        "Seed": run.config["seed"],
+        # Rounded here, since the table would round ties the other way from the rest of the lab.
+        **{label: n and round(n, 1) for label, n in zip(NUMBERS, numbers, strict=True)},
+        "Started": f"{datetime.fromisoformat(run.manifest.created).astimezone():%Y-%m-%d %H:%M}",
+    }
+    return Row(run.id, name, state.message, cells, readable=True)
+
+
+def read_rows() -> list[Row]:
+    """Newest first, and then the folders that cannot be read."""
+    found, problems = read_each(lambda run: (run.manifest.created, row_of(run)))
+    failed = {"Status": Status.FAILED.value}
+    damaged = [Row(i, i, cause, failed, readable=False) for i, cause in problems.items()]
+    return [row for _, row in sorted(found.values(), reverse=True)] + damaged
+
+
+def tick_rows(rows: list[Row]) -> list[Row]:
+    """Draws the table, and gives the rows that are ticked in it.
+
+    The browser keeps a tick at its place on the screen. If the cells of a sorted table changed,
+    another run would move under it. So other cells make a new table, ticked again by id.
+    """
+    cells = [dict.fromkeys(COLUMNS) | row.cells | {"Name": row.name, "Id": row.id} for row in rows]
+    key = f"runs-{hash(repr(cells))}"
+    last_key, ids = st.session_state.get("ticked-runs", (key, set()))
+    # A table's state goes when the user leaves the page, and its ticks go with it.
+    ids = ids if last_key in st.session_state else set()
+    table = st.dataframe(
+        cells,
+        hide_index=True,
+        on_select="rerun",
+        selection_mode="multi-row",
+        selection_default={
+            "selection": {"rows": [n for n, row in enumerate(rows) if row.id in ids]}
+        },
+        placeholder="–",
+        key=key,
+        column_config={name: st.column_config.NumberColumn(format="%.1f") for name in NUMBERS},
+    )
+    ticked = [rows[number] for number in table["selection"]["rows"]]
+    st.session_state["ticked-runs"] = key, {row.id for row in ticked}
+    return ticked
 
 
 @st.dialog("Rename run")
-def rename(summary: Summary) -> None:
-    with st.form("rename", border=False):
-        name = st.text_input("Name", summary["name"], max_chars=LONGEST_NAME)
+def rename(row: Row) -> None:
+    with st.form("rename", border=False), showing_errors():
+        name = st.text_input("Name", row.name, max_chars=LONGEST_NAME)
         if st.form_submit_button("Save", type="primary"):
-            try:
-                stored_run(summary["id"]).rename(name)
-                st.rerun()
-            except UserError as error:
-                st.error(literal(str(error)))
+            stored_run(row.id).rename(name)
+            st.rerun()
 
 
 @st.dialog("Delete for good?")
-def delete(summaries: list[Summary]) -> None:
-    st.text("\n".join(f"{summary['name']} ({summary['id']})" for summary in summaries))
-    st.caption("Their histories, checkpoints and measurements go too. This cannot be undone.")
-    with st.container(horizontal=True):
-        confirmed = st.button("Yes, delete", type="primary")
-        if st.button("Keep"):
-            st.rerun()
-    if confirmed:
-        try:
-            for summary in summaries:
-                delete_run(summary["id"])
-            st.rerun()
-        except UserError as error:
-            st.error(literal(str(error)))
+def delete(rows: list[Row]) -> None:
+    st.text("\n".join(f"{row.name} ({row.id})" for row in rows))
+    st.caption("Their histories, checkpoints and analyses go too. This cannot be undone.")
+
+    def delete_all() -> None:
+        for row in rows:
+            delete_run(row.id)
+
+    delete_or_keep(delete_all)
 
 
-def fork(summary: Summary) -> None:
-    try:
-        fork_dialog(stored_run(summary["id"]))
-    except UserError as error:
-        st.error(literal(str(error)))
-
-
-def row(summary: Summary) -> dict[str, Any]:
-    config, created = summary.get("config", {}), summary.get("created")
-    # Rounded here, since the table would round ties the other way from the rest of the lab.
-    figures = {label: summary.get(key) and round(summary[key], 1) for label, key in FIGURES.items()}
-    return {
-        "Name": summary["name"],
-        "Status": summary["status"],
-        "Data": config.get("data", {}).get("name"),
-        "Scenario": config.get("data", {}).get("scenario"),
-        "Seed": config.get("seed"),
-        **figures,
-        "Disk (MB)": summary.get("disk_bytes") and round(summary["disk_bytes"] / 1e6, 1),
-        "Started": created and f"{datetime.fromisoformat(created).astimezone():%Y-%m-%d %H:%M}",
-        "Id": summary["id"],
-    }
-
-
-page_header("Every stored run. Tick some to open, compare, share or delete them.")
-stored = run_summaries()
-if not stored:
-    invite_to_start("There are no runs yet.")
-    import_box()
-    st.stop()
-
-actions = st.container(horizontal=True, vertical_alignment="center")
-table = st.dataframe(
-    [row(summary) for summary in stored],
-    hide_index=True,
-    on_select="rerun",
-    selection_mode="multi-row",
-    placeholder="–",
-    # Ticks are row numbers, so they must not outlive the list that they were made in.
-    key=f"runs-{hash(tuple(summary['id'] for summary in stored))}",
-    column_config={name: st.column_config.NumberColumn(format="%.1f") for name in NUMBERS},
-)
-ticked = [stored[index] for index in table["selection"]["rows"]]
-for summary in ticked:
-    if summary["message"]:
-        st.warning(literal(f"{summary['name']}: {summary['message']}"))
-st.caption(
-    "Accuracies are percent; an unfinished run's are of its tasks so far. "
-    + literal(f"The runs are stored in {home()}.")
-)
-
-with actions:
-    in_url = {"run": [summary["id"] for summary in reversed(ticked)]}
+def offer_actions(ticked: list[Row]) -> None:
+    in_url = {"run": [row.id for row in reversed(ticked)]}
     if st.button("Open", type="primary", disabled=not ticked):
         st.switch_page("pages/live.py", query_params=in_url)
     if st.button("Open landscape", disabled=not ticked):
@@ -114,12 +111,39 @@ with actions:
     if st.button("Compare", disabled=len(ticked) < 2):
         st.switch_page("pages/compare.py", query_params=in_url)
     if st.button("Fork", disabled=len(ticked) != 1) and ticked:
-        fork(ticked[0])
+        with showing_errors():
+            fork_dialog(stored_run(ticked[0].id))
     if st.button("Rename", disabled=len(ticked) != 1) and ticked:
         rename(ticked[0])
-    if st.button("Delete", disabled=not ticked):
+    if st.button("Delete", disabled=not ticked) and ticked:
         delete(ticked)
-    readable = [stored_run(summary["id"]) for summary in reversed(ticked) if "config" in summary]
+    readable = [stored_run(row.id) for row in reversed(ticked) if row.readable]
     share_menu(readable, title_of(readable, None), "runs")
+
+
+@st.fragment
+def table_and_actions(rows: list[Row]) -> None:
+    """A tick reruns only this, with the same rows, so a sorted table lasts while runs train."""
+    actions = st.container(horizontal=True, vertical_alignment="center")
+    ticked = tick_rows(rows)
+    if not {row.id for row in ticked} <= set(run_ids()):
+        st.rerun()  # one was deleted elsewhere
+    for row in ticked:
+        if row.message:
+            st.warning(literal(f"{row.name}: {row.message}"))
+    with actions:
+        offer_actions(ticked)
+        import_box()
+        st.caption(f"{len(ticked)} of {len(rows)} ticked" if ticked else "Tick runs in the table.")
+
+
+page_header("Every stored run. Tick some to open, compare, share or delete them.")
+if stored := read_rows():
+    table_and_actions(stored)
+    st.caption(
+        "Accuracies are percent; an unfinished run's are of its tasks so far. "
+        + literal(f"The runs are stored in {home()}.")
+    )
+else:
+    invite_to_start("There are no runs yet.")
     import_box()
-    st.caption(f"{len(ticked)} of {len(stored)} ticked" if ticked else "Tick runs in the table.")

@@ -123,6 +123,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
     st.page_link("pages/compare.py", label="Compare →", query_params={"study": sweep.id})
     st.page_link("pages/live.py", label="Live →", query_params=watched)
     share_menu(runs, sweep.name, "sweep", sweep=sweep)
+    # By id, so that a click on a sweep that has just gone cannot fall on the next one.
     deleting = st.button("Delete", key=f"delete-{sweep.id}")
 if deleting:
     delete(sweep)

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from made_up_runs import made_up_run
 from playwright.sync_api import expect
 
 from labcore.store.runs import run_ids, stored_run
@@ -93,3 +94,36 @@ def test_from_the_preset_to_a_pdf_of_the_surface(page, lab):
     area = page.locator("[data-chart=minima] .nsewdrag").bounding_box()
     page.mouse.click(area["x"] + area["width"] * 13 / 16, area["y"] + area["height"] / 4)
     page.wait_for_url(re.compile(r"minima\.x=2\.[45].*minima\.y=1\.2"))
+
+
+def ticked_names(page):
+    """The grid paints on a canvas, and mirrors its rows as a table for screen readers."""
+    return page.locator("[data-testid=stDataFrame] tr[aria-selected=true] td:first-child")
+
+
+def test_a_tick_stays_on_its_run_when_a_sorted_table_changes(page, lab):
+    runs = {name: made_up_run(name, steps=2) for name in ("A", "B", "C")}
+    page.goto(f"{lab}/runs")
+    table = page.locator("[data-testid=stDataFrame]")
+    first_name = table.locator("td").first
+    expect(first_name).to_have_text("C")
+    table.click(position={"x": 60, "y": 18}, delay=100)
+    expect(first_name).to_have_text("A")
+    tick_first_run(page)
+    expect(ticked_names(page)).to_have_text(["A"])
+
+    # Another tab renames a run, which would then sort first.
+    runs["B"].rename("0")
+    page.get_by_role("button", name="Rename").click()
+    expect(page.get_by_role("textbox", name="Name")).to_have_value("A")
+    expect(ticked_names(page)).to_have_text(["A"], timeout=20_000)
+    page.get_by_role("textbox", name="Name").fill("Z")
+    made_up_run("New", steps=2)
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("1 of 4 ticked")).to_be_visible()
+    expect(ticked_names(page)).to_have_text(["Z"], timeout=20_000)
+
+    page.get_by_role("button", name="Delete").click()
+    page.get_by_role("button", name="Yes, delete").click()
+    expect(page.get_by_text("Tick runs in the table.")).to_be_visible()
+    assert sorted(stored_run(run_id).name for run_id in run_ids()) == ["0", "C", "New"]

@@ -1,6 +1,9 @@
+import io
+
 import pytest
 import tiny
 from app_pages import open_page
+from made_up_runs import made_up_run
 
 from labcore.config.experiment import parse_experiment
 from labcore.config.presets import presets
@@ -8,8 +11,10 @@ from labcore.config.sweep_files import expand
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.jobs import control, sweeps
 from labcore.jobs.runs import train_here
-from labcore.store.runs import run_ids, stored_run
+from labcore.sharing.packing import write_archive
+from labcore.store.runs import delete_run, run_ids, stored_run
 from labcore.store.schema.run import Status
+from labcore.store.studies import delete_sweep, save_sweep
 
 
 @pytest.fixture
@@ -119,3 +124,28 @@ def test_a_run_opened_while_queued_draws_every_figure_once_it_has_trained():
     names = live_figure_names([opened_early])
     assert "old-and-new" in names
     assert all(build_figure(name, [opened_early]).panels for name in names)
+
+
+def click(page, label):
+    return next(button for button in page.button if button.label == label).click().run()
+
+
+def test_delete_on_a_sweep_that_has_just_gone_spares_the_next():
+    run = tiny.new_run()
+    _, shown = (save_sweep(name, [run.id], {}) for name in ("Next", "Shown"))
+    assert click(open_page("sweeps"), "Delete").text[0].value == "Shown"
+    page = open_page("sweeps")
+    delete_sweep(shown.id)
+    assert "Yes, delete" not in [button.label for button in click(page, "Delete").button]
+
+
+def test_the_runs_page_lists_an_uploaded_archive_at_once():
+    sent, archive = tiny.train(), io.BytesIO()
+    write_archive([sent], archive)
+    name = sent.name
+    delete_run(sent.id)
+    made_up_run("Mine")
+    page = open_page("runs")
+    page.file_uploader[0].set_value(("runs.zip", archive.getvalue(), "application/zip")).run()
+    assert page.dataframe[0].value["Name"].tolist() == ["Mine", name]
+    assert page.success

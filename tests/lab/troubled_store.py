@@ -9,7 +9,8 @@ import tiny
 from labcore.data import library
 from labcore.data.library.importing import add_dataset
 from labcore.jobs.runs import train_here
-from labcore.sharing.archive import import_archive, write_archive
+from labcore.sharing.importing import import_archive
+from labcore.sharing.packing import write_archive
 from labcore.store.runs import delete_run
 from labcore.store.schema.run import Status
 from labcore.store.studies import save_sweep

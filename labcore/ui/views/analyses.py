@@ -13,7 +13,7 @@ from labcore.errors import UserError
 from labcore.jobs import pool
 from labcore.jobs.control import RunAnalysis
 from labcore.jobs.queue import Job
-from labcore.sharing.needs import missing_here
+from labcore.sharing.importing import missing_requirements
 from labcore.store.run import RunFolder
 from labcore.ui.widgets.messages import literal
 from labcore.ui.widgets.refresh import BriefWait, refresh_while_busy
@@ -134,5 +134,5 @@ def _cancel(jobs: list[Job]) -> None:
 def _failure_of(analysis: RunAnalysis) -> str | None:
     run, failure = analysis.run, analysis.job.failure
     if failure and run.config["data"]["name"] not in registry.names("dataset"):
-        return missing_here([run])[0]  # the worker knows only that the name is unknown
+        return missing_requirements([run])[0]  # the worker knows only that the name is unknown
     return failure

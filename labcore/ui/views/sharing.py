@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import streamlit as st
 
 from labcore.errors import UserError
-from labcore.sharing.archive import Imported, import_archive, write_archive
-from labcore.sharing.packing import files_of, refuse_training
+from labcore.sharing.importing import Imported, import_archive
+from labcore.sharing.packing import files_of, refuse_training, write_archive
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep
@@ -64,16 +64,18 @@ def _check_packable(runs: Sequence[RunFolder], checkpoints: bool) -> None:
 
 
 def import_box() -> None:
-    """Takes an archive in a callback, so the page lists the new runs wherever this stands."""
-    key = f"import-file-{st.session_state.get('imports', 0)}"
+    """Takes an archive in, and then draws the whole page again, so that it lists the new runs."""
+    imports = st.session_state.get("imports", 0)
     with st.popover("Import", key="import"):
-        st.file_uploader(
-            "An archive from another Flatlab, or a zipped run folder",
-            type="zip",
-            key=key,
-            on_change=_import,
-            args=(key,),
-        )
+        label = "An archive from another Flatlab, or a zipped run folder"
+        # A new key empties the uploader, and frees the upload's memory.
+        if file := st.file_uploader(label, type="zip", key=f"import-file-{imports}"):
+            st.session_state["imports"] = imports + 1
+            try:
+                st.session_state["import_outcome"] = import_archive(file)
+            except UserError as error:
+                st.session_state["import_outcome"] = str(error)
+            st.rerun()
         outcome = st.session_state.get("import_outcome")
         if isinstance(outcome, Imported):
             st.success(outcome.headline)
@@ -83,14 +85,3 @@ def import_box() -> None:
             st.error(literal(outcome))
         else:
             st.caption("An archive holds only data. Nothing in it is run, and no run starts.")
-
-
-def _import(key: str) -> None:
-    if (file := st.session_state.get(key)) is None:
-        return
-    try:
-        st.session_state["import_outcome"] = import_archive(file)
-    except UserError as error:
-        st.session_state["import_outcome"] = str(error)
-    # A new key empties the uploader, and frees the upload's memory.
-    st.session_state["imports"] = st.session_state.get("imports", 0) + 1
