@@ -16,8 +16,8 @@ from torch import Tensor, nn
 import labcore
 from labcore.config.experiment import DataConfig
 from labcore.data.stream import Stream
-from labcore.landscape.directions import filter_normalised
-from labcore.landscape.isolation import measuring
+from labcore.landscape.planes.directions import filter_normalised
+from labcore.landscape.problem.isolation import measuring
 from labcore.models.cnn import CNNSettings
 from labcore.models.mlp import MLPSettings
 from labcore.models.network import new_network

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labcore.landscape.copying import copy_model
-from labcore.landscape.displaced import Displaced
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.snapshot import LossFunction, Snapshot
+from labcore.landscape.operators.hessian_operator import HessianOperator
+from labcore.landscape.problem.copying import copy_model
+from labcore.landscape.problem.displacement import Displaced
+from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 
 FRACTIONS = tuple(part / 10 for part in range(11))
 
@@ -74,9 +75,8 @@ class Move:
         snapshot = Snapshot(self.start, loss_fn, batches)
         with snapshot.measuring():
             displaced, move = Displaced(snapshot), self.vector.to(snapshot.dtype)
-            origin = displaced.zeros()
-            linear = _dot(displaced.loss_and_gradient(origin)[1], move)
-            quadratic = _dot(displaced.hessian_times(origin, move), move) / 2
+            linear = _dot(snapshot.loss_and_gradient()[1], move)
+            quadratic = _dot(HessianOperator(snapshot, graph_bytes=0)(move), move) / 2
             path = [displaced.loss(fraction * move) for fraction in FRACTIONS]
         after = self._loss_at_end(loss_fn, batches) if self.buffers_changed else path[-1]
         values, projections = top.values.tolist(), [_dot(v, move) for v in top.vectors]
@@ -100,8 +100,7 @@ class Move:
     def _loss_at_end(self, loss_fn: LossFunction, batches: list[Any]) -> float:
         snapshot = Snapshot(self._end, loss_fn, batches)
         with snapshot.measuring():
-            displaced = Displaced(snapshot)
-            return displaced.loss(displaced.zeros())
+            return Displaced(snapshot).loss(snapshot.zeros())
 
 
 def _dot(first: Tensor, second: Tensor) -> float:

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from math import fsum, inf
+from math import inf
 from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
 
 from labcore.errors import UserError, unknown
-from labcore.landscape.blocks import Block, layers_of
-from labcore.landscape.checks import eigenpair_count, positive_number, whole_number
-from labcore.landscape.density import mean_density, quadratures
-from labcore.landscape.exact_trace import exact_traces
-from labcore.landscape.fisher import fisher_trace
-from labcore.landscape.hessian_operator import HessianOperator
-from labcore.landscape.hutchinson import MAX_SAMPLES, RELATIVE_ERROR, hutchinson_traces
-from labcore.landscape.lanczos import NegatedHessian, largest_eigenpairs
-from labcore.landscape.memory import halving
-from labcore.landscape.piecewise_linear import NoClosedForm
+from labcore.landscape.operators.exact_trace import NoClosedForm
+from labcore.landscape.operators.fisher import fisher_trace
+from labcore.landscape.operators.hessian_operator import HessianOperator, NegatedHessian
+from labcore.landscape.problem.checks import eigenpair_count, positive_number, whole_number
+from labcore.landscape.problem.interruptions import halving
+from labcore.landscape.problem.isolation import RandomVectors
+from labcore.landscape.problem.snapshot import LayerSnapshot, LossFunction, Snapshot
 from labcore.landscape.results import Density, Eigenpairs, Trace
-from labcore.landscape.snapshot import LossFunction, Snapshot
+from labcore.landscape.solvers.density import mean_density, quadratures
+from labcore.landscape.solvers.lanczos import largest_eigenpairs
+from labcore.landscape.solvers.trace import (
+    MAX_SAMPLES,
+    RELATIVE_ERROR,
+    Traces,
+    exact_traces,
+    hutchinson_traces,
+)
 
 T = TypeVar("T")
 _TRACE_METHODS = ("auto", "exact", "stochastic")
@@ -64,7 +69,7 @@ class Hessian:
             layer: a key of `layer_traces()`, for that layer's diagonal block alone. Vectors then
                 have an entry for each of the layer's own parameters.
         """
-        return self._fitted(
+        return self._within_memory(
             self._eigenpairs, HessianOperator, k, tolerance, max_products, start, layer
         )
 
@@ -82,7 +87,7 @@ class Hessian:
         This end is crowded and needs many more products, so look at `converged`. Converged or
         not, each value is an upper bound of the eigenvalue of its rank.
         """
-        pairs = self._fitted(
+        pairs = self._within_memory(
             self._eigenpairs, NegatedHessian, k, tolerance, max_products, start, layer
         )
         return replace(pairs, values=0 - pairs.values)  # a plain minus would give −0
@@ -107,7 +112,7 @@ class Hessian:
             max_samples: the most Hessian-vector products for an estimate.
             relative_error: an estimate stops early once `stderr` is this share of `value`.
         """
-        return self._fitted(self._traces, method, max_samples, relative_error)[0]
+        return self._within_memory(self._traces, method, max_samples, relative_error)[0]
 
     def layer_traces(
         self,
@@ -121,7 +126,7 @@ class Hessian:
         A layer is a module that holds trainable parameters, named as in `named_modules`.
         `relative_error` is that of the total, so a small layer's may be much larger.
         """
-        return self._fitted(self._traces, method, max_samples, relative_error)[1]
+        return self._within_memory(self._traces, method, max_samples, relative_error)[1]
 
     def fisher_trace(self) -> float:
         """The empirical Fisher trace: the mean squared norm of one sample's gradient.
@@ -129,7 +134,7 @@ class Hessian:
         The loss must be a plain mean over samples. The result is exact.
         """
         with self._snapshot.measuring():
-            return self._fitted(fisher_trace, self._snapshot)
+            return self._within_memory(fisher_trace, self._snapshot)
 
     def density(self, *, probes: int = 8, iterations: int = 64) -> Density:
         """The distribution of all eigenvalues, by stochastic Lanczos quadrature.
@@ -141,9 +146,9 @@ class Hessian:
         probes = whole_number("probes", probes, 1)
         iterations = whole_number("iterations", iterations, 2)
         problem = self._snapshot, probes, iterations, self._seed
-        return self._fitted(lambda: mean_density(list(quadratures(*problem))))
+        return self._within_memory(lambda: mean_density(list(quadratures(*problem))))
 
-    def _fitted(self, work: Callable[..., T], *arguments: Any) -> T:
+    def _within_memory(self, work: Callable[..., T], *arguments: Any) -> T:
         return halving(lambda: work(*arguments), self._snapshot.halve)
 
     def _eigenpairs(
@@ -155,49 +160,36 @@ class Hessian:
         start: Tensor | Sequence[Tensor] | None,
         layer: str | None,
     ) -> Eigenpairs:
-        snapshot = self._snapshot if layer is None else Block(self._snapshot, layer)
+        snapshot = self._snapshot if layer is None else LayerSnapshot(self._snapshot, layer)
         k = eigenpair_count(k, snapshot.size)
         tolerance = positive_number("tolerance", tolerance)
         budget = 500 + 20 * k if max_products is None else max_products
         budget = whole_number("max_products", budget, k)
         with snapshot.measuring():
-            guesses = None if start is None else snapshot.as_rows(start, "start")
+            guess = None if start is None else snapshot.as_rows(start, "start").sum(0)
+            # The search must not reuse the random vectors from which the guesses once grew.
+            fingerprint = None if guess is None else float(guess.abs().sum())
+            random = RandomVectors("lanczos", self._seed, fingerprint)
             operator = kind(snapshot)
             pairs, converged = largest_eigenpairs(
-                operator,
-                k,
-                tolerance=tolerance,
-                max_products=budget,
-                seed=self._seed,
-                start=guesses,
+                operator, k, tolerance=tolerance, max_products=budget, random=random, start=guess
             )
             return pairs.result(converged, operator.products, snapshot.model_dtype)
 
-    def _traces(
-        self, method: str, max_samples: int, relative_error: float
-    ) -> tuple[Trace, dict[str, Trace]]:
+    def _traces(self, method: str, max_samples: int, relative_error: float) -> Traces:
         if method not in _TRACE_METHODS:
             raise unknown("trace method", method, _TRACE_METHODS)
         max_samples = whole_number("max_samples", max_samples, 2)
         relative_error = positive_number("relative_error", relative_error)
-        snapshot, layers = self._snapshot, layers_of(self._snapshot)
-        with snapshot.measuring():
+        with self._snapshot.measuring():
+            operator = HessianOperator(self._snapshot)
             if method != "stochastic":
                 try:
-                    parts = exact_traces(snapshot, inf if method == "exact" else _MAX_EXACT_OUTPUTS)
+                    return exact_traces(operator, inf if method == "exact" else _MAX_EXACT_OUTPUTS)
                 except NoClosedForm as reason:
                     if method == "exact":
-                        cure = "Use method='auto' for an estimate."
-                        raise UserError(f"No exact trace: {reason}. {cure}") from None
-                else:
-                    return Trace(fsum(parts), 0.0, exact=True), {
-                        name: Trace(fsum(parts[place] for place in places), 0.0, exact=True)
-                        for name, places in layers.items()
-                    }
+                        hint = "Use method='auto' for an estimate."
+                        raise UserError(f"No exact trace: {reason}. {hint}") from None
             return hutchinson_traces(
-                snapshot,
-                layers,
-                max_samples=max_samples,
-                relative_error=relative_error,
-                seed=self._seed,
+                operator, max_samples=max_samples, relative_error=relative_error, seed=self._seed
             )

@@ -1,26 +1,27 @@
-"""Top eigenpairs and trace for a small, bounded number of products.
+"""A probe's curvature: top eigenpairs and trace for a small, bounded number of products.
 
-Unlike `Hessian.top`, this makes no search for an overlooked eigenvalue, which would double the
-cost: `converged` speaks of the residuals alone, and a repeated eigenvalue may be counted once.
+Unlike `Hessian.top`, this makes no search for a missed eigenvalue, which would double the cost.
+A model with a wide first layer is first `Narrowed` to the span of the probe's few samples.
 """
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from labcore.landscape.exact_trace import exact_trace
-from labcore.landscape.hessian_operator import HessianOperator
-from labcore.landscape.hutchinson import hutchinson_trace
-from labcore.landscape.piecewise_linear import NoClosedForm
-from labcore.landscape.randomness import RandomVectors
+from labcore.landscape.operators.exact_trace import NoClosedForm
+from labcore.landscape.operators.hessian_operator import HessianOperator
+from labcore.landscape.problem.copying import copy_model
+from labcore.landscape.problem.isolation import RandomVectors, measuring
+from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.results import Eigenpairs, Trace
-from labcore.landscape.snapshot import Snapshot
-from labcore.landscape.subspace import RitzPairs, Subspace, norm
+from labcore.landscape.solvers.lanczos import largest_eigenpairs
+from labcore.landscape.solvers.trace import exact_traces, hutchinson_traces
 
 # Of the relative residual. An eigenvalue's error is about its square, far below sampling noise.
 TOLERANCE = 1e-2
 TRACE_PRODUCTS = 10
 # The closed form takes a backward pass for each output; beyond this the estimate is cheaper.
 _MAX_EXACT_OUTPUTS = 20
-_BASIS_BYTES = 512 * 2**20
+Batches = list[tuple[Tensor, Tensor]]
 
 
 def most_products(k: int) -> int:
@@ -30,34 +31,83 @@ def most_products(k: int) -> int:
 def quick_curvature(
     snapshot: Snapshot, k: int, seed: int, start: Tensor | None = None
 ) -> tuple[Eigenpairs, Trace]:
-    """`start` is a guess, such as the sum of the last eigenvectors."""
-    k = min(k, snapshot.size)
+    """The top `k` eigenpairs and the trace. `start` is a guess, such as the last vectors' sum."""
+    k, random = min(k, snapshot.size), RandomVectors("quick curvature", seed)
     with snapshot.measuring():
         operator = HessianOperator(snapshot)
-        pairs = _lanczos(operator, k, seed, start)
-        converged = bool((pairs.residuals <= TOLERANCE).all())
+        pairs, converged = largest_eigenpairs(
+            operator,
+            k,
+            tolerance=TOLERANCE,
+            max_products=most_products(k),
+            random=random,
+            start=start,
+            search=False,
+        )
         top = pairs.result(converged, operator.products, snapshot.dtype)
         try:
-            return top, exact_trace(snapshot, _MAX_EXACT_OUTPUTS)
+            trace, _ = exact_traces(operator, _MAX_EXACT_OUTPUTS)
         except NoClosedForm:
-            return top, hutchinson_trace(
+            trace, _ = hutchinson_traces(
                 operator, max_samples=TRACE_PRODUCTS, relative_error=0.0, seed=seed
             )
+        return top, trace
 
 
-def _lanczos(operator: HessianOperator, k: int, seed: int, direction: Tensor | None) -> RitzPairs:
-    random, blank = RandomVectors("quick curvature", seed), operator.zeros()
-    budget = min(most_products(k), operator.size)
-    subspace = Subspace(operator, min(budget, max(2 * k + 6, _BASIS_BYTES // (2 * blank.nbytes))))
-    while True:
-        while direction is None or not subspace.add(direction):
-            direction = random.normal(blank)
-        # Every Ritz residual is a multiple of this vector, so none need be formed to be judged.
-        direction = subspace.outside(subspace.images[-1])
-        values, mixtures = (part[:k] for part in subspace.spectrum())
-        residuals = float(norm(direction)) * mixtures[:, -1].abs()
-        accurate = subspace.size >= k and bool((residuals <= TOLERANCE * values.abs()).all())
-        if accurate or operator.products >= budget:
-            return subspace.top(k)
-        if subspace.size == subspace.capacity:
-            subspace.shrink((subspace.capacity + k) // 2)
+class Narrowed:
+    """A smaller `model` and `batches` with the same curvature. The given ones stay as they are.
+
+    A first linear layer meets only the span of the n inputs. With Q an orthonormal basis that
+    covers it, Wx = (WQ)(Qᵀx), and the loss is constant in every other direction of W. So a model
+    with the weight WQ on the inputs Qᵀx has the same Hessian, less rows and columns of zeros.
+
+    `layers` is the part of the model that alone reads its input, and holds its first parameters.
+    Where nothing can be saved, the problem stays as it is.
+    """
+
+    def __init__(self, model: nn.Module, layers: nn.Sequential, batches: Batches) -> None:
+        self.model, self.batches = model, batches
+        self._basis: Tensor | None = None
+        linear, sizes = leading_linear(layers), [len(x) for x, _ in batches]
+        if linear is None or not _may_narrow(model, linear.weight, sum(sizes)):
+            return
+        weight = linear.weight
+        with measuring(weight.device), torch.no_grad():
+            inputs = torch.cat([x.flatten(1) for x, _ in batches]).to(weight)
+            basis, coordinates = (part.to(weight) for part in torch.linalg.qr(inputs.T.cpu()))
+            self.model = copy_model(model, {id(weight): nn.Parameter(weight @ basis)})
+        rows = coordinates.T.contiguous().split(sizes)
+        self.batches = [(x, y) for x, (_, y) in zip(rows, batches, strict=True)]
+        self._basis, self._outputs = basis, len(weight)
+
+    def narrow(self, vector: Tensor) -> Tensor:
+        """The part of a vector of the whole model that the narrowed one can express."""
+        return vector if self._basis is None else self._change_basis(vector, self._basis)
+
+    def widen(self, vector: Tensor) -> Tensor:
+        return vector if self._basis is None else self._change_basis(vector, self._basis.T)
+
+    def _change_basis(self, vector: Tensor, matrix: Tensor) -> Tensor:
+        size = self._outputs * len(matrix)
+        weight = vector[:size].reshape(self._outputs, -1) @ matrix
+        return torch.cat([weight.flatten(), vector[size:]])
+
+
+def leading_linear(layers: nn.Sequential) -> nn.Linear | None:
+    """The trainable layer in `Flatten, Linear, …`, if nothing can come between or share it."""
+    if type(layers).forward is not nn.Sequential.forward or len(layers) < 2:
+        return None
+    flatten, linear = layers[0], layers[1]
+    if type(flatten) is not nn.Flatten or type(linear) is not nn.Linear:
+        return None
+    hooked = any(m._forward_hooks or m._forward_pre_hooks for m in (layers, flatten, linear))
+    uses = sum(p is linear.weight for _, p in layers.named_parameters(remove_duplicate=False))
+    whole = (flatten.start_dim, flatten.end_dim) == (1, -1)
+    return linear if whole and not hooked and uses == 1 and linear.weight.requires_grad else None
+
+
+def _may_narrow(model: nn.Module, weight: Tensor, samples: int) -> bool:
+    every = [p for _, p in model.named_parameters(remove_duplicate=False) if p.requires_grad]
+    first_and_once = every[0] is weight and not any(p is weight for p in every[1:])
+    precise = weight.dtype in (torch.float32, torch.float64)
+    return samples < weight.shape[1] and first_and_once and precise and not model._forward_pre_hooks

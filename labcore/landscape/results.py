@@ -1,4 +1,4 @@
-"""What the instruments return."""
+"""What `Hessian` and `loss_surface` return."""
 
 from dataclasses import dataclass
 
@@ -15,8 +15,8 @@ class Eigenpairs:
             largest in magnitude is positive, so that pictures repeat.
         residuals: relative, ‖Hv − λv‖ / |λ|, which bounds the relative error of λ. Near zero,
             where that has no meaning, |λ| gives way to ∛ε·‖H‖ (0.005·‖H‖ in float32).
-        converged: every residual is within the tolerance, and a search for an eigenvalue further
-            out that was overlooked has come back empty.
+        converged: every residual is within the tolerance, and a search for a missed eigenvalue
+            further out has come back empty.
         products: the Hessian-vector products spent.
     """
 

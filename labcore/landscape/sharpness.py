@@ -12,10 +12,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from labcore.landscape.checks import positive_number, whole_number
-from labcore.landscape.displaced import Displaced
-from labcore.landscape.snapshot import LossFunction, Snapshot, require_finite
-from labcore.landscape.subspace import norm
+from labcore.landscape.operators.hessian_operator import HessianOperator
+from labcore.landscape.problem.checks import norm, positive_number, require_finite, whole_number
+from labcore.landscape.problem.displacement import Displaced
+from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 
 _CLIMBED_STARTS = 2
 # In radii. So long a step nearly lands on ρ·g/‖g‖, which is best wherever the height is convex.
@@ -58,7 +58,7 @@ def sharpness(
     snapshot = Snapshot(model, loss_fn, batches)
     with snapshot.measuring():
         rows = snapshot.as_rows(directions, "directions")
-        search = _Search(Displaced(snapshot), steps, tolerance)
+        search = _Ascent(snapshot, steps, tolerance)
     for radius in ordered:
         with snapshot.measuring():  # left before each yield: the caller's torch state is its own
             found = search.within(radius, [*rows, *-rows])
@@ -73,14 +73,15 @@ class _Point:
     slope: float
 
 
-class _Search:
-    """The best points are kept from one ball to the next, which contains them."""
+class _Ascent:
+    """Searches ever larger balls, and keeps the best points from one to the next."""
 
-    def __init__(self, displaced: Displaced, steps: int, tolerance: float) -> None:
-        self._displaced, self._steps, self._tolerance = displaced, steps, tolerance
-        origin = displaced.zeros()
-        self._loss, gradient = displaced.loss_and_gradient(origin)
+    def __init__(self, snapshot: Snapshot, steps: int, tolerance: float) -> None:
+        self._displaced, self._steps, self._tolerance = Displaced(snapshot), steps, tolerance
+        origin = snapshot.zeros()
+        self._loss, gradient = snapshot.loss_and_gradient()
         require_finite(gradient.sum() + self._loss, "loss")
+        self._hessian = HessianOperator(snapshot, graph_bytes=0)  # the weights keep moving
         self._centre = _Point(origin, gradient, 0.0, float(norm(gradient)))
         self._highest = self._steepest = self._centre
 
@@ -112,7 +113,8 @@ class _Search:
         """∇‖g‖ = Hg/‖g‖."""
         if point.slope == 0:
             return point.gradient
-        return self._displaced.hessian_times(point.offset, point.gradient / point.slope)
+        self._displaced.move_to(point.offset)
+        return self._hessian(point.gradient / point.slope)
 
     def _climb_best(
         self,

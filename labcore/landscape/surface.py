@@ -1,17 +1,24 @@
-"""The loss on a square grid around a model's weights."""
+"""The loss on a square grid around a model's weights: its axes, its radius and its refinement."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from labcore.landscape.checks import positive_number, whole_number
-from labcore.landscape.plane import Plane
+from labcore.landscape.planes.plane import CountRight, Plane
+from labcore.landscape.problem.checks import positive_number, whole_number
+from labcore.landscape.problem.snapshot import LossFunction
 from labcore.landscape.results import Surface
-from labcore.landscape.snapshot import LossFunction
 
 MAX_POINTS = 201
+_COARSEST_POINTS = 5
+# The automatic radii are far apart, so that similar models land on the same one.
+RADII = (0.001, 0.005, 0.02, 0.1, 0.5, 2.0, 10.0, 50.0)
+_FIRST_TRIED = RADII.index(0.5)
+# In nats: the least rise that makes a bowl, and the most before its walls hide its floor.
+LEAST_RISE, MOST_RISE = 0.3, 8.0
 
 
 def loss_surface(
@@ -39,5 +46,58 @@ def grid_axis(radius: float, points: int) -> Tensor:
 
 
 def subdivided_axis(radius: float, steps: int) -> Tensor:
-    """With a multiple of `steps`, the same places come out as exactly the same numbers."""
+    """An axis of `steps` cells, whose numbers recur exactly in one of a multiple of `steps`."""
     return torch.arange(-steps, steps + 1, 2, dtype=torch.float64, device="cpu") / steps * radius
+
+
+def bowl_radius(losses: Callable[[Sequence[tuple[float, float]]], Tensor]) -> float:
+    """The least of `RADII` at which the loss has risen enough, or its half if that is steep.
+
+    The rise is the mean over both ends of both axes, in which a slope at the centre cancels.
+    """
+    centre = losses([(0.0, 0.0)])
+
+    @cache
+    def rise(r: float) -> float:
+        change = losses([(r, 0.0), (-r, 0.0), (0.0, r), (0.0, -r)]).mean() - centre
+        return float(change.abs().nan_to_num(nan=float("inf")))
+
+    place = _FIRST_TRIED
+    while place < len(RADII) - 1 and rise(RADII[place]) < LEAST_RISE:
+        place += 1
+    while place > 0 and rise(RADII[place - 1]) >= LEAST_RISE:
+        place -= 1
+    radius = RADII[place]
+    too_steep = rise(radius) > MOST_RISE and rise(radius / 2) >= LEAST_RISE
+    return radius / 2 if too_steep else radius
+
+
+def nested_axes(axis: Tensor) -> list[Tensor]:
+    """Ever larger parts of `axis`, the last all of it. Each has the middle and both ends."""
+    places = torch.arange(len(axis), device=axis.device)
+    from_middle = (2 * places - (len(axis) - 1)).abs() // 2
+    half = int(from_middle[0])
+    stages, stride = [axis], 2
+    while 2 * (half // stride) + 1 >= _COARSEST_POINTS:
+        stages.insert(0, axis[(from_middle % stride == 0) | (from_middle == half)])
+        stride *= 2
+    return stages
+
+
+class CachedPlane:
+    """The losses and accuracies of a plane, remembered so that no point is evaluated twice."""
+
+    def __init__(self, plane: Plane, count_right: CountRight) -> None:
+        self._plane, self._count_right = plane, count_right
+        self._known: dict[tuple[float, float], list[float]] = {}
+
+    def at(self, points: Sequence[tuple[float, float]]) -> Tensor:
+        """A row of losses and a row of accuracies."""
+        new = [point for point in dict.fromkeys(points) if point not in self._known]
+        measured = torch.stack(self._plane.losses_and_accuracies(new, self._count_right), dim=1)
+        self._known.update(zip(new, measured.tolist(), strict=True))
+        return measured.new_tensor([self._known[point] for point in points]).T
+
+    def grid(self, x: Sequence[float], y: Sequence[float]) -> Tensor:
+        """Losses and accuracies, each indexed by x and then y."""
+        return self.at([(a, b) for a in x for b in y]).reshape(2, len(x), len(y))

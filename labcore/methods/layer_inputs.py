@@ -6,22 +6,24 @@ A bias is one more column of its layer's matrix, and multiplies a constant input
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from labcore.models.layer_calls import ConvolutionCall, LayerCall, LayerRecorder
 from labcore.models.network import evaluating
 from labcore.models.weights import Weights
 
-Layer = nn.Linear | nn.Conv2d
+MatrixLayer = nn.Linear | nn.Conv2d
 NUMBERS_AT_ONCE = 2**22
 
 
-def matrix_layers(model: nn.Module) -> dict[str, Layer]:
-    """The trainable ones, by name."""
+def matrix_layers(model: nn.Module) -> dict[str, MatrixLayer]:
+    """The trainable linear and convolutional layers, by name."""
     modules = model.named_modules()
-    return {name: m for name, m in modules if isinstance(m, Layer) and m.weight.requires_grad}
+    return {name: m for name, m in modules if isinstance(m, MatrixLayer) and m.weight.requires_grad}
 
 
 def matrix_parameters(layer: nn.Module) -> list[Tensor]:
@@ -53,7 +55,7 @@ class Matrices:
 
 @torch.no_grad()
 def collect_inputs(
-    model: nn.Module, layers: dict[str, Layer], batches: Iterable[Tensor]
+    model: nn.Module, layers: dict[str, MatrixLayer], batches: Iterable[Tensor]
 ) -> dict[str, Tensor]:
     """For each layer that runs, a double-precision R with RRᵀ = Σxxᵀ over its inputs x.
 
@@ -61,34 +63,49 @@ def collect_inputs(
     twice as many columns as it has rows.
     """
     rows: dict[str, Tensor] = {}
+    # A subclass may compute another weight from its own, so that no call names the layer.
+    custom = {name for name, m in layers.items() if type(m).forward is not _base_of(m).forward}
 
-    def record(name: str, layer: Layer, arguments: tuple[Tensor, ...]) -> None:
-        for inputs in _inputs(layer, arguments[0]):
+    def add(name: str, call: LayerCall) -> None:
+        for inputs in _input_rows(call):
             inputs = (inputs.cpu() if inputs.is_mps else inputs).double()  # mps has no doubles
-            if len(matrix_parameters(layer)) == 2:
+            if len(matrix_parameters(layers[name])) == 2:
                 inputs = F.pad(inputs, (0, 1), value=1.0)
             held = torch.cat([rows.get(name, inputs[:0]), inputs])
             rows[name] = (
                 torch.linalg.qr(held, mode="r").R if len(held) > 2 * held.shape[1] else held
             )
 
-    with evaluating(model), ExitStack() as hooks:
+    def record(call: LayerCall) -> None:
         for name, layer in layers.items():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
+            if name not in custom and call.arguments.get("weight") is layer.weight:
+                add(name, call)
+
+    def record_as_base(name: str, layer: MatrixLayer, arguments: tuple[Tensor, ...]) -> None:
+        with LayerRecorder(partial(add, name)):
+            _base_of(layer).forward(layer, arguments[0])
+
+    with evaluating(model), ExitStack() as hooks:
+        for name in custom:
+            hook = layers[name].register_forward_pre_hook(partial(record_as_base, name))
+            hooks.enter_context(hook)
         for x in batches:
-            model(x)
+            with LayerRecorder(record):
+                model(x)
     return {name: held.T for name, held in rows.items()}
 
 
-def _inputs(layer: Layer, x: Tensor) -> Iterator[Tensor]:
+def _base_of(layer: MatrixLayer) -> Any:
+    return nn.Linear if isinstance(layer, nn.Linear) else nn.Conv2d
+
+
+def _input_rows(call: LayerCall) -> Iterator[Tensor]:
     """Blocks of rows, one for each sample, token or patch. A convolution's groups pool theirs."""
-    width = layer.weight[0].numel()
-    if isinstance(layer, nn.Linear):
+    x, weight = call.input, call.arguments["weight"]
+    width = weight[0].numel()
+    if not isinstance(call, ConvolutionCall):
         yield from x.reshape(-1, width).split(max(width, NUMBERS_AT_ONCE // width))
         return
-    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
-    numbers_an_image = x[0].numel() * layer.weight[0, 0].numel()
+    numbers_an_image = x[0].numel() * weight[0, 0].numel()
     for images in x.split(max(1, NUMBERS_AT_ONCE // numbers_an_image)):
-        padded = F.pad(images, layer._reversed_padding_repeated_twice, mode)
-        patches = F.unfold(padded, layer.kernel_size, layer.dilation, stride=layer.stride)
-        yield patches.mT.reshape(-1, width)
+        yield call.patches(images).reshape(-1, width)

@@ -1,5 +1,6 @@
 """Small models and data for the landscape tests, and a dense float64 Hessian to judge by."""
 
+from contextlib import contextmanager
 from copy import deepcopy
 
 import pytest
@@ -7,6 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from labcore.landscape.evaluator import choose_evaluator
+from labcore.landscape.operators.autograd import AutogradEvaluator
+from labcore.landscape.problem.snapshot import Snapshot
 
 IMAGE = (2, 6, 6)
 CLASSES = 4
@@ -132,6 +137,23 @@ def dense_hessian(model, loss_fn, batches):
     with sdpa_kernel(SDPBackend.MATH):
         loss = mean_loss(model, loss_fn, [(x.double(), y) for x, y in batches])
         return torch.stack([gradient(slope).detach() for slope in gradient(loss)])
+
+
+def chosen_evaluator(model, loss_fn, batches, **options):
+    snapshot = Snapshot(model, loss_fn, batches)
+    with snapshot.measuring():
+        return type(choose_evaluator(snapshot, **options))
+
+
+@contextmanager
+def without_shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        for user in ("operators.hessian_operator", "planes.plane"):
+            patch.setattr(
+                f"labcore.landscape.{user}.choose_evaluator",
+                lambda snapshot, **_: AutogradEvaluator(snapshot),
+            )
+        yield
 
 
 def largest(matrix, k):

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from landscape_cases import (
     IMAGE,
     Wired,
+    chosen_evaluator,
     cnn,
     data,
     dense_hessian,
@@ -13,15 +14,18 @@ from landscape_cases import (
     seeded_on_one_thread,  # noqa: F401
     smooth_net,
     used_batch_norm,
+    without_shortcuts,
 )
 from torch import nn
 
-from labcore.landscape import chain, exact_trace
+from labcore.landscape.fast_relu import chain
+from labcore.landscape.fast_relu.evaluator import ChainEvaluator
+from labcore.landscape.fast_relu.steps import Rectifier
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.hessian_operator import HessianOperator
-from labcore.landscape.many_points import points_at_once
-from labcore.landscape.plane import Plane
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.operators.autograd import AutogradEvaluator
+from labcore.landscape.operators.hessian_operator import HessianOperator
+from labcore.landscape.planes.plane import Plane, points_at_once
+from labcore.landscape.problem.snapshot import Snapshot
 
 POINTS = [(0, 0), (0.5, -1), (-2, 0.25), (1, 1), (0, 3)]
 
@@ -91,42 +95,75 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(chain, "CHUNK_BYTES", 300)
 
 
-def products(model, loss_fn, batches):
+def products(model, loss_fn, batches, graph_bytes=None):
     snapshot = Snapshot(model, loss_fn, batches)
     vectors = torch.randn(2, snapshot.size, dtype=snapshot.dtype)
     with snapshot.measuring():
-        operator = HessianOperator(snapshot)
-        return vectors, torch.stack([operator(v) for v in vectors]), len(operator._chains)
+        operator = HessianOperator(snapshot, graph_bytes)
+        return vectors, torch.stack([operator(v) for v in vectors]), type(operator.evaluator)
 
 
 @pytest.mark.parametrize("name", CHAINS)
-def test_a_chain_gives_the_dense_hessian_and_the_general_surface(name, monkeypatch):
+def test_a_chain_gives_the_dense_hessian_and_the_general_surface(name):
     build, shape = CHAINS[name]
     problem = build().double(), F.cross_entropy, data(shape, dtype=torch.float64)
     dense = dense_hessian(*problem)
-    vectors, images, chains = products(*problem)
-    assert chains == 2
-    assert torch.allclose(images, vectors @ dense, rtol=0, atol=1e-12)
+    for graph_bytes in (None, 0):
+        vectors, images, evaluator = products(*problem, graph_bytes)
+        assert evaluator is ChainEvaluator
+        assert torch.allclose(images, vectors @ dense, rtol=0, atol=1e-12)
 
-    plane, general = Plane(*problem, vectors / 5), Plane(*problem, vectors / 5, shortcut=False)
-    assert torch.allclose(plane.losses(POINTS), general.losses(POINTS), rtol=1e-12, atol=0)
+    plane, general = Plane(*problem, vectors / 5), Plane(*problem, vectors / 5)
+    with without_shortcuts():
+        expected = general.losses(POINTS)
+    assert torch.allclose(plane.losses(POINTS), expected, rtol=1e-12, atol=0)
     assert torch.allclose(plane.slopes(), general.slopes())
-    assert len(plane._chains) == 2
 
     def shares():
         return [trace.value for trace in Hessian(*problem).layer_traces(method="exact").values()]
 
     found = shares()
     assert sum(found) == pytest.approx(float(dense.trace()), rel=1e-12)
-    monkeypatch.setattr(exact_trace, "chain_of", lambda *_: None)
-    assert found == pytest.approx(shares(), rel=1e-12)
+    with without_shortcuts():
+        assert found == pytest.approx(shares(), rel=1e-12)
 
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_anything_else_takes_the_general_path(name):
     problem = OTHERS[name]().double(), F.cross_entropy, data(dtype=torch.float64)
-    vectors, images, chains = products(*problem)
-    assert chains == 0
+    vectors, images, evaluator = products(*problem)
+    assert evaluator is AutogradEvaluator
+    assert torch.allclose(images, vectors @ dense_hessian(*problem), rtol=0, atol=1e-12)
+
+
+def test_a_shortcut_that_differs_from_the_plain_pass_steps_aside(monkeypatch):
+    problem = mlp(), F.cross_entropy, data()
+    assert chosen_evaluator(*problem) is ChainEvaluator
+    monkeypatch.setattr(Rectifier, "__call__", lambda _, x: x.clamp(min=-0.01))
+    assert chosen_evaluator(*problem) is AutogradEvaluator
+
+
+def test_a_loss_that_reads_hidden_features_takes_the_general_path():
+    model, kept = mlp(), {}
+    model[2].register_forward_hook(lambda _, __, output: kept.update(hidden=output))
+
+    def loss_fn(z, y):
+        return F.cross_entropy(z, y) + kept["hidden"].square().mean()
+
+    problem = model.double(), loss_fn, data(dtype=torch.float64)
+    vectors, images, evaluator = products(*problem)
+    assert evaluator is AutogradEvaluator
+    assert torch.allclose(images, vectors @ dense_hessian(*problem), rtol=0, atol=1e-12)
+
+
+def test_a_loss_that_refuses_a_part_of_its_batch_takes_the_general_path():
+    def loss_fn(z, y):
+        assert len(y) == 12
+        return F.cross_entropy(z, y)
+
+    problem = mlp().double(), loss_fn, data(sizes=[12], dtype=torch.float64)
+    vectors, images, evaluator = products(*problem)
+    assert evaluator is AutogradEvaluator
     assert torch.allclose(images, vectors @ dense_hessian(*problem), rtol=0, atol=1e-12)
 
 
@@ -138,8 +175,9 @@ def test_a_loss_that_reads_the_weights_keeps_its_penalty():
     expected = vectors @ dense_hessian(model, F.cross_entropy, batches).float()
     expected[:, :30] += 2 * vectors[:, :30]
     assert torch.allclose(images, expected, atol=1e-5)
-    fast, general = (Plane(model, penalised, batches, vectors, shortcut=s) for s in (True, False))
-    assert torch.allclose(fast.losses(POINTS), general.losses(POINTS), rtol=1e-5)
+    with without_shortcuts():
+        general = Plane(model, penalised, batches, vectors).losses(POINTS)
+    assert torch.allclose(Plane(model, penalised, batches, vectors).losses(POINTS), general, 1e-5)
 
 
 @pytest.mark.parametrize(("name", "groups"), [("residual", 3), ("branches", 1)])
@@ -151,7 +189,7 @@ def test_points_in_groups_equal_points_alone(name, groups):
         for plane in (grouped, alone)
     )
     assert torch.allclose(found, expected, rtol=1e-5)
-    assert (grouped._at_once, alone._at_once) == (groups, 1)
+    assert (grouped.at_once, alone.at_once) == (groups, 1)
 
 
 def test_a_gpu_gets_as_many_points_as_their_weights_allow():

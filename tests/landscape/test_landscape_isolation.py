@@ -23,10 +23,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from labcore.errors import UserError
-from labcore.landscape import pyhessian_engine
-from labcore.landscape.density import quadratures
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.solvers import pyhessian_engine
+from labcore.landscape.solvers.density import quadratures
 from labcore.landscape.surface import loss_surface
 
 

@@ -7,6 +7,7 @@ from landscape_cases import (
     IMAGE,
     Wired,
     attention_net,
+    chosen_evaluator,
     cnn,
     data,
     mean_loss,
@@ -14,12 +15,16 @@ from landscape_cases import (
     seeded_on_one_thread,  # noqa: F401
     smooth_net,
     untidy_net,
+    without_shortcuts,
 )
 from torch import nn
 
 from labcore.errors import UserError
+from labcore.landscape.fast_relu.evaluator import ChainEvaluator
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.plane import Plane
+from labcore.landscape.operators.autograd import AutogradEvaluator
+from labcore.landscape.planes.first_layer import FirstLayerEvaluator
+from labcore.landscape.planes.plane import Plane
 from labcore.landscape.surface import loss_surface
 
 
@@ -46,39 +51,37 @@ def frozen_bias():
     return model
 
 
-# The last entry: whether a shortcut applies.
 MODELS = {
-    "mlp": (mlp, (5,), True),
-    "in-place": (lambda: mlp(lambda: nn.ReLU(inplace=True)), (5,), True),
-    "frozen bias": (frozen_bias, (5,), True),
-    "no bias": (lambda: nn.Linear(5, 4, bias=False), (5,), True),
-    "used twice": (square_layer(lambda m, x: m.a(m.a(x).relu())), (4,), True),
-    "edits its input": (square_layer(lambda m, x: m.a(x.mul_(2))), (4,), True),
-    "scaled input": (square_layer(lambda m, x: m.a(x * m.gain)), (4,), False),
-    "secretly scaled": (square_layer(lambda m, x: m.a(x * m.gain.data)), (4,), False),
-    "untidy": (untidy_net, (5,), False),
-    "attention": (attention_net, (3, 4), False),
-    "channels last": (lambda: cnn().to(memory_format=torch.channels_last), IMAGE, True),
+    "mlp": (mlp, (5,), ChainEvaluator),
+    "in-place": (lambda: mlp(lambda: nn.ReLU(inplace=True)), (5,), ChainEvaluator),
+    "frozen bias": (frozen_bias, (5,), FirstLayerEvaluator),
+    "no bias": (lambda: nn.Linear(5, 4, bias=False), (5,), ChainEvaluator),
+    "used twice": (square_layer(lambda m, x: m.a(m.a(x).relu())), (4,), FirstLayerEvaluator),
+    "edits its input": (square_layer(lambda m, x: m.a(x.mul_(2))), (4,), FirstLayerEvaluator),
+    "scaled input": (square_layer(lambda m, x: m.a(x * m.gain)), (4,), AutogradEvaluator),
+    "secretly scaled": (square_layer(lambda m, x: m.a(x * m.gain.data)), (4,), AutogradEvaluator),
+    "untidy": (untidy_net, (5,), AutogradEvaluator),
+    "attention": (attention_net, (3, 4), AutogradEvaluator),
+    "channels last": (lambda: cnn().to(memory_format=torch.channels_last), IMAGE, ChainEvaluator),
 }
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_both_paths_equal_moving_the_weights(name):
-    build, shape, has_shortcut = MODELS[name]
+    build, shape, evaluator = MODELS[name]
     model, batches = build(), data(shape)
     u, v = directions = random_directions(model)
     surface = loss_surface(model, F.cross_entropy, batches, directions, radius=0.7, points=3)
     grid = torch.cartesian_prod(surface.x, surface.y).tolist()
     expected = [loss_after_moving(model, batches, a * u + b * v) for a, b in grid]
-    general = Plane(model, F.cross_entropy, batches, [u, v], shortcut=False)
     assert surface.losses.flatten().tolist() == pytest.approx(expected, rel=1e-5)
-    assert general.losses(grid).tolist() == pytest.approx(expected, rel=1e-5)
-    plane = Plane(model, F.cross_entropy, batches, directions)
-    plane.losses(grid[:1])
-    assert bool(plane._first_layers or plane._chains) == has_shortcut
+    assert chosen_evaluator(model, F.cross_entropy, batches, for_plane=True) is evaluator
+    with without_shortcuts():
+        general = Plane(model, F.cross_entropy, batches, [u, v]).losses(grid)
+    assert general.tolist() == pytest.approx(expected, rel=1e-5)
     grouped = Plane(model, F.cross_entropy, batches, directions, at_once=4)
     assert grouped.losses(grid).tolist() == pytest.approx(expected, rel=1e-5)
-    assert grouped._at_once == (1 if name == "secretly scaled" else 4)
+    assert grouped.at_once == (1 if name == "secretly scaled" else 4)
 
 
 def test_centre_is_the_loss_and_second_differences_are_the_eigenvalues():

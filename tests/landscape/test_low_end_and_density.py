@@ -15,9 +15,9 @@ from landscape_cases import (
 )
 
 from labcore.errors import UserError
-from labcore.landscape import density
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.solvers import density
 
 
 def mass_near(found, value):

@@ -12,9 +12,9 @@ from landscape_cases import (
 )
 
 from labcore.errors import UserError
-from labcore.landscape import pyhessian_engine
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.pyhessian_engine import pyhessian_top, pyhessian_trace
+from labcore.landscape.solvers import pyhessian_engine
+from labcore.landscape.solvers.pyhessian_engine import pyhessian_top, pyhessian_trace
 
 
 @pytest.mark.parametrize("sizes", [[96], [90, 6]])

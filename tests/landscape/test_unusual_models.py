@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from labcore import Hessian, UserError, loss_surface
-from labcore.landscape.pyhessian_engine import pyhessian_top
+from labcore.landscape.solvers.pyhessian_engine import pyhessian_top
 
 WEIGHTS = torch.tensor([1, 5, 0.2, 2], dtype=torch.float64)
 

@@ -5,7 +5,7 @@ Each must take the last one's output, and each trainable parameter must be used 
 """
 
 from dataclasses import dataclass
-from math import inf
+from itertools import dropwhile
 from typing import Any
 
 import torch
@@ -13,9 +13,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from labcore.landscape import chain_steps
-from labcore.landscape.batches import Batch, tensors_in
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.fast_relu.steps import (
+    AveragePooling,
+    Convolution,
+    Flattening,
+    Layer,
+    Map,
+    MaxPooling,
+    Norm,
+    Rectifier,
+    channels_last,
+)
+from labcore.landscape.problem.batches import WeightedBatch, tensors_in
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.models.layer_calls import named_arguments
 
 # On a CPU, samples go through in chunks whose widest activation is about this large.
 CHUNK_BYTES = 4 * 2**20
@@ -23,50 +34,42 @@ CHUNK_BYTES = 4 * 2**20
 _RECTIFIERS = (F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_)
 _RESHAPES = (torch.flatten, torch.reshape, Tensor.flatten, Tensor.reshape, Tensor.view)
 _QUESTIONS = ("__get__", "__len__", "size", "dim")
-_ARGUMENTS: dict[Any, str] = {
-    F.linear: "weight bias",
-    F.conv2d: "weight bias stride padding dilation groups",
-    F.batch_norm: "running_mean running_var weight bias training momentum eps",
-    F.max_pool2d: "kernel_size stride padding dilation ceil_mode",
-    F.dropout: "p training",
-    F.dropout2d: "p training",
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """`steps` begins with a layer, which reads `chunks`. `nbytes` is that of all activations."""
+    """The steps that inputs of one shape go through, of which the first is a layer."""
 
-    steps: list[chain_steps.Layer | chain_steps.Map]
-    chunks: tuple[Tensor, ...]
+    steps: list[Layer | Map]
+    flattens_input: bool
+    chunk_size: int
     nbytes: int
+    """Of all the activations."""
 
     @property
-    def layers(self) -> list[chain_steps.Layer]:
-        return [step for step in self.steps if isinstance(step, chain_steps.Layer)]
+    def layers(self) -> list[Layer]:
+        return [step for step in self.steps if isinstance(step, Layer)]
+
+    def chunks(self, x: Tensor) -> tuple[Tensor, ...]:
+        """A batch's inputs as the first layer reads them."""
+        return channels_last(x.flatten(1) if self.flattens_input else x).split(self.chunk_size)
 
 
-def chain_of(snapshot: Snapshot, batch: Batch, room: float = inf) -> Chain | None:
-    """None if the pass is no chain, or if its activations take more than `room` bytes."""
-    if type(batch.x) is not Tensor or batch.x.dim() < 2 or batch.x.layout != torch.strided:
-        return None
-    recorder = _Recorder(room)
+def record_chain(snapshot: Snapshot, batch: WeightedBatch) -> Chain | None:
+    """The chain that the batch goes through, or None if its pass is no chain."""
+    recorder = _Recorder()
     try:
         snapshot.outputs(batch, recorder.watch)
     except _NoChain:
         return None
-    found, x = recorder.steps, batch.x
-    while found and isinstance(found[0], chain_steps.Flattening):
-        found, x = found[1:], x.flatten(1)
-    used = [
-        id(p) for step in found if isinstance(step, chain_steps.Layer) for p in step.parameters()
-    ]
-    if sorted(used) != sorted(map(id, snapshot.parameters)):
+    steps = list(dropwhile(lambda step: isinstance(step, Flattening), recorder.steps))
+    used = [id(p) for step in steps if isinstance(step, Layer) for p in step.parameters()]
+    if sorted(used) != sorted(map(id, snapshot.parameters)) or not isinstance(steps[0], Layer):
         return None
-    if not isinstance(found[0], chain_steps.Layer):
-        return None
-    size = max(1, CHUNK_BYTES * len(x) // recorder.widest) if x.device.type == "cpu" else len(x)
-    return Chain(found, chain_steps.channels_last(x).split(size), recorder.nbytes)
+    size = len(batch.x)
+    if batch.x.device.type == "cpu":
+        size = max(1, CHUNK_BYTES * size // recorder.widest)
+    return Chain(steps, len(steps) < len(recorder.steps), size, recorder.nbytes)
 
 
 class _NoChain(BaseException):
@@ -74,10 +77,10 @@ class _NoChain(BaseException):
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, room: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.steps: list[chain_steps.Layer | chain_steps.Map] = []
-        self.nbytes, self.widest, self._room = 0, 1, room
+        self.steps: list[Layer | Map] = []
+        self.nbytes, self.widest = 0, 1
 
     def watch(self, model: nn.Module, x: Tensor) -> Tensor:
         self._latest = x
@@ -91,20 +94,15 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _QUESTIONS and not any(
-            True for _ in tensors_in(output)
-        ):
+        if getattr(func, "__name__", "") in _QUESTIONS and not list(tensors_in(output)):
             return output
         follows = args and args[0] is self._latest and isinstance(output, Tensor)
         if not follows or not torch.is_grad_enabled() or output.dtype != args[0].dtype:
             raise _NoChain
-        given = dict(zip(_ARGUMENTS.get(func, "").split(), args[1:], strict=False))
-        self._record(func, args[0], given | (kwargs or {}), output)
+        self._record(func, args[0], named_arguments(func, args, kwargs), output)
         self._latest = output
         self.nbytes += output.nbytes
         self.widest = max(self.widest, output.nbytes)
-        if self.nbytes > self._room:
-            raise _NoChain
         return output
 
     def _record(self, func: Any, x: Tensor, given: dict[str, Any], output: Tensor) -> None:
@@ -114,32 +112,30 @@ class _Recorder(TorchFunctionMode):
             self.steps.append(_step(func, x, given, output))
             return
         layer = self.steps[-1] if self.steps else None
-        if not isinstance(layer, chain_steps.Layer) or layer.norm or given.get("training"):
+        if not isinstance(layer, Layer) or layer.norm or given.get("training"):
             raise _NoChain
         gain, shift = given.get("weight"), given.get("bias")
         if gain is None or shift is None:
             raise _NoChain
-        spread = (given["running_var"] + given.get("eps", 1e-5)).sqrt()
-        layer.norm = chain_steps.Norm(gain, shift, given["running_mean"], spread)
+        statistics = given["running_mean"], given["running_var"], given.get("eps", 1e-5)
+        layer.norm = Norm(gain, shift, *statistics)
 
 
-def _step(
-    func: Any, x: Tensor, given: dict[str, Any], output: Tensor
-) -> chain_steps.Layer | chain_steps.Map:
+def _step(func: Any, x: Tensor, given: dict[str, Any], output: Tensor) -> Layer | Map:
     def pair(name: str, default: Any) -> list[int]:
         value = given.get(name) or default
         return [value] * 2 if isinstance(value, int) else [value[0], value[-1]]
 
     if func in _RECTIFIERS:
-        return chain_steps.Rectifier()
+        return Rectifier()
     if func in _RESHAPES and output.dim() == 2 and len(output) == len(x):
-        return chain_steps.Flattening()
+        return Flattening()
     weight, bias = given.get("weight"), given.get("bias")
     if weight is not None and (bias is None or bias.shape == weight.shape[:1]):
         if func is F.linear and x.dim() == weight.dim() == 2:
-            return chain_steps.Layer(weight, bias)
+            return Layer(weight, bias)
         if func is F.conv2d and x.dim() == 4 and not isinstance(given.get("padding"), str):
-            return chain_steps.Convolution(
+            return Convolution(
                 weight,
                 bias,
                 stride=pair("stride", 1),
@@ -150,7 +146,7 @@ def _step(
     if func is F.max_pool2d and x.dim() == 4:
         size = pair("kernel_size", None)
         window = size, pair("stride", size), pair("padding", 0), pair("dilation", 1)
-        return chain_steps.MaxPooling((*window, given.get("ceil_mode", False)))
+        return MaxPooling((*window, given.get("ceil_mode", False)))
     if func is F.adaptive_avg_pool2d and x.dim() == 4:
-        return chain_steps.AveragePooling((output.shape[2], output.shape[3]))
+        return AveragePooling((output.shape[2], output.shape[3]))
     raise _NoChain

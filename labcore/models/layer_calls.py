@@ -4,51 +4,74 @@ Calls are seen at the level of torch's functions, so a subclass, a hook or a par
 pass for a layer that it is not.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
-from labcore.landscape.batches import tensors_in
+_ARGUMENT_NAMES: dict[Any, str] = {
+    F.linear: "input weight bias",
+    F.conv2d: "input weight bias stride padding dilation groups",
+    F.batch_norm: "input running_mean running_var weight bias training momentum eps",
+    F.max_pool2d: "input kernel_size stride padding dilation ceil_mode",
+    F.dropout: "input p training",
+    F.dropout2d: "input p training",
+}
 
 
-@dataclass(eq=False)
+def named_arguments(func: Any, args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
+    """The arguments of a call to one of torch's layer functions, by name."""
+    return dict(zip(_ARGUMENT_NAMES.get(func, "").split(), args, strict=False)) | (kwargs or {})
+
+
+class LayerRecorder(TorchFunctionMode):
+    """While entered, hands each linear, 2-D convolution and BatchNorm call to `record`."""
+
+    def __init__(self, record: Callable[["LayerCall"], None]) -> None:
+        super().__init__()
+        self._record = record
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if func not in _KINDS:
+            return output
+        self._record(_KINDS[func](named_arguments(func, args, kwargs), output))
+        # An in-place activation must not rewrite an output that gradients are taken at.
+        return output.clone() if output.requires_grad else output
+
+
 class LayerCall:
     """One call, whose output is linear in its input, in its weight and in its bias."""
 
-    arguments: dict[str, Any]
-    output: Tensor
-    input_node: torch.autograd.graph.Node | None
-    input_version: int
-
-    @property
-    def input(self) -> Tensor:
-        return self.arguments["input"].detach()
+    def __init__(self, arguments: dict[str, Any], output: Tensor) -> None:
+        self.arguments, self.output = arguments, output
+        source: Tensor = arguments["input"]
+        self.input, self._input_version = source.detach(), source._version
+        in_graph = source.requires_grad and output.requires_grad
+        self.input_node = get_gradient_edge(source).node if in_graph else None
 
     def input_overwritten(self) -> bool:
-        return self.arguments["input"]._version != self.input_version
+        return self.arguments["input"]._version != self._input_version
 
     def trained(self) -> Iterator[Tensor]:
         """Every argument, besides the input, that carries a gradient."""
         others = [value for name, value in self.arguments.items() if name != "input"]
-        return (tensor for tensor in tensors_in(others) if tensor.requires_grad)
+        return (value for value in others if isinstance(value, Tensor) and value.requires_grad)
 
-    def squared_gradient_norms(self, delta: Tensor) -> Tensor:
-        """Each sample's ‖gradient‖² in this call's parameters, given `delta` at its output."""
-        norms = delta.new_zeros(len(delta))
-        for name, of in (("weight", self._weight_norms), ("bias", self._bias_norms)):
+    def squared_gradient_norms(self, delta: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each trainable parameter with each sample's ‖gradient‖², given `delta` at the output."""
+        for name, norms in (("weight", self._weight_norms), ("bias", self._bias_norms)):
             parameter = self.arguments.get(name)
             if parameter is not None and parameter.requires_grad:
-                norms += of(delta)
-        return norms
+                yield parameter, norms(delta)
 
-    def supported(self) -> bool:
+    def has_gradient_norms(self) -> bool:
+        """Whether the call is of a form for which `squared_gradient_norms` holds."""
         raise NotImplementedError
 
     def _weight_norms(self, delta: Tensor) -> Tensor:
@@ -59,7 +82,7 @@ class LayerCall:
 
 
 class LinearCall(LayerCall):
-    def supported(self) -> bool:
+    def has_gradient_norms(self) -> bool:
         weight, bias = self.arguments["weight"], self.arguments.get("bias")
         plain_bias = bias is None or bias.shape == weight.shape[:1]
         return self.input.dim() >= 2 and weight.dim() == 2 and plain_bias
@@ -84,20 +107,31 @@ class LinearCall(LayerCall):
 
 
 class ConvolutionCall(LayerCall):
-    def supported(self) -> bool:
+    def has_gradient_norms(self) -> bool:
         return self.input.dim() == 4
 
-    @cached_property
-    def _samples_as_channels(self) -> tuple[Tensor, Any]:
-        """The batch as one image, and the padding that is still to be applied."""
-        images, padding = self.input, self.arguments.get("padding", 0)
+    def patches(self, images: Tensor) -> Tensor:
+        """What the filters multiply in these images of the input: images × positions × numbers."""
+        images, padding = self._padded(images)
+        dilation, stride = self.arguments.get("dilation", 1), self.arguments.get("stride", 1)
+        return F.unfold(images, self.arguments["weight"].shape[2:], dilation, padding, stride).mT
+
+    def _padded(self, images: Tensor) -> tuple[Tensor, Any]:
+        """The images, and the padding in pixels that is still to be applied."""
+        padding = self.arguments.get("padding", 0)
         if padding == "same":
             dilation = self.arguments.get("dilation", 1)
             steps = [dilation] if isinstance(dilation, int) else list(dilation)
             height, width = self.arguments["weight"].shape[2:]
             down, across = steps[0] * (height - 1), steps[-1] * (width - 1)
             images = F.pad(images, (across // 2, (across + 1) // 2, down // 2, (down + 1) // 2))
-        return images.flatten(0, 1)[None], 0 if isinstance(padding, str) else padding
+        return images, 0 if isinstance(padding, str) else padding
+
+    @cached_property
+    def _samples_as_channels(self) -> tuple[Tensor, Any]:
+        """The batch as one image, and its padding."""
+        images, padding = self._padded(self.input)
+        return images.flatten(0, 1)[None], padding
 
     def _weight_norms(self, delta: Tensor) -> Tensor:
         # With a group for each sample, one weight gradient holds every sample's own.
@@ -116,7 +150,7 @@ class ConvolutionCall(LayerCall):
 
 
 class BatchNormCall(LayerCall):
-    def supported(self) -> bool:
+    def has_gradient_norms(self) -> bool:
         return not self.arguments.get("training", False)
 
     @cached_property
@@ -128,36 +162,11 @@ class BatchNormCall(LayerCall):
         return _squares(_sum_positions(delta * self._normalised))
 
 
-_KNOWN: dict[Callable[..., Any], tuple[type[LayerCall], str]] = {
-    F.linear: (LinearCall, "input weight bias"),
-    F.conv2d: (ConvolutionCall, "input weight bias stride padding dilation groups"),
-    F.batch_norm: (
-        BatchNormCall,
-        "input running_mean running_var weight bias training momentum eps",
-    ),
+_KINDS: dict[Any, type[LayerCall]] = {
+    F.linear: LinearCall,
+    F.conv2d: ConvolutionCall,
+    F.batch_norm: BatchNormCall,
 }
-
-
-class LayerRecorder(TorchFunctionMode):
-    """While entered, collects supported calls in `calls`, by their output's autograd node."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: dict[torch.autograd.graph.Node, LayerCall] = {}
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **(kwargs or {}))
-        if func not in _KNOWN or output.grad_fn is None:
-            return output
-        kind, names = _KNOWN[func]
-        arguments = dict(zip(names.split(), args, strict=False)) | (kwargs or {})
-        source = arguments["input"]
-        node = torch.autograd.graph.get_gradient_edge(source).node if source.requires_grad else None
-        call = kind(arguments, output, node, source._version)
-        if not call.supported():
-            return output
-        self.calls[output.grad_fn] = call
-        return output.clone()  # an in-place activation must not rewrite the recorded output
 
 
 def _squares(rows: Tensor) -> Tensor:

@@ -16,15 +16,18 @@ import torch
 from torch import Tensor
 
 from labcore.errors import UserError
-from labcore.landscape.batches import Batch, map_tensors, part_of, rows_of
-from labcore.landscape.exact_trace import pull_back, require_independent_samples
-from labcore.landscape.layer_calls import LayerRecorder
-from labcore.landscape.output_curvature import agree
-from labcore.landscape.piecewise_linear import NoClosedForm, layers_behind
-from labcore.landscape.pulse import pulse
-from labcore.landscape.randomness import RandomVectors
-from labcore.landscape.snapshot import Snapshot, require_finite
-from labcore.landscape.subspace import norm
+from labcore.landscape.operators.exact_trace import NoClosedForm, OutputLoss, RecordedPass
+from labcore.landscape.problem.batches import WeightedBatch, map_tensors, part_of, rows_of
+from labcore.landscape.problem.checks import (
+    DETACHED,
+    agree,
+    norm,
+    require_finite,
+    rounding_tolerance,
+)
+from labcore.landscape.problem.interruptions import check_cancelled
+from labcore.landscape.problem.isolation import RandomVectors
+from labcore.landscape.problem.snapshot import Snapshot
 
 _NO_MEAN = (
     "The loss is not the mean of one loss for each sample, so it has no empirical Fisher "
@@ -39,14 +42,14 @@ def fisher_trace(snapshot: Snapshot) -> float:
     return fsum(batch.weight * _batch_mean(snapshot, batch) for batch in snapshot.batches)
 
 
-def _batch_mean(snapshot: Snapshot, batch: Batch) -> float:
+def _batch_mean(snapshot: Snapshot, batch: WeightedBatch) -> float:
     with suppress(NoClosedForm):
-        return _from_layer_inputs(snapshot, batch)
+        return _in_one_pass(snapshot, batch)
     outputs = snapshot.outputs(batch)
     loss = snapshot.loss(map_tensors(Tensor.clone, outputs), batch)
     require_finite(loss, "loss")
     if not loss.requires_grad:
-        raise UserError("The loss depends on no trainable parameter. Is it detached?")
+        raise UserError(DETACHED)
     gradient = _gradient(snapshot, loss)
     require_finite(gradient, "loss's gradient")
     for losses in (_losses_alone(snapshot, batch), _losses_in_batch(snapshot, batch, outputs)):
@@ -61,49 +64,42 @@ def _batch_mean(snapshot: Snapshot, batch: Batch) -> float:
     raise UserError(_NO_MEAN)
 
 
-def _from_layer_inputs(snapshot: Snapshot, batch: Batch) -> float:
-    with LayerRecorder() as recorder:
-        outputs = snapshot.outputs(batch)
-    if not isinstance(outputs, Tensor) or outputs.shape[:1] != (batch.size,):
-        raise NoClosedForm("the model does not return one tensor with a row for each sample")
-    layers = layers_behind(outputs, recorder.calls, list(snapshot.parameters), any_operation=True)
-    require_independent_samples(outputs, layers, RandomVectors("fisher"))
-    slopes = _slopes(snapshot, batch, outputs, 0, batch.size)
+def _in_one_pass(snapshot: Snapshot, batch: WeightedBatch) -> float:
+    recorded = RecordedPass(snapshot, batch, piecewise_linear=False)
+    if len(recorded.outputs) != batch.size:
+        raise NoClosedForm("the model does not return a row for each sample")
+    recorded.require_independent_samples(RandomVectors("fisher"))
+    slopes = _slopes(snapshot, batch, recorded.outputs, 0, batch.size)
     # A mean over samples gives a sample the same slope in any company.
     cuts = sorted({0, 1, batch.size // 2, batch.size})
-    parts = [_slopes(snapshot, batch, outputs, *span) for span in pairwise(cuts)]
+    parts = [_slopes(snapshot, batch, recorded.outputs, *span) for span in pairwise(cuts)]
     if not agree(torch.cat(parts), slopes, snapshot.dtype):
         raise NoClosedForm("the loss is not a mean over samples")
-    pairs = zip(layers, pull_back(outputs, slopes, layers), strict=True)
-    norms = torch.stack([layer.squared_gradient_norms(delta) for layer, delta in pairs]).sum(0)
+    norms = torch.stack([squares for _, squares in recorded.squared_gradient_norms(slopes)]).sum(0)
     require_finite(norms, "loss's gradient")
     return float(norms.mean())
 
 
-def _slopes(snapshot: Snapshot, batch: Batch, outputs: Tensor, start: int, stop: int) -> Tensor:
+def _slopes(
+    snapshot: Snapshot, batch: WeightedBatch, outputs: Tensor, start: int, stop: int
+) -> Tensor:
     """∂ℓᵢ/∂outputs for these samples, taken as a batch of their own."""
-    leaf = outputs[start:stop].detach().requires_grad_()
     try:
-        loss = snapshot.loss(leaf.clone(), part_of(batch, start, stop))
+        loss = OutputLoss(snapshot, outputs[start:stop], part_of(batch, start, stop))
     except (RuntimeError, ValueError, IndexError) as error:
         raise NoClosedForm("the loss refuses a part of the batch") from error
-    if not loss.requires_grad or not loss.isfinite():
-        raise NoClosedForm("the loss has no slope")
-    slope, *direct = torch.autograd.grad(loss, [leaf, *snapshot.parameters], allow_unused=True)
-    if slope is None or any(gradient is not None for gradient in direct):
-        raise NoClosedForm("the loss reads parameters other than through the outputs")
-    return (stop - start) * slope
+    return (stop - start) * loss.slope.detach()
 
 
-def _losses_alone(snapshot: Snapshot, batch: Batch) -> Iterator[Tensor]:
+def _losses_alone(snapshot: Snapshot, batch: WeightedBatch) -> Iterator[Tensor]:
     for row in range(batch.size):
         sample = part_of(batch, row, row + 1)
         yield snapshot.loss(snapshot.outputs(sample), sample)
 
 
-def _losses_in_batch(snapshot: Snapshot, batch: Batch, outputs: Any) -> Iterator[Tensor]:
+def _losses_in_batch(snapshot: Snapshot, batch: WeightedBatch, outputs: Any) -> Iterator[Tensor]:
     for row in range(batch.size):
-        pulse()
+        check_cancelled()
         own = map_tensors(Tensor.clone, rows_of(outputs, batch, row, row + 1))
         yield snapshot.loss(own, part_of(batch, row, row + 1))
 
@@ -117,7 +113,7 @@ def _mean_square(snapshot: Snapshot, losses: Iterable[Tensor], expected: Tensor)
         squares.append(float(gradient.square().sum()))
     mean = fsum(squares) / len(squares)
     # Against the samples' gradients, since at a minimum the batch's own is all rounding.
-    allowed = 4 * torch.finfo(snapshot.dtype).eps ** (2 / 3) * sqrt(mean)
+    allowed = rounding_tolerance(snapshot.dtype) * sqrt(mean)
     return mean if norm(total / len(squares) - expected) <= allowed else None
 
 

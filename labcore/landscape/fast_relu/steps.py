@@ -1,6 +1,6 @@
 """The steps of a chain: layers that hold weights, and piecewise-linear maps between them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from labcore.landscape.problem.displacement import Values
+
 aten = torch.ops.aten
 # A product with fewer columns, as a head's, is twice as fast on a CPU when it is transposed.
 _FEW_OUTPUTS = 16
-Values = Mapping[int, Tensor]
-"""By the id of a parameter, a tensor of its shape."""
 LinearMap = Callable[[Tensor], Tensor]
 
 
@@ -26,12 +26,17 @@ def by_filter(numbers: Tensor, like: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Norm:
-    """BatchNorm in evaluation mode."""
+    """BatchNorm in evaluation mode. It holds the model's own tensors, and so moves with them."""
 
     gain: Tensor
     shift: Tensor
     mean: Tensor
-    spread: Tensor
+    variance: Tensor
+    eps: float
+
+    @property
+    def spread(self) -> Tensor:
+        return (self.variance + self.eps).sqrt()
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""Derivatives of the loss: Hessian-vector products, and traces in closed form."""

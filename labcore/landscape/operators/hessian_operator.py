@@ -1,0 +1,67 @@
+"""The Hessian as a linear map, apart from the solvers that use it."""
+
+import torch
+from torch import Tensor
+
+from labcore.errors import UserError
+from labcore.landscape.evaluator import BatchProduct, Evaluator, choose_evaluator
+from labcore.landscape.problem.batches import WeightedBatch
+from labcore.landscape.problem.checks import DETACHED, require_finite
+from labcore.landscape.problem.interruptions import check_cancelled
+from labcore.landscape.problem.snapshot import Snapshot
+
+GRAPH_BYTES = 512 * 2**20
+
+
+class HessianOperator:
+    """v ↦ Hv, summed over the batches. Make it and use it inside `snapshot.measuring()`.
+
+    Batches keep their passes between products while they fit into `graph_bytes` (by default
+    512 MiB, or a third of a CUDA device's free memory); the rest are recomputed.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, graph_bytes: int | None = None, evaluator: Evaluator | None = None
+    ) -> None:
+        self.snapshot, self.size = snapshot, snapshot.size
+        self.evaluator = evaluator or choose_evaluator(snapshot)
+        self.products = 0
+        self._room = _default_room(snapshot.device) if graph_bytes is None else graph_bytes
+        self._kept: dict[int, BatchProduct] = {}
+
+    def __call__(self, vector: Tensor) -> Tensor:
+        check_cancelled()
+        product = self.snapshot.zeros()
+        totals, pieces = self.snapshot.split(product), self.snapshot.split(vector)
+        reached = [self._add_batch(batch, totals, pieces) for batch in self.snapshot.batches]
+        if not any(reached):
+            raise UserError(DETACHED)
+        require_finite(product.sum(), "loss's second derivative")
+        self.products += 1
+        return product
+
+    def _add_batch(self, batch: WeightedBatch, totals: list[Tensor], pieces: list[Tensor]) -> bool:
+        """Adds the batch's share of Hv to `totals`; tells whether its loss has a gradient."""
+        share = self._kept.get(batch.index) or self._prepare(batch)
+        if share is not None:
+            share.add_to(totals, pieces, again=batch.index in self._kept)
+        return share is not None
+
+    def _prepare(self, batch: WeightedBatch) -> BatchProduct | None:
+        share = self.evaluator.hessian_product(batch)
+        if share is not None:
+            self._room -= share.nbytes
+            if self._room >= 0:
+                self._kept[batch.index] = share
+        return share
+
+
+class NegatedHessian(HessianOperator):
+    """v ↦ −Hv, whose largest eigenvalues are the Hessian's lowest."""
+
+    def __call__(self, vector: Tensor) -> Tensor:
+        return super().__call__(vector).neg_()
+
+
+def _default_room(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else GRAPH_BYTES

@@ -1,0 +1,179 @@
+"""The loss at any points of a plane through a model's weights."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from labcore.errors import UserError
+from labcore.landscape.evaluator import choose_evaluator
+from labcore.landscape.problem.batches import map_tensors
+from labcore.landscape.problem.displacement import PlaneOutputs, Span, Values
+from labcore.landscape.problem.interruptions import halving
+from labcore.landscape.problem.snapshot import LossFunction, Snapshot
+
+Coordinates = Sequence[Sequence[float]] | Tensor
+CountRight = Callable[[Any, Any], Tensor]
+"""From a batch's outputs and targets to the number of its samples that are right."""
+_MOST_POINTS = 32
+_WEIGHT_BYTES = 256 * 2**20
+
+
+class Plane:
+    """The plane θ + αu + βv, where `directions` is (u, v), used as given and not normalised.
+
+    The model is copied and the batches are read once, so `losses` can be asked again and again.
+    `at_once` is the number of points that share a pass, by default what suits the device.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss_fn: LossFunction,
+        batches: Iterable[Any],
+        directions: Tensor | Sequence[Tensor],
+        *,
+        at_once: int | None = None,
+    ) -> None:
+        self._snapshot = snapshot = Snapshot(model, loss_fn, batches)
+        with snapshot.measuring(), torch.no_grad():
+            self._directions = rows = snapshot.as_rows(directions, "directions")
+            if len(rows) != 2:
+                raise UserError(
+                    f"directions must be 2 vectors of {snapshot.size} numbers, not {len(rows)}."
+                )
+            centre = [parameter.clone() for parameter in snapshot.parameters]
+            u, v = map(snapshot.split, rows)
+            self._span = Span(snapshot.parameters, centre, u, v)
+        self.at_once = at_once or points_at_once(snapshot.device, rows[0].nbytes)
+        self._outputs_at: PlaneOutputs | None = None
+        self._groups_agree = False
+
+    def losses(self, coordinates: Coordinates) -> Tensor:
+        """The loss at each (α, β), as float64 on the CPU. Overflow gives NaN or infinity."""
+        return self._losses(self._table(coordinates, None))
+
+    def losses_and_accuracies(
+        self, coordinates: Coordinates, count_right: CountRight
+    ) -> tuple[Tensor, Tensor]:
+        """From one pass. Accuracies are in percent, and NaN where the loss is not finite."""
+        table = self._table(coordinates, count_right)
+        losses, samples = self._losses(table), sum(b.size for b in self._snapshot.batches)
+        return losses, (100 * table[1].sum(dim=1) / samples).where(losses.isfinite(), torch.nan)
+
+    def slopes(self) -> Tensor:
+        """The loss's derivatives by α and by β at θ, as float64 on the CPU."""
+        with self._snapshot.measuring():
+            self._span.move_to_centre()
+            _, gradient = self._snapshot.loss_and_gradient()
+            return (self._directions * gradient).sum(1).cpu().double()
+
+    def _losses(self, table: Tensor) -> Tensor:
+        return table[0] @ table.new_tensor([batch.weight for batch in self._snapshot.batches])
+
+    def _table(self, coordinates: Coordinates, count_right: CountRight | None) -> Tensor:
+        """Losses and then counts, each by point and batch."""
+        points = torch.as_tensor(coordinates, dtype=torch.float64, device="cpu")
+        if points.numel() == 0:
+            return points.new_zeros(2, 0, len(self._snapshot.batches))
+        if points.dim() != 2 or points.shape[1] != 2:
+            raise UserError(f"coordinates must be (α, β) pairs, not shape {tuple(points.shape)}.")
+        return halving(lambda: self._filled_table(points, count_right), self._halve)
+
+    def _filled_table(self, points: Tensor, count_right: CountRight | None) -> Tensor:
+        snapshot = self._snapshot
+        with snapshot.measuring(), torch.no_grad():
+            points = points.to(snapshot.dtype).to(snapshot.device)
+            # One table, filled in place: small survivors between large tensors fragment the heap.
+            table = points.new_zeros(2, len(points), len(snapshot.batches))
+            done = self._fill_in_groups(table, points, count_right)
+            for place in range(done, len(points)):
+                table[:, place] = self._at(points[place], count_right)
+        return table.cpu().double()
+
+    def _fill_in_groups(self, table: Tensor, points: Tensor, count_right: CountRight | None) -> int:
+        """Fills the table by groups of points, and tells how many points it filled.
+
+        Groups shrink to fit the memory, and are given up if the model objects or differs.
+        """
+        done = 0
+        while self.at_once > 1 and len(points) - done > 1:
+            group = points[done : done + self.at_once]
+            # The first group is checked against its farthest point, evaluated alone.
+            far = None if self._groups_agree else int(group.abs().sum(1).argmax())
+            alone = None if far is None else self._at(group[far], count_right)
+            try:
+                scores = self._at_each(group, count_right)
+            except torch.OutOfMemoryError:
+                self.at_once = len(group) // 2
+                continue
+            except (RuntimeError, ValueError):
+                self.at_once = 1
+                continue
+            if alone is not None and not torch.allclose(scores[far][0], alone[0], 1e-5, 1e-7):
+                self.at_once = 1
+                continue
+            self._groups_agree = self._groups_agree or bool(group.any())
+            table[:, done : done + len(group)] = scores.transpose(0, 1)
+            done += len(group)
+        return done
+
+    def _at(self, point: Tensor, count_right: CountRight | None) -> Tensor:
+        if self._outputs_at is None:
+            evaluator = choose_evaluator(self._snapshot, for_plane=True)
+            self._outputs_at = evaluator.on_plane(self._span, self._snapshot.batches)
+        return self._scores(self._outputs_at(point), count_right)
+
+    def _at_each(self, points: Tensor, count_right: CountRight | None) -> Tensor:
+        """Evaluates many points in one plain pass, which keeps a GPU busy."""
+        snapshot = self._snapshot
+
+        def one(point: Tensor) -> Tensor:
+            with _Replacing(self._span.values_at(point)):
+                return self._scores(map(snapshot.outputs, snapshot.batches), count_right)
+
+        self._span.move_to_centre()
+        with warnings.catch_warnings():
+            # Where an operation has no batched kernel vmap loops over it, which is good enough.
+            warnings.filterwarnings("ignore", message="There is a performance drop")
+            return torch.vmap(one, randomness="same")(points)
+
+    def _scores(self, all_outputs: Iterator[Any], count_right: CountRight | None) -> Tensor:
+        """A row of the batches' losses, and one of their counts."""
+        columns = []
+        for batch, outputs in zip(self._snapshot.batches, all_outputs, strict=True):
+            count = count_right(outputs, batch.y) if count_right else None
+            loss = self._snapshot.loss_or_nan(outputs, batch)
+            count = torch.zeros_like(loss) if count is None else count.to(loss.dtype)
+            columns.append(torch.stack([loss, count]))
+        return torch.stack(columns, dim=1)
+
+    def _halve(self) -> int:
+        self._outputs_at = None
+        self._span.move_to_centre()
+        return self._snapshot.halve()
+
+
+def points_at_once(device: torch.device, weight_bytes: int) -> int:
+    """How many points share a pass. A CPU is faster with one, whose activations stay in cache."""
+    return 1 if device.type == "cpu" else max(1, min(_MOST_POINTS, _WEIGHT_BYTES // weight_bytes))
+
+
+class _Replacing(TorchFunctionMode):
+    """While entered, replaces tensors by their `values` in every call.
+
+    Unlike `functional_call`, it leaves the model as it is, and reaches weights held anywhere.
+    """
+
+    def __init__(self, values: Values) -> None:
+        super().__init__()
+        self._values = values
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def replaced(value: Any) -> Any:
+            return map_tensors(lambda tensor: self._values.get(id(tensor), tensor), value)
+
+        return func(*replaced(args), **replaced(kwargs or {}))

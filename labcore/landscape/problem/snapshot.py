@@ -1,0 +1,280 @@
+"""The mean loss of a private copy of a model, as a function of all its layers or of one."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import reduce
+from math import isclose
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from labcore.errors import UserError, unknown
+from labcore.landscape.problem.batches import (
+    WeightedBatch,
+    cut_to,
+    map_tensors,
+    part_of,
+    read_batches,
+    tensors_in,
+    weigh_batches,
+)
+from labcore.landscape.problem.checks import DETACHED
+from labcore.landscape.problem.copying import copy_with_loss
+from labcore.landscape.problem.interruptions import check_cancelled, halved, halving
+from labcore.landscape.problem.isolation import (
+    Equivalents,
+    ForbiddenTensors,
+    forked_rng,
+    measuring,
+    naming_missing_derivatives,
+    without_cudnn,
+)
+
+LossFunction = Callable[[Any, Any], Tensor]
+_TRIAL_SAMPLES = 4
+
+
+class Snapshot:
+    """The mean loss over all samples, as a function of a copy's trainable parameters.
+
+    The copy is in evaluation mode and in `dtype`, which is at least float32; `model_dtype` is
+    the original's. Evaluate it inside `measuring()`.
+    """
+
+    def __init__(self, model: nn.Module, loss_fn: LossFunction, batches: Iterable[Any]) -> None:
+        if not isinstance(model, nn.Module):
+            raise UserError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+        self._originals = [p for p in model.parameters() if p.requires_grad]
+        if not self._originals:
+            raise UserError("The model has no parameter that requires a gradient. Unfreeze one.")
+        self.device = self._originals[0].device
+        if any(p.device != self.device or p.is_complex() for p in self._originals):
+            raise UserError("The trainable parameters must be real and all on one device.")
+        self.model_dtype = reduce(torch.promote_types, (p.dtype for p in self._originals))
+        self.dtype = torch.promote_types(self.model_dtype, torch.float32)
+        # A DataLoader draws from the global generator even when it does not shuffle.
+        with torch.inference_mode(False), forked_rng(self.device):
+            self.model, self.loss_fn = _private_copy(model, loss_fn, self.dtype)
+            self.batches = read_batches(batches, self.device, self.dtype)
+        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
+        self.size = sum(p.numel() for p in self.parameters)
+        self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.model.modules())
+        self._input_survives: dict[int, bool] = {}
+        self._loss_checked = False
+        self._forbidden = ForbiddenTensors([*model.parameters(), *model.buffers()])
+        self._equivalents = Equivalents()
+        halving(self._weigh, self._cut)
+
+    def halve(self) -> int:
+        """Halves the batches, which leaves the loss as it is. Gives their new size."""
+        while True:
+            size = self._cut()
+            with suppress(torch.OutOfMemoryError):
+                self._weigh()
+                return size
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        kernels = without_cudnn() if self._recurrent else nullcontext()
+        with measuring(self.device), kernels, naming_missing_derivatives():
+            yield
+
+    def outputs(
+        self, batch: WeightedBatch, call: Callable[[nn.Module, Any], Any] | None = None
+    ) -> Any:
+        """The model's outputs: the same every time, even if it draws noise or edits its input.
+
+        `call(model, x)` takes the place of `model(x)`.
+        """
+        check_cancelled()
+        survives = self._input_survives.get(batch.index)
+        x = batch.x if survives else map_tensors(Tensor.clone, batch.x)
+        # Watching every operation is slow, so a batch's first pass decides for the later ones.
+        first = survives is None
+        with (
+            forked_rng(self.device, batch.index),
+            self._equivalents if first or self._equivalents.used else nullcontext(),
+            self._forbidden if first else nullcontext(),
+        ):
+            outputs = call(self.model, x) if call else self.model(x)
+        if first:
+            same = map(torch.equal, tensors_in(x), tensors_in(batch.x))
+            self._input_survives[batch.index] = all(same)
+        return outputs
+
+    def loss(self, outputs: Any, batch: WeightedBatch) -> Tensor:
+        """The batch's mean loss, not yet weighted."""
+        with forked_rng(self.device, len(self.batches) + batch.index):
+            if not self._loss_checked:
+                self._check_loss(outputs, batch)
+            return self.loss_fn(outputs, batch.y).reshape(())
+
+    def loss_or_nan(self, outputs: Any, batch: WeightedBatch) -> Tensor:
+        """Like `loss`, at weights so far out that the outputs may have overflowed."""
+        try:
+            return self.loss(outputs, batch).to(self.dtype)
+        except (RuntimeError, ValueError) as error:
+            # Some losses, such as binary cross-entropy, raise on NaN instead of passing it on.
+            finite = all(tensor.isfinite().all() for tensor in tensors_in(outputs))
+            if finite or isinstance(error, UserError):
+                raise
+            return self.parameters[0].new_full((), torch.nan)
+
+    def loss_and_gradient(self) -> tuple[float, Tensor]:
+        """The mean loss over all batches, and its gradient as a flat vector."""
+        total, gradient = 0.0, self.zeros()
+        for batch in self.batches:
+            loss = self.loss(self.outputs(batch), batch)
+            shares = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            for piece, share in zip(self.split(gradient), shares, strict=True):
+                piece.add_(share, alpha=batch.weight)
+            total += batch.weight * float(loss.detach())
+        return total, gradient
+
+    def zeros(self) -> Tensor:
+        """A vector in parameter space."""
+        return torch.zeros(self.size, dtype=self.dtype, device=self.device)
+
+    def split(self, vector: Tensor) -> list[Tensor]:
+        """A flat vector as one piece for each parameter."""
+        pieces = vector.split([p.numel() for p in self.parameters])
+        return [piece.reshape(p.shape) for piece, p in zip(pieces, self.parameters, strict=True)]
+
+    def as_rows(self, vectors: Tensor | Sequence[Tensor], name: str) -> Tensor:
+        """A caller's vectors in parameter space, checked, as the rows of one matrix."""
+        wanted = f"{name} must be vectors of {self.size} numbers, one for each trainable parameter"
+        if isinstance(vectors, Tensor) and vectors.dim() < 2:
+            vectors = [vectors]
+        try:
+            rows = [torch.as_tensor(row, dtype=self.dtype, device=self.device) for row in vectors]
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{wanted}: {error}.") from error
+        shapes = {tuple(row.shape) for row in rows}
+        if shapes != {(self.size,)}:
+            raise UserError(f"{wanted}; got {len(rows)} with shapes {sorted(shapes)}.")
+        matrix = torch.stack(rows).detach()
+        if not matrix.isfinite().all():
+            raise UserError(f"{name} must be finite, but holds NaN or infinity.")
+        return matrix
+
+    def _weigh(self) -> None:
+        if len(self.batches) > 1:
+            with self.measuring(), forked_rng(self.device, 0), torch.no_grad():
+                self.batches = weigh_batches(self.batches, self._watched_loss)
+            if len(self.batches) < len(self._input_survives):  # their indices have changed
+                self._input_survives.clear()
+
+    def _cut(self) -> int:
+        largest = max(self.batches, key=lambda batch: batch.size)
+        size = halved(largest.size, largest.size == 1 or self._may_cut(largest))
+        self.batches = cut_to(self.batches, size)
+        self._input_survives.clear()
+        return size
+
+    def _may_cut(self, batch: WeightedBatch) -> bool:
+        """Whether a few of its samples have the same loss together as in two halves."""
+        few = [part_of(batch, 0, min(_TRIAL_SAMPLES, batch.size))]
+        losses = []
+        with self.measuring(), forked_rng(self.device, 0), torch.no_grad():
+            for size in (few[0].size, few[0].size // 2):
+                try:
+                    parts = weigh_batches(cut_to(few, size), self._watched_loss)
+                    losses.append(
+                        sum(p.weight * float(self.loss(self.outputs(p), p)) for p in parts)
+                    )
+                except torch.OutOfMemoryError:
+                    return True  # too early to tell: the next halving tries fewer samples
+                except (RuntimeError, ValueError, IndexError):
+                    return False
+                finally:
+                    self._input_survives.clear()
+        return isclose(*losses, rel_tol=1e-4, abs_tol=1e-6)
+
+    def _watched_loss(self, batch: WeightedBatch, watcher: Any) -> Tensor:
+        outputs = self.outputs(batch)
+        if not self._loss_checked:
+            self._check_loss(outputs, batch)
+        with watcher:
+            return self.loss_fn(outputs, batch.y)
+
+    def _check_loss(self, outputs: Any, batch: WeightedBatch) -> None:
+        with torch.enable_grad():
+            loss = self.loss_fn(map_tensors(lambda t: t.detach().clone(), outputs), batch.y)
+            if not isinstance(loss, Tensor) or loss.numel() != 1:
+                raise UserError("loss_fn must return a tensor of one number, the batch's mean.")
+            # A penalty on the original's weights would be a constant for the copy, and vanish.
+            originals = [p for p in self._originals if p.requires_grad]
+            if loss.requires_grad and originals:
+                reached = torch.autograd.grad(loss, originals, allow_unused=True, retain_graph=True)
+                if any(gradient is not None for gradient in reached):
+                    raise UserError(
+                        "loss_fn reads the model's parameters, but a copy of the model is "
+                        "measured. Return the penalty from the model's forward, or make loss_fn "
+                        "an nn.Module that holds the model."
+                    )
+        self._loss_checked = True
+
+
+def _private_copy(
+    model: nn.Module, loss_fn: LossFunction, dtype: torch.dtype
+) -> tuple[nn.Module, LossFunction]:
+    model = getattr(model, "_orig_mod", model)  # compiled graphs have no second derivative
+    model, loss_fn = copy_with_loss(model, loss_fn)
+    model.to(dtype).eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False
+    if isinstance(loss_fn, nn.Module):
+        loss_fn = loss_fn.to(next(model.parameters()).device, dtype)
+    return model, loss_fn
+
+
+def layers_of(snapshot: Snapshot) -> dict[str, list[int]]:
+    """Each module that holds trainable parameters, with their places in `snapshot.parameters`.
+
+    A parameter of the model itself is a layer of its own. A shared one goes to its first holder.
+    """
+    names = {id(parameter): name for name, parameter in snapshot.model.named_parameters()}
+    layers: dict[str, list[int]] = {}
+    for place, parameter in enumerate(snapshot.parameters):
+        name = names[id(parameter)]
+        holder = name.rpartition(".")[0].partition(".parametrizations.")[0]
+        layers.setdefault(holder or name, []).append(place)
+    return layers
+
+
+class LayerSnapshot(Snapshot):
+    """`whole` with one layer free, whose Hessian is that layer's diagonal block.
+
+    The others are frozen while measuring. A product then stops at the layer, and the layers
+    before it keep no graph.
+    """
+
+    def __init__(self, whole: Snapshot, layer: str) -> None:
+        layers = layers_of(whole)
+        if layer not in layers:
+            raise unknown("layer", layer, layers)
+        with whole.measuring():
+            if not any(whole.loss(whole.outputs(b), b).requires_grad for b in whole.batches):
+                raise UserError(DETACHED)
+        vars(self).update(vars(whole))
+        self.parameters = [whole.parameters[place] for place in layers[layer]]
+        self.size = sum(parameter.numel() for parameter in self.parameters)
+        self._others = [p for place, p in enumerate(whole.parameters) if place not in layers[layer]]
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        with super().measuring():
+            try:
+                for parameter in self._others:
+                    parameter.requires_grad_(False)
+                yield
+            finally:
+                for parameter in self._others:
+                    parameter.requires_grad_(True)
+
+    def loss(self, outputs: Any, batch: WeightedBatch) -> Tensor:
+        loss = super().loss(outputs, batch)
+        # An unused layer has a block of zeros, and must not be taken for a detached loss.
+        return loss if loss.requires_grad else loss + 0 * self.parameters[0].sum()

@@ -1,0 +1,1 @@
+"""Algorithms that need only Hessian-vector products: eigenpairs, traces and densities."""
