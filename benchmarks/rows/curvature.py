@@ -18,10 +18,10 @@ from labcore.config.experiment import DataConfig
 from labcore.data.stream import Stream
 from labcore.landscape.planes.directions import filter_normalised
 from labcore.landscape.problem.isolation import measuring
-from labcore.models.cnn import CNNSettings
-from labcore.models.mlp import MLPSettings
+from labcore.models.backbones.cnn import CNNSettings
+from labcore.models.backbones.mlp import MLPSettings
 from labcore.models.network import new_network
-from labcore.registry.settings import Choice
+from labcore.settings import Choice
 from rows.timing import Bench, Row
 
 SAMPLES, POINTS, RADIUS = 1024, 21, 0.5

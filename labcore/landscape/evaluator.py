@@ -1,6 +1,7 @@
-"""What every analysis needs of a model, and the one place that chooses how it is computed.
+"""Hessian products, exact traces and planes: their protocol, and the choice of evaluator.
 
 To add a fast path, write an `Evaluator` with an `applies` method and list it in `choose_evaluator`.
+Its `on_plane` is what the choice checks, so that must go the same way as its other methods.
 """
 
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ from labcore.analysis.measure import make_request, measure
 from labcore.analysis.subject import Subject
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
-from labcore.figures.export import export
+from labcore.figures.export.files import export
 from labcore.landscape.expansion import Move
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from landscape_cases import IMAGE, cnn, seeded_on_one_thread  # noqa: F401
 from torch import nn
 
-from labcore.methods.layer_inputs import collect_inputs, matrix_layers
+from labcore.methods.parts.layer_inputs import collect_inputs, matrix_layers
 from labcore.models.layer_calls import LayerRecorder
 
 

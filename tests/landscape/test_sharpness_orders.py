@@ -8,7 +8,7 @@ from torch import nn
 
 from labcore.analysis.measure import make_request, measure
 from labcore.figures.build import build_figure
-from labcore.figures.export import export
+from labcore.figures.export.files import export
 from labcore.landscape.hessian import Hessian
 from labcore.landscape.sharpness import sharpness
 

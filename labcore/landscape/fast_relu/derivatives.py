@@ -89,7 +89,7 @@ class ForwardPass:
         return rows.detach().clone(memory_format=torch.contiguous_format).split(self.sizes)
 
     def backward(self, stages: list[Stage], delta: Tensor) -> Iterator[tuple[Stage, Tensor]]:
-        """From a gradient at one chunk's outputs, which is overwritten, that at each layer's."""
+        """The gradient at each layer's output, from `delta` at the chunk's, which it overwrites."""
         for stage in reversed(stages):
             delta = stage.pulled(delta)
             yield stage, delta
@@ -117,12 +117,8 @@ class ChainProduct:
                     self._deltas[stage] = delta
 
     def add_to(self, totals: list[Tensor], vector: list[Tensor], again: bool) -> None:
-        self._add(
-            dict(zip(self._ids, totals, strict=True)), dict(zip(self._ids, vector, strict=True))
-        )
-
-    def _add(self, totals: Values, vector: Values) -> None:
-        moves = {layer: self._folded_move(layer, vector) for layer in self._weights}
+        total_of, move_of = (dict(zip(self._ids, part, strict=True)) for part in (totals, vector))
+        moves = {layer: self._folded_move(layer, move_of) for layer in self._weights}
         changes = [self._changes(stages, moves) for stages in self._forward.stages]
         bends = self._loss.hessian_times(torch.cat([each.pop() for each in changes]))
         sums = {layer: self._zeros(layer) for layer in self._weights}
@@ -137,7 +133,7 @@ class ChainProduct:
                     bend = layer.pull(bend, stage.x, self._weights[layer][0])
                     bend = layer.pull(self._deltas[stage], stage.x, moves[layer][0], plus=bend)
         for layer, pair in sums.items():
-            self._add_unfolded(layer, pair, totals, vector)
+            self._add_unfolded(layer, pair, total_of, move_of)
 
     def _changes(self, stages: list[Stage], moves: Mapping[Layer, Pair]) -> list[Tensor]:
         """a′ at each layer but the first, and then the outputs' derivative."""
@@ -155,14 +151,13 @@ class ChainProduct:
         if norm := layer.norm:
             weight, bias = layer.unfolded(self._centre)
             scale, growth = (of[id(norm.gain)] / norm.spread for of in (self._centre, vector))
-            weight_move = weight_move * by_filter(scale, weight) + weight * by_filter(
-                growth, weight
-            )
+            weight_move = weight_move * by_filter(scale, weight)
+            weight_move += weight * by_filter(growth, weight)
             bias_move = bias_move * scale + (bias - norm.mean) * growth + vector[id(norm.shift)]
         return channels_last(weight_move), bias_move
 
     def _add_unfolded(self, layer: Layer, product: Pair, totals: Values, vector: Values) -> None:
-        """From Hv in the folded weights. The fold is bilinear, so their gradient enters too."""
+        """Adds Hv, given it in the folded weights. The fold is bilinear, so gradients enter too."""
         of_weight, of_bias = product
         if norm := layer.norm:
             weight, bias = layer.unfolded(self._centre)

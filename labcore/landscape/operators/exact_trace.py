@@ -6,7 +6,8 @@ are independent, Λ has a block Σ_c λ_c q_c q_cᵀ for each, and
 
     tr H = Σ_samples Σ_c λ_c ‖Jᵀq_c‖²,
 
-which takes one backward pass for each c. Every condition is checked, on every batch.
+which takes one backward pass for each c. Every condition is checked, on every batch: those on the
+loss by `output_curvature`, and those on the model by `RecordedPass`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -97,7 +98,7 @@ class OutputLoss:
 
     def __init__(
         self, snapshot: Snapshot, outputs: Tensor, batch: WeightedBatch, weight: float = 1.0
-    ):
+    ) -> None:
         self._outputs = outputs.detach().requires_grad_()
         loss = snapshot.loss(self._outputs.clone(), batch)
         require_finite(loss, "loss")
@@ -114,9 +115,10 @@ class OutputLoss:
         if not self.slope.requires_grad:
             return torch.zeros_like(change)
         along = (self.slope * change).sum()
-        return torch.autograd.grad(along, self._outputs, retain_graph=True, materialize_grads=True)[
-            0
-        ]
+        (product,) = torch.autograd.grad(
+            along, self._outputs, retain_graph=True, materialize_grads=True
+        )
+        return product
 
 
 def _in_best_precision(snapshot: Snapshot, outputs: Tensor, batch: WeightedBatch) -> OutputLoss:
@@ -135,7 +137,7 @@ class RecordedPass:
     """A batch's forward pass, with the layer calls that hold its parameters.
 
     Raises `NoClosedForm` unless the autograd graph proves that each parameter enters once, through
-    a known layer, and, if `piecewise_linear`, that all between there and the outputs is so.
+    a known layer, and, if asked, that everything from there to the outputs is `piecewise_linear`.
     """
 
     def __init__(self, snapshot: Snapshot, batch: WeightedBatch, piecewise_linear: bool) -> None:

@@ -18,6 +18,8 @@ from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 Coordinates = Sequence[Sequence[float]] | Tensor
 CountRight = Callable[[Any, Any], Tensor]
 """From a batch's outputs and targets to the number of its samples that are right."""
+
+# The limits of a group of points that share a pass.
 _MOST_POINTS = 32
 _WEIGHT_BYTES = 256 * 2**20
 
@@ -59,7 +61,7 @@ class Plane:
     def losses_and_accuracies(
         self, coordinates: Coordinates, count_right: CountRight
     ) -> tuple[Tensor, Tensor]:
-        """From one pass. Accuracies are in percent, and NaN where the loss is not finite."""
+        """Both from one pass. Accuracies are in percent, and NaN where the loss is not finite."""
         table = self._table(coordinates, count_right)
         losses, samples = self._losses(table), sum(b.size for b in self._snapshot.batches)
         return losses, (100 * table[1].sum(dim=1) / samples).where(losses.isfinite(), torch.nan)

@@ -1,7 +1,8 @@
-"""Shields a measurement from torch, and torch's global state from a measurement.
+"""The conditions that a snapshot is evaluated under, whatever its caller has set up.
 
-That covers the precision and gradient modes, the random generators, the original model's tensors,
-and operations whose second derivative torch lacks or gets wrong, which are replaced or refused.
+Torch's precision, gradient modes and random generators are set and then put back, the original
+model's tensors are out of reach, and operations whose second derivative torch lacks or gets wrong
+are replaced or refused.
 """
 
 import hashlib
@@ -38,7 +39,7 @@ def measuring(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def without_cudnn() -> Iterator[None]:
-    """cuDNN's recurrent layers have no second derivative."""
+    """Switches cuDNN off, whose recurrent layers have no second derivative."""
     with ExitStack() as stack:
         override(stack, torch.backends.cudnn, "enabled", False)
         yield
@@ -99,7 +100,7 @@ class RandomVectors:
 
 
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    """The fused kernel's second derivative takes the norm for a constant."""
+    # The fused kernel's second derivative takes the norm for a constant.
     return v * (g / torch.norm_except_dim(v, 2, dim))
 
 
