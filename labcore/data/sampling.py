@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from labcore.config.experiment import Experiment
 from labcore.data.dataset import Dataset
-from labcore.data.stream import ClassLoss, Stream
+from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.randomness import Purpose
 from labcore.store.run import RunFolder
@@ -25,11 +25,24 @@ SPLIT_NOUNS = {
 }
 
 
+class SampleLoss(Protocol):
+    """A loss of outputs and targets. `ClassLoss` is that of the lab's own runs."""
+
+    def __call__(self, outputs: Tensor, targets: Tensor, /, reduction: str = "mean") -> Tensor:
+        """Gives the mean loss, or with the reduction `none` each sample's."""
+
+    def restrict(self, logits: Tensor, labels: Tensor, /) -> Tensor:
+        """Gives the logits among which the largest is the prediction."""
+
+    def describe(self) -> str:
+        """Names the loss in a few words, for the statement of what was measured."""
+
+
 @dataclass(frozen=True)
 class Sample:
     """Fixed batches of some tasks, and the loss to measure on them."""
 
-    loss: ClassLoss
+    loss: SampleLoss
     batches: list[tuple[Tensor, Tensor]]
     tasks: list[int]
     task_of: np.ndarray

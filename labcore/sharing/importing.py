@@ -87,7 +87,7 @@ def import_archive(source: File) -> Imported:
 
 
 def _import(archive: zipfile.ZipFile, size: int, stage: Path) -> Imported:
-    """Runs are known by their folders in the zip, and stay in `stage` until all have passed."""
+    """Unpacks the runs into `stage` as drafts, and moves them in once all have passed."""
     listing = _list(archive)
     packed_sweep = _packed_sweep(archive, listing)
     drafts = _unpack(archive, listing, size, stage)
@@ -171,13 +171,14 @@ def _packed_sweep(archive: zipfile.ZipFile, listing: _ZipListing) -> PackedSweep
 def _unpack(
     archive: zipfile.ZipFile, listing: _ZipListing, size: int, stage: Path
 ) -> dict[str, RunFolder]:
-    """No part of a written path comes from the zip but a name that `is_run_file` allowed."""
+    """Gives the checked drafts, by their folders in the zip."""
     if not listing.runs:
         raise UserError("It holds no run. Give a zip made by 'flatlab pack', or of a run's folder.")
     sizes = [entry.file_size for files in listing.runs.values() for entry in files.values()]
     validation.check_room(sizes, size, stage)
     drafts = {}
     for index, (folder, files) in enumerate(listing.runs.items()):
+        # No part of a written path comes from the zip but a name that `is_run_file` allowed.
         for name, entry in files.items():
             (path := stage / str(index) / name).parent.mkdir(parents=True, exist_ok=True)
             with archive.open(entry) as source, path.open("xb") as target:

@@ -31,7 +31,7 @@ from labcore.sharing.privacy import strings_in
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.base import FORMAT, cause_of
-from labcore.store.schema.events import EVENT_TYPES, Note, Probe
+from labcore.store.schema.events import EVENT_TYPES, Evaluation, Note, Probe
 from labcore.store.schema.run import CheckpointHeader, ConfigOutline, Label, Manifest, State
 
 MOST_FILES = 500_000
@@ -137,7 +137,7 @@ def checked_run(folder: Path) -> RunFolder:
             raise ValueError("the fork's parent must be the plain name of a folder")
     with _reading("config.toml"):
         _check_config(folder / "config.toml")
-    log_bytes = _check_events(run.events_path)
+    log_bytes = _check_events(run.events_path, len(run.manifest.tasks))
     for path in sorted(folder.glob("checkpoints/*.json")):
         with _reading(f"checkpoints/{path.name}"):
             _check_header(path, log_bytes)
@@ -156,7 +156,7 @@ def _check_config(path: Path) -> None:
     _refuse_network_paths({key: table for key, table in config.items() if key != "data"})
 
 
-def _check_events(path: Path) -> int:
+def _check_events(path: Path, tasks: int) -> int:
     """Gives the log's length. A line that is not JSON passes, since the log's reader skips it."""
     if not path.exists():
         return 0
@@ -172,6 +172,8 @@ def _check_events(path: Path) -> int:
                 fields = _parse(line)
                 if event_type := EVENT_TYPES.get(fields["type"]):  # else it is of a later release
                     event_type.model_validate(fields)
+                if event_type is Evaluation and fields["task"] > tasks:
+                    raise ValueError(f"it is of task {fields['task']}, and the run has {tasks}")
                 if event_type in (Note, Probe):
                     _check_lengths(fields)
         return file.tell()

@@ -140,6 +140,12 @@ def test_damaged_configs_and_logs(name, added, run, refused):
     refused(zipped(files | {name: files[name] + added}), f"{name} is damaged")
 
 
+def test_a_log_of_more_tasks_than_the_manifest_has(run, refused):
+    files = folder_files(run)
+    files["manifest.json"] = changed(files["manifest.json"], "tasks", [])
+    refused(zipped(files), "events.jsonl is damaged .it is of task 1, and the run has 0")
+
+
 def test_a_failure_on_the_way_in_is_undone(run, refused, monkeypatch):
     files = folder_files(run, "a/") | folder_files(run, "b/")
     files["b/config.toml"] = files["b/config.toml"].replace(b"seed = 0", b"seed = 1")
