@@ -89,7 +89,7 @@ def card_page(run_id):
     from labcore import registry
     from labcore.figures.build import build_figure
     from labcore.store.runs import stored_run
-    from labcore.ui.downloads import figure_card
+    from labcore.ui.widgets.figures import figure_card
 
     runs = [stored_run(run_id)]
     records = runs[0].analyses.records("surface")[:1]
