@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
-from labcore.methods.layer_inputs import matrix_layers
+from labcore.methods.parts.layer_inputs import matrix_layers
 from labcore.methods.parts.low_rank import (
     SubspaceAdam,
     as_matrix,

@@ -12,7 +12,7 @@ from labcore.config.experiment import Experiment
 from labcore.data.stream import Batch
 from labcore.methods.base import Context, Objective, Phase, settings_of
 from labcore.methods.gpm import BasisMethod, GPMSettings, along
-from labcore.methods.layer_inputs import Matrices
+from labcore.methods.parts.layer_inputs import Matrices
 from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network, same_draws_after
 from labcore.models.weights import Weights

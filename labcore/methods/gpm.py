@@ -5,7 +5,12 @@ import torch
 from torch import Tensor
 
 from labcore.methods.base import Context, Method, MethodSettings
-from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers, matrix_parameters
+from labcore.methods.parts.layer_inputs import (
+    Matrices,
+    collect_inputs,
+    matrix_layers,
+    matrix_parameters,
+)
 from labcore.methods.parts.memory import draw
 from labcore.models.network import Network, layers_with_running_statistics
 from labcore.registry import register

@@ -8,7 +8,7 @@ from test_gpm import ADAM, after_one_task, train_task
 
 from labcore.data.stream import Batch
 from labcore.figures.build import build_figure
-from labcore.methods.layer_inputs import Matrices
+from labcore.methods.parts.layer_inputs import Matrices
 from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
 from labcore.store.schema.events import TaskEnd

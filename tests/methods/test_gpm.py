@@ -5,9 +5,9 @@ from torch import nn
 
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.export.files import render
-from labcore.methods import layer_inputs
 from labcore.methods.gpm import extended
-from labcore.methods.layer_inputs import Matrices, collect_inputs, matrix_layers
+from labcore.methods.parts import layer_inputs
+from labcore.methods.parts.layer_inputs import Matrices, collect_inputs, matrix_layers
 from labcore.models.network import evaluating
 from labcore.models.weights import Weights
 from labcore.store.schema.events import Note, TaskEnd

@@ -7,7 +7,8 @@ from streamlit.testing.v1 import AppTest
 from labcore.analysis.measure import make_request, measure
 from labcore.jobs.runs import train_here
 from labcore.models.backbones import hub
-from labcore.sharing.archive import import_archive, write_archive
+from labcore.sharing.importing import import_archive
+from labcore.sharing.packing import write_archive
 from labcore.store.files import write_json
 
 
@@ -40,7 +41,7 @@ def test_an_imported_pretrained_run_fetches_and_imports_nothing(
 
 def dialog(run_id):
     from labcore.store.runs import stored_run
-    from labcore.ui.fork_dialog import fork_dialog
+    from labcore.ui.views.fork_dialog import fork_dialog
 
     fork_dialog(stored_run(run_id))
 

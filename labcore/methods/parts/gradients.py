@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from labcore.data.stream import Batch, ClassLoss
-from labcore.methods.layer_inputs import matrix_parameters
+from labcore.methods.parts.layer_inputs import matrix_parameters
 from labcore.models.network import Network, evaluating, normalises_by_batch, same_draws_after
 from labcore.models.weights import Weights
 
