@@ -1,25 +1,24 @@
 """From a figure's name and run folders to its description."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from labcore import registry
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.plotted_run import plotted_runs
+from labcore.figures.plotted_run import AnalysedRun, PlottedRun, plotted_runs
 from labcore.figures.recipe import Recipe
 from labcore.registry import Declaration
 from labcore.settings import Choice, validate
-from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord
 
 
 def build_figure(
     name: str,
     runs: list[RunFolder],
     records: list[AnalysisRecord] | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Figure:
     """The figure of those of `runs` that have its data. `options` are the figure's own keys.
 
@@ -31,34 +30,48 @@ def build_figure(
     if records is None:
         declaration = chosen_variant(name, runs, options)
     recipe: Recipe = declaration.target
-    table = {**(options or {}), "name": declaration.name}
+    drawn: Sequence[object]
     if recipe.grouped:
-        return recipe.draw(group_runs(runs), validate(declaration.settings, table))
-    sources = plotted_runs(runs)
-    if recipe.analysis:
-        records = records or [latest_record(source.folder, recipe) for source in sources]
-        pairs = zip(sources, records, strict=True)
-        sources = [source.with_record(record) for source, record in pairs]
-    elif not (sources := [source for source in sources if recipe.applies(source)]):
+        drawn = group_runs(runs)
+    elif recipe.analysis:
+        drawn = _with_records(recipe, runs, records)
+    else:
+        drawn = _applicable(name, recipe, runs)
+    settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
+    return recipe.draw(drawn) if type(settings) is Choice else recipe.draw(drawn, settings)
+
+
+def _with_records(
+    recipe: Recipe, runs: list[RunFolder], records: list[AnalysisRecord] | None
+) -> list[PlottedRun]:
+    records = records or [latest_record(run, recipe) for run in runs]
+    return [
+        AnalysedRun(run.folder, run.style, run.history, record)
+        for run, record in zip(plotted_runs(runs), records, strict=True)
+    ]
+
+
+def _applicable(name: str, recipe: Recipe, runs: list[RunFolder]) -> list[PlottedRun]:
+    applicable = [run for run in plotted_runs(runs) if recipe.applies(run)]
+    if not applicable:
         which = f"run {runs[0].id} has none" if len(runs) == 1 else "none of these runs has any"
         raise UserError(f"The figure '{name}' shows {recipe.needs}, and {which}. {recipe.hint}")
-    elif len(sources) < recipe.fewest:
+    if len(applicable) < recipe.fewest:
         raise UserError(
             f"The figure '{name}' compares at least {recipe.fewest} {recipe.needs}, and was "
-            f"given {len(sources)}. {recipe.hint}"
+            f"given {len(applicable)}. {recipe.hint}"
         )
-    settings = validate(declaration.settings, table)
-    return recipe.draw(sources) if type(settings) is Choice else recipe.draw(sources, settings)
+    return applicable
 
 
 def live_figure_names(runs: list[RunFolder]) -> list[str]:
     """The figures of training that have data for these runs, in the order to show them."""
-    sources = plotted_runs(runs)
+    plotted = plotted_runs(runs)
     return [
         entry.name
         for entry in registry.declared("figure")
         if not entry.target.analysis
-        and sum(map(bool, map(entry.target.applies, sources))) >= entry.target.fewest
+        and sum(map(entry.target.applies, plotted)) >= entry.target.fewest
     ]
 
 
@@ -68,7 +81,7 @@ def figures_of(kind: str) -> list[Declaration]:
 
 
 def chosen_variant(
-    name: str, runs: list[RunFolder], options: Mapping[str, Any] | None = None
+    name: str, runs: list[RunFolder], options: Mapping[str, object] | None = None
 ) -> Declaration:
     """The figure that `name` draws, so that `export surface` draws the plane measured last.
 
@@ -78,15 +91,16 @@ def chosen_variant(
     variants = [e for e in registry.declared("figure") if e.target.variant_of == asked.name]
     ranked = []
     for entry in [asked, *variants] if variants else []:
-        records = [run.results.latest(entry.target.analysis) or {} for run in runs]
-        if all(records):
+        latest = (run.analyses.latest(entry.target.analysis) for run in runs)
+        times = [record.time for record in latest if record]
+        if len(times) == len(runs):
             takes_options = set(options or {}) <= set(entry.settings.model_fields)
-            ranked.append(((takes_options, max(r.get("time", 0) for r in records)), entry))
+            ranked.append(((takes_options, max(times)), entry))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else asked
 
 
 def latest_record(run: RunFolder, recipe: Recipe) -> AnalysisRecord:
-    record = run.results.latest(recipe.analysis)
+    record = run.analyses.latest(recipe.analysis)
     if record is None:
         command, _, flags = recipe.command.partition(" ")
         raise UserError(

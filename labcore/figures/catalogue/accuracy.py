@@ -1,16 +1,19 @@
-"""Test accuracy: of each task over training, and the accuracy matrix."""
+"""Test accuracy: of each task over training, as a matrix, and on old tasks against the new."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import Axis, Figure, HeatMap, Line, Panel
+from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Panel
 from labcore.figures.parts.axes import diverged_cells, grid, step_axis, task_axis, task_boundaries
 from labcore.figures.parts.notes import divergence_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, ColourScale
+from labcore.store.schema.events import Evaluation
+from labcore.store.schema.run import Status
 
 _MOST_TASK_PANELS = 10
 _MOST_MARKERS = 12
@@ -31,7 +34,7 @@ _PERCENT = Axis(
     order=50,
 )
 @of_training(
-    lambda run: bool(run.history.events("evaluation")),
+    lambda run: bool(run.history.events(Evaluation)),
     needs="evaluations",
     hint="Wait until the first task has been evaluated.",
 )
@@ -39,13 +42,13 @@ def accuracy(runs: list[PlottedRun]) -> Figure:
     tasks = max(run.task_count for run in runs)
     if tasks <= _MOST_TASK_PANELS:
         curves, reading = _panel_per_task(runs, tasks), "Each upper panel follows one task's"
-        heights = (150,) * (curves[-1].cell.row + 1)
+        row_heights = (150,) * (curves[-1].cell.row + 1)
     else:
         curves = [_all_tasks_panel(runs)]
         reading = "Bold lines are the mean over the tasks seen; each faint line is one task's"
-        heights = (240,)
+        row_heights = (240,)
 
-    cells = grid(len(runs), 3 if tasks <= _MOST_TASK_PANELS else 2, first_row=len(heights))
+    cells = grid(len(runs), 3 if tasks <= _MOST_TASK_PANELS else 2, first_row=len(row_heights))
     matrices = []
     for run, cell in zip(runs, cells, strict=True):
         count = run.task_count
@@ -53,7 +56,7 @@ def accuracy(runs: list[PlottedRun]) -> Figure:
         heat_map = HeatMap(
             x=places,
             y=places,
-            values=accuracy_matrix(run).T,
+            values=_accuracy_matrix(run).T,
             scale=_SCALE,
             quantity="accuracy_matrix",
             run=run.style,
@@ -69,43 +72,42 @@ def accuracy(runs: list[PlottedRun]) -> Figure:
         "matrix, the diagonal is each task just learnt, and reading down a column shows what is "
         "left of it.",
         panels=(*curves, *matrices),
-        row_heights=heights + (matrix_height,) * (cells[-1].row - cells[0].row + 1),
+        row_heights=row_heights + (matrix_height,) * (cells[-1].row - cells[0].row + 1),
         notes=divergence_notes(runs),
     )
 
 
-def accuracy_matrix(run: PlottedRun) -> Array:
+def _accuracy_matrix(run: PlottedRun) -> Array:
     """Indexed by the task just ended and the task tested; NaN where there is no number."""
-    ended = {event["task"] for event in run.history.events("task_end")}
-    latest = {event["task"]: event["accuracy"] for event in run.history.events("evaluation")}
+    latest = {event.task: event.accuracy for event in run.history.events(Evaluation)}
     matrix = np.full((run.task_count, run.task_count), np.nan)
-    for task in ended & latest.keys():
-        matrix[task - 1, : len(latest[task])] = numbers(latest[task])
+    for task in latest.keys() & run.ended_tasks():
+        matrix[task - 1, :task] = latest[task]
     return matrix
 
 
 def _never_reached(run: PlottedRun) -> list[tuple[int, int]]:
     """The matrix's cells that a diverged run will not fill: the task tested, and that ended."""
-    if run.folder.status != "diverged":
+    if run.folder.status is not Status.DIVERGED:
         return []
-    lost = range(len(run.history.events("task_end")) + 1, run.task_count + 1)
+    lost = range(len(run.ended_tasks()) + 1, run.task_count + 1)
     return [(tested, ended) for ended in lost for tested in range(1, ended + 1)]
 
 
 def _task_line(run: PlottedRun, task: int) -> Line:
-    evaluations = run.history.events("evaluation")
-    events = [event for event in evaluations if len(event["accuracy"]) >= task]
-    scored = {
-        name: numbers([event[name][task - 1] for event in events])
-        for name in ("accuracy", "class_incremental", "task_incremental")
-    }
+    evaluations = run.history.events(Evaluation)
+    events = [event for event in evaluations if event.task >= task]
     return Line(
-        x=numbers([event["step"] for event in events]),
-        y=scored.pop("accuracy"),
+        x=numbers([event.step for event in events]),
+        y=numbers([event.accuracy[task - 1] for event in events]),
         quantity="accuracy",
         width=1.8,
         markers=len(evaluations) <= _MOST_MARKERS,
-        details={"task": task, **scored},
+        details={
+            "task": task,
+            "class_incremental": numbers([event.class_incremental[task - 1] for event in events]),
+            "task_incremental": numbers([event.task_incremental[task - 1] for event in events]),
+        },
         **run.look,
     )
 
@@ -131,12 +133,59 @@ def _all_tasks_panel(runs: list[PlottedRun]) -> Panel:
         for run in runs
         for task in range(1, len(run.task_starts()) + 1)
     ]
-    means = []
+    bold = []
     for run in runs:
-        events = [event for event in run.history.events("evaluation") if event["accuracy"]]
-        steps = numbers([event["step"] for event in events])
-        mean = numbers([numbers(event["accuracy"]).mean() for event in events])
+        events = run.history.events(Evaluation)
+        steps = numbers([event.step for event in events])
+        mean = numbers([numbers(event.accuracy).mean() for event in events])
         markers = len(events) <= _MOST_MARKERS
-        means.append(Line(x=steps, y=mean, quantity="task_mean", markers=markers, **run.look))
-    marks = (*task_boundaries(runs, named=True), *faint, *means)
+        bold.append(Line(x=steps, y=mean, quantity="task_mean", markers=markers, **run.look))
+    marks = (*task_boundaries(runs, named=True), *faint, *bold)
     return Panel(marks, step_axis(runs), _PERCENT)
+
+
+@registry.register(
+    "figure",
+    "old-and-new",
+    label="Old against new",
+    description="Accuracy on the old tasks and on the new one, after each task.",
+    order=55,
+)
+@of_training(
+    lambda run: len(run.ended_tasks()) > 1,
+    needs="old tasks",
+    hint="Wait until the second task has ended.",
+)
+def old_and_new(runs: list[PlottedRun]) -> Figure:
+    x = task_axis("After task", "after_task", 2, max(run.task_count for run in runs))
+    y = Axis("Accuracy (%)", limits=(-4, 104), share="accuracy")
+    old, new = zip(*map(_old_and_new_lines, runs), strict=True)
+    return Figure(
+        title="Old against new",
+        caption="A method that does well on the earlier tasks is stable, and one that does well "
+        "on the task just learnt is plastic. Most gain one at the cost of the other.",
+        panels=(
+            Panel(old, x, y, title="All earlier tasks", cell=Cell(0, 0, 2)),
+            Panel(new, x, y, title="The task just learnt", cell=Cell(0, 1, 2)),
+        ),
+        row_heights=(200,),
+        notes=divergence_notes(runs),
+    )
+
+
+def _old_and_new_lines(run: PlottedRun) -> tuple[Line, Line]:
+    matrix, sizes = _accuracy_matrix(run), [task.test_size for task in run.folder.manifest.tasks]
+
+    def old_accuracy(after: int) -> float:
+        """Over the old tasks' samples, so it is unknown without the number that each has."""
+        weights = sizes[: after - 1]
+        if len(weights) < after - 1 or not any(weights):
+            return np.nan
+        return np.average(matrix[after - 1, : after - 1], weights=numbers(weights))
+
+    ended = [task for task in run.ended_tasks() if task > 1]
+    line = partial(Line, x=numbers(ended), markers=True, **run.look)
+    return (
+        line(y=numbers([old_accuracy(task) for task in ended]), quantity="old_task_accuracy"),
+        line(y=numbers([matrix[t - 1, t - 1] for t in ended]), quantity="new_task_accuracy"),
+    )

@@ -1,8 +1,10 @@
 """DUCT's two consolidations: the task vectors that it merges, and its transport plans."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, HeatMap, Line, Panel
@@ -12,14 +14,31 @@ from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import ColourScale, finite_range
+from labcore.store.schema.base import Count, Number, Stored, require_same_length
 
 _SHARE = ColourScale("Share (%)", 0, 100)
 _PLANS_IN_A_ROW = 3
 
 
-def _reports(run: PlottedRun) -> dict[int, dict[str, Any]]:
-    ends = {end["task"]: end.get("method") or {} for end in run.history.events("task_end")}
-    return {task: report for task, report in ends.items() if "task_vector" in report}
+class _MergeReport(Stored):
+    """The first domain's has no similarity, and no plan."""
+
+    task_vector: Number
+    merged_vector: Number
+    similarity: Number = None
+    same_class: list[Number] | None = None
+    """For each old domain, the share of its plan's mass on the diagonal."""
+
+
+class _PlanReport(_MergeReport):
+    plan: Annotated[list[list[Number]], Field(min_length=1)]
+    """By new class and old class."""
+    plan_to: Count
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        require_same_length(self.plan, *self.plan)
+        return self
 
 
 @registry.register(
@@ -30,32 +49,33 @@ def _reports(run: PlottedRun) -> dict[int, dict[str, Any]]:
     order=46,
 )
 @of_training(
-    lambda run: bool(_reports(run)),
+    lambda run: bool(run.reports(_MergeReport)),
     needs="task vectors",
     hint="The method 'duct' has one once its first task has ended.",
 )
 def consolidation(runs: list[PlottedRun]) -> Figure:
     tasks = max(2, *(run.task_count for run in runs))
     x = task_axis("Domain", "domain", 1, tasks)
-    bars = [Bars(**_by_domain(run, "task_vector")) for run in runs]
-    merged = [Line(**_by_domain(run, "merged_vector"), markers=True) for run in runs]
-    length = Axis("Length", limits=(0, 1.08 * _top([*bars, *merged])))
-    percent = Axis("%", limits=(0, 105))
-    parts: list[tuple[str, list[Any], Axis]] = [
+    bars, merged, carried, similarities = zip(*map(_domain_marks, runs), strict=True)
+    _, longest = finite_range([np.zeros(1), *(mark.y for mark in (*bars, *merged))])
+    length, percent = Axis("Length", limits=(0, 1.08 * longest)), Axis("%", limits=(0, 105))
+    carried, similarities = (
+        tuple(line for line in lines if len(line.x)) for lines in (carried, similarities)
+    )
+    parts = [
         ("Task vector ‖φₜ − φ₀‖", bars, length),
         ("Merged ‖φ − φ₀‖", merged, length),
-        ("Carried to the same class", _lines(runs, "same_class"), percent),
+        ("Carried to the same class", carried, percent),
     ]
-    if similarities := _lines(runs, "similarity"):
+    if similarities:
         parts.append(("Similarity", similarities, percent))
     panels = [
-        Panel(tuple(marks), x, y, title=title, cell=cell)
+        Panel(marks, x, y, title=title, cell=cell)
         for (title, marks, y), cell in zip(parts, grid(len(parts), 4), strict=True)
     ]
-    planned = [run for run in runs if _latest(run).get("plan")]
+    planned = [run for run in runs if run.reports(_PlanReport)]
     cells = grid(len(planned), _PLANS_IN_A_ROW, first_row=1) if planned else []
     panels += map(_plan, planned, cells)
-    keys = [(run, _class_key(run)) for run in planned]
     return Figure(
         title="DUCT's consolidation",
         caption="Each domain is tuned from φ₀, and a share of its task vector joins the merged "
@@ -64,43 +84,45 @@ def consolidation(runs: list[PlottedRun]) -> Figure:
         "plan. Mass off the diagonal teaches an old class another class's vector.",
         panels=tuple(panels),
         row_heights=(180, *[260] * len({cell.row for cell in cells})),
-        notes=(*run_notes(keys, len(runs)), *divergence_notes(runs)),
+        notes=run_notes(runs, _class_key) + divergence_notes(runs),
     )
 
 
-def _top(marks: list[Bars | Line]) -> float:
-    return finite_range([np.zeros(1), *(mark.y for mark in marks)])[1]
+def _domain_marks(run: PlottedRun) -> tuple[Bars, Line, Line, Line]:
+    """The run's mark in each of the upper panels."""
+    reports = run.reports(_MergeReport)
 
+    def line(quantity: str, values: Mapping[int, Number], factor: float = 1) -> Line:
+        x, y = numbers(list(values)), factor * numbers(list(values.values()))
+        return Line(x=x, y=y, markers=True, quantity=quantity, **run.look)
 
-def _by_domain(run: PlottedRun, key: str, factor: float = 1) -> dict[str, Any]:
-    """A mark's arguments. A report's list stands for its mean."""
-    own = {task: numbers(report[key]) for task, report in _reports(run).items() if key in report}
-    y = factor * numbers([values.mean() for values in own.values()])
-    return {"x": numbers(list(own)), "y": y, "quantity": key, **run.look}
-
-
-def _lines(runs: list[PlottedRun], key: str) -> list[Line]:
-    lines = (Line(**_by_domain(run, key, 100), markers=True) for run in runs)
-    return [line for line in lines if len(line.x)]
-
-
-def _latest(run: PlottedRun) -> dict[str, Any]:
-    task, report = max(_reports(run).items())
-    return report | {"task": task}
+    lengths = numbers([report.task_vector for report in reports.values()])
+    merged = {task: report.merged_vector for task, report in reports.items()}
+    carried = {t: numbers(r.same_class).mean() for t, r in reports.items() if r.same_class}
+    similar = {t: r.similarity for t, r in reports.items() if "similarity" in r.model_fields_set}
+    return (
+        Bars(x=numbers(list(reports)), y=lengths, quantity="task_vector", **run.look),
+        line("merged_vector", merged),
+        line("same_class", carried, 100),
+        line("similarity", similar, 100),
+    )
 
 
 def _class_key(run: PlottedRun) -> str:
-    names = run.folder.manifest["tasks"][0]["classes"]
-    shown = names[: len(_latest(run)["plan"])]
-    listed = ", ".join(f"{number} {shorten(name, 20)}" for number, name in enumerate(shown, 1))
+    plans, tasks = run.reports(_PlanReport), run.folder.manifest.tasks
+    if not (plans and tasks):
+        return ""
+    names = tasks[0].classes
+    shown = names[: len(plans[max(plans)].plan)]
+    listed = ", ".join(f"{place} {shorten(name, 20)}" for place, name in enumerate(shown, 1))
     return f"Classes: {listed}." + " The others are not shown." * (len(shown) < len(names))
 
 
 def _plan(run: PlottedRun, cell: Cell) -> Panel:
-    report = _latest(run)
-    shares = 100 * numbers(report["plan"])
+    *_, (task, report) = run.reports(_PlanReport).items()
+    shares = 100 * numbers(report.plan)
     classes = np.arange(1.0, len(shares) + 1)
-    new, old = f"Class in domain {report['task']}", f"Class in domain {report['plan_to']}"
+    new, old = f"Class in domain {task}", f"Class in domain {report.plan_to}"
     heat_map = HeatMap(
         x=classes,
         y=classes,

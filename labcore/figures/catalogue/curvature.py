@@ -5,9 +5,11 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import step_axis, task_boundaries
-from labcore.figures.parts.notes import converged, divergence_notes, measured_on, run_notes
+from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
+from labcore.store.schema.analyses import MeasuredOn
+from labcore.store.schema.events import Probe
 
 # Beyond this ratio of values, a linear axis would flatten most of them against zero.
 _LOG_RATIO = 50
@@ -21,7 +23,7 @@ _LOG_RATIO = 50
     order=60,
 )
 @of_training(
-    lambda run: bool(run.history.events("probe")),
+    lambda run: bool(run.history.events(Probe)),
     needs="curvature probes",
     hint="Train with probe.enabled = true, and wait for the first probe.",
 )
@@ -36,16 +38,14 @@ def curvature(runs: list[PlottedRun]) -> Figure:
         marks = (*task_boundaries(runs, named=True), *lines)
         return Panel(marks, step_axis(runs), Axis(label, log=log), cell=Cell(0, column, 2))
 
-    latest = [(run, run.history.events("probe")[-1]) for run in runs]
     notes = tuple(
-        f"Latest probe. {note}"
-        for note in run_notes(((s, measured_on(probe)) for s, probe in latest), len(runs))
+        f"Latest probe. {note}" for note in run_notes(runs, lambda run: _latest(run).text)
     )
     if any(line.doubtful is not None and line.doubtful.any() for line in eigenvalues):
         notes += ("Hollow points did not converge, and may be inaccurate.",)
     if any(line.error is not None for line in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
-    if len({(probe.get("measured_on") or {}).get("samples") for _, probe in latest}) > 1:
+    if len({_latest(run).samples for run in runs}) > 1:
         notes += (
             "These runs were probed on different numbers of samples, and fewer tend to give larger "
             "eigenvalues. To compare them, give probe.samples one number.",
@@ -62,16 +62,20 @@ def curvature(runs: list[PlottedRun]) -> Figure:
     )
 
 
+def _latest(run: PlottedRun) -> MeasuredOn:
+    return run.history.events(Probe)[-1].measured_on
+
+
 def _eigenvalue_lines(run: PlottedRun) -> list[Line]:
-    every_probe = run.history.events("probe")
+    every_probe = run.history.events(Probe)
     lines = []
-    for index in range(max(len(probe["eigenvalues"]) for probe in every_probe)):
-        probes = [probe for probe in every_probe if len(probe["eigenvalues"]) > index]
-        trusted = np.array([converged(probe)[index] for probe in probes])
+    for index in range(max(len(probe.eigenvalues) for probe in every_probe)):
+        probes = [probe for probe in every_probe if len(probe.eigenvalues) > index]
+        trusted = np.array([probe.converged for probe in probes])
         lines.append(
             Line(
-                x=numbers([probe["step"] for probe in probes]),
-                y=numbers([probe["eigenvalues"][index] for probe in probes]),
+                x=numbers([probe.step for probe in probes]),
+                y=numbers([probe.eigenvalues[index] for probe in probes]),
                 quantity="eigenvalue",
                 markers=index == 0,
                 width=1.2 if index else 2,
@@ -79,9 +83,9 @@ def _eigenvalue_lines(run: PlottedRun) -> list[Line]:
                 doubtful=~trusted,
                 details={
                     "rank": index + 1,
-                    "residual": numbers([probe["residuals"][index] for probe in probes]),
+                    "residual": numbers([probe.residuals[index] for probe in probes]),
                     "converged": trusted,
-                    "measured_on": np.array([measured_on(probe) for probe in probes]),
+                    "measured_on": np.array([probe.measured_on.text for probe in probes]),
                 },
                 **run.look,
             )
@@ -90,14 +94,14 @@ def _eigenvalue_lines(run: PlottedRun) -> list[Line]:
 
 
 def _trace_line(run: PlottedRun) -> Line:
-    probes = run.history.events("probe")
-    errors = numbers([probe["trace_stderr"] for probe in probes])
+    probes = run.history.events(Probe)
+    errors = numbers([probe.trace_stderr for probe in probes])
     return Line(
-        x=numbers([probe["step"] for probe in probes]),
-        y=numbers([probe["trace"] for probe in probes]),
+        x=numbers([probe.step for probe in probes]),
+        y=numbers([probe.trace for probe in probes]),
         error=errors if (errors > 0).any() else None,
         quantity="trace",
         markers=True,
-        details={"measured_on": np.array([measured_on(probe) for probe in probes])},
+        details={"measured_on": np.array([probe.measured_on.text for probe in probes])},
         **run.look,
     )

@@ -1,8 +1,10 @@
 """What a per-layer gate did with each update, and the cosines that it decided by."""
 
-from typing import Any
+from functools import partial
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field, FiniteFloat, model_validator
 
 from labcore import registry
 from labcore.figures.description import Axis, Band, Cell, Figure, HeatMap, Line, Panel
@@ -10,24 +12,51 @@ from labcore.figures.parts.axes import task_axis
 from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
-from labcore.figures.scales import ColourScale, task_ticks
-
-Report = dict[str, Any]
+from labcore.figures.scales import Array, ColourScale, task_ticks
+from labcore.store.schema.base import Count, Stored, require_same_length
 
 _SHARE = ColourScale("Share of steps (%)", 0, 100)
 _DECISIONS = {"accept": "Accepted", "project": "Projected", "discard": "Discarded"}
-_THRESHOLDS = ("project_above", "accept_above")
 _NEARLY_ALL = 0.8
 _MOST_LAYERS_NAMED = 8
+_MOST_COUNTS = 10_000
 
 
-def _ended(run: PlottedRun) -> dict[int, Report]:
-    reports = {end["task"]: end.get("method") or {} for end in run.history.events("task_end")}
-    return {task: report["decisions"] for task, report in reports.items() if "decisions" in report}
+class _Tally(Stored):
+    """One task's count of each decision by layer, and of its cosines by bin."""
+
+    accept: Annotated[list[Count], Field(min_length=1)]
+    project: list[Count]
+    discard: list[Count]
+    cosines: Annotated[list[Count], Field(min_length=1)]
+    project_above: FiniteFloat
+    accept_above: FiniteFloat
+
+    @model_validator(mode="after")
+    def _covers_each_layer(self) -> Self:
+        require_same_length(self.accept, self.project, self.discard)
+        return self
+
+    @property
+    def by_decision(self) -> Array:
+        """In the order of `_DECISIONS`."""
+        return numbers([self.accept, self.project, self.discard])
 
 
-def _latest(run: PlottedRun) -> dict[int, Report]:
-    """The newest counts among the series, which leave out zeros."""
+class _GateReport(Stored):
+    decisions: _Tally
+
+
+def _tallies(run: PlottedRun) -> dict[int, _Tally]:
+    """By task, from the second on. Empty unless all have the same layers and bins."""
+    ended = {task: report.decisions for task, report in run.reports(_GateReport).items()}
+    tallies = {task: tally for task, tally in sorted((_latest(run) | ended).items()) if task > 1}
+    shapes = {(len(tally.accept), len(tally.cosines)) for tally in tallies.values()}
+    return tallies if len(shapes) == 1 else {}
+
+
+def _latest(run: PlottedRun) -> dict[int, _Tally]:
+    """The newest tally among the series, which leave out zeros."""
     steps, _ = run.series("decisions/layers")
     if not len(steps):
         return {}
@@ -36,10 +65,20 @@ def _latest(run: PlottedRun) -> dict[int, Report]:
         at, values = run.series(f"decisions/{name}")
         return float(values[at == steps[-1]].sum())
 
-    lengths = dict.fromkeys(_DECISIONS, logged("layers")) | {"cosines": logged("bins")}
-    report = {name: [logged(f"{name}/{i}") for i in range(int(n))] for name, n in lengths.items()}
-    task = int(run.tasks_of(steps)[-1])
-    return {task: report | {name: logged(name) for name in _THRESHOLDS}}
+    def counts(name: str, length: str) -> list[int]:
+        indices = range(min(int(logged(length)), _MOST_COUNTS))
+        return [int(logged(f"{name}/{index}")) for index in indices]
+
+    try:
+        tally = _Tally(
+            **{name: counts(name, "layers") for name in _DECISIONS},
+            cosines=counts("cosines", "bins"),
+            project_above=logged("project_above"),
+            accept_above=logged("accept_above"),
+        )
+    except (ValueError, OverflowError):  # these series are not a gate's counts
+        return {}
+    return {int(run.tasks_of(steps)[-1]): tally}
 
 
 @registry.register(
@@ -51,17 +90,17 @@ def _latest(run: PlottedRun) -> dict[int, Report]:
     order=42,
 )
 @of_training(
-    lambda run: run.has_series("decisions/layers") or bool(_ended(run)),
+    lambda run: bool(_tallies(run)),
     needs="the decisions of a per-layer gate",
     hint="The method 'sfao' makes them from its second task on.",
 )
 def decisions(runs: list[PlottedRun]) -> Figure:
-    panels, heights, notes = [], [], []
+    panels, row_heights = [], []
     for index, run in enumerate(runs):
-        reports = dict(sorted((_latest(run) | _ended(run)).items()))
-        layers = len(reports[max(reports)]["accept"])
-        x = task_axis("Task", "task", 2, max(run.task_count, 2))
-        for column, (name, title) in enumerate(_DECISIONS.items()):
+        tallies = _tallies(run)
+        layers = len(tallies[max(tallies)].accept)
+        x = task_axis("Task", "task", 2, run.task_count)
+        for column, title in enumerate(_DECISIONS.values()):
             y = Axis(
                 "" if column else "Layer",
                 "layer",
@@ -69,10 +108,9 @@ def decisions(runs: list[PlottedRun]) -> Figure:
                 ticks=task_ticks(1, layers, most=8),
             )
             cell = Cell(2 * index + 1, column, 3)
-            panels.append(Panel((_shares(run, reports, name),), x, y, title=title, cell=cell))
-        panels.append(_histogram(run, reports, Cell(2 * index)))
-        heights += [170 if len(runs) == 1 else 110, min(max(22 * layers, 90), 240)]
-        notes.append((run, _stalled(reports)))
+            panels.append(Panel((_shares(run, tallies, column),), x, y, title=title, cell=cell))
+        panels.append(_histogram(run, tallies, Cell(2 * index)))
+        row_heights += [170 if len(runs) == 1 else 110, min(max(22 * layers, 90), 240)]
     return Figure(
         title="Gate decisions",
         caption="A layer's update is discarded if its largest cosine with the sampled old "
@@ -80,45 +118,42 @@ def decisions(runs: list[PlottedRun]) -> Figure:
         "The histogram pools all layers and steps. Layers count from the input; the first task "
         "has no gate, and a task under way shows its steps so far.",
         panels=tuple(panels),
-        row_heights=tuple(heights),
-        notes=run_notes(notes, len(runs)) + divergence_notes(runs),
+        row_heights=tuple(row_heights),
+        notes=run_notes(runs, _stalled) + divergence_notes(runs),
     )
 
 
-def _shares(run: PlottedRun, reports: dict[int, Report], name: str) -> HeatMap:
-    counts = numbers([report[name] for report in reports.values()])
-    steps = sum(numbers([report[kind] for report in reports.values()]) for kind in _DECISIONS)
-    values = np.full((max(run.task_count, *reports) - 1, counts.shape[1]), np.nan)
-    values[np.array(list(reports)) - 2] = 100 * counts / steps
+def _shares(run: PlottedRun, tallies: dict[int, _Tally], decision: int) -> HeatMap:
+    every = np.array([tally.by_decision for tally in tallies.values()])
+    counts, steps = every[:, decision], every.sum(axis=1)
+    values = np.full((run.task_count - 1, counts.shape[1]), np.nan)
+    values[np.array(list(tallies)) - 2] = 100 * counts / np.where(steps, steps, np.nan)
     return HeatMap(
         x=np.arange(2.0, len(values) + 2),
         y=np.arange(1.0, counts.shape[1] + 1),
         values=values,
         scale=_SHARE,
         decimals=0,
-        quantity=f"{name}_percent",
+        quantity=f"{list(_DECISIONS)[decision]}_percent",
         run=run.style,
-        details={"count": counts.ravel()},
+        details={"count": counts[steps > 0]},
     )
 
 
-def _histogram(run: PlottedRun, reports: dict[int, Report], cell: Cell) -> Panel:
-    counts = numbers([report["cosines"] for report in reports.values()]).sum(axis=0)
+def _histogram(run: PlottedRun, tallies: dict[int, _Tally], cell: Cell) -> Panel:
+    counts = numbers([tally.cosines for tally in tallies.values()]).sum(axis=0)
     shares = 100 * counts / max(counts.sum(), 1)
     x = np.repeat(np.linspace(-1, 1, len(counts) + 1).round(9), 2)[1:-1]
     y, top = np.repeat(shares, 2), 1.1 * max(shares.max(), 1)
-    lower, upper = (reports[max(reports)][name] for name in _THRESHOLDS)
-
-    def rule(quantity: str, at: float, **look: Any) -> Line:
-        ends = numbers([0, top])
-        return Line(x=np.full(2, at), y=ends, quantity=quantity, run=run.style, width=1.4, **look)
-
+    latest = tallies[max(tallies)]
+    lower, upper = latest.project_above, latest.accept_above
+    rule = partial(Line, y=numbers([0, top]), run=run.style, width=1.4)
     colour = run.style.colour
     marks = (
         Band(x=x, low=np.zeros_like(y), high=y, colour=colour, opacity=0.35),
         Line(x=x, y=y, quantity="cosine_percent", run=run.style, colour=colour, width=1.4),
-        rule("project_above", lower, label="λ_proj", dash="dash"),
-        rule("accept_above", upper, label="λ_accept", dash="dot"),
+        rule(x=np.full(2, lower), quantity="project_above", label="λ_proj", dash="dash"),
+        rule(x=np.full(2, upper), quantity="accept_above", label="λ_accept", dash="dot"),
     )
     reach = 1.02 * max(1, abs(lower), abs(upper))
     return Panel(
@@ -130,10 +165,10 @@ def _histogram(run: PlottedRun, reports: dict[int, Report], cell: Cell) -> Panel
     )
 
 
-def _stalled(reports: dict[int, Report]) -> str:
-    task = max(reports)
-    counts = {name: numbers(reports[task][name]) for name in _DECISIONS}
-    stalled = np.flatnonzero(counts["discard"] >= _NEARLY_ALL * sum(counts.values())) + 1
+def _stalled(run: PlottedRun) -> str:
+    *_, (task, tally) = _tallies(run).items()
+    steps = tally.by_decision.sum(axis=0)
+    stalled = np.flatnonzero(numbers(tally.discard) >= _NEARLY_ALL * steps) + 1
     if not len(stalled):
         return ""
     few = len(stalled) <= _MOST_LAYERS_NAMED

@@ -1,15 +1,32 @@
-"""The Hessian's top and lowest eigenvalues, and its trace, at a checkpoint."""
+"""The Hessian's extreme eigenvalues and trace at a checkpoint, and their cross-check."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import Axis, Bars, Cell, Figure, Panel
-from labcore.figures.parts.notes import converged, eigenvalue_name, measured_on, run_notes
-from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
+from labcore.figures.palette import task_colour
+from labcore.figures.parts.axes import task_axis
+from labcore.figures.parts.notes import measured_on, percent_text, run_notes, subscripted
+from labcore.figures.plotted_run import AnalysedRun, Details, Look, number, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import finite_range, task_ticks
+from labcore.store.schema.analyses import EnginesResult, HessianResult, TimedCurvature
+from labcore.store.schema.base import Number
+
+# Not run colours, since each row of the cross-check is one run.
+_ENGINES = {
+    "lanczos": ("Lanczos", task_colour(1, 4)),
+    "pyhessian": ("PyHessian", task_colour(3, 4)),
+}
+_TIMED = np.array(["eigenvalues", "trace"])
+_COLUMNS = 15
+_FIRST_COLUMNS_AND_SPANS = ((0, 4), (4, 3), (7, 3), (10, 5))
+# With a standard error above this share of the trace, agreement says little.
+_NOISY = 0.1
 
 
 @registry.register(
@@ -20,11 +37,9 @@ from labcore.figures.scales import finite_range, task_ticks
     order=70,
 )
 @of_analysis("hessian")
-def eigenvalues(runs: list[PlottedRun]) -> Figure:
-    tops = tuple(_eigenvalue_bars(run, "") for run in runs)
-    lowest = tuple(_eigenvalue_bars(run, "lowest_") for run in runs)
-    traces = tuple(map(_trace_bars, runs))
-    fishers = tuple(map(_fisher_bars, runs))
+def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
+    tops, lowest = zip(*map(_top_and_lowest, runs), strict=True)
+    traces, fishers = zip(*map(_trace_and_fisher, runs), strict=True)
     caption = (
         "Each eigenvalue of the Hessian is the loss's curvature along one direction, λ₁ along the "
         "sharpest. Shorter bars mean a flatter minimum."
@@ -37,16 +52,14 @@ def eigenvalues(runs: list[PlottedRun]) -> Figure:
             "samples' gradients, and can be far from the Hessian's."
         )
     if any(len(bars.x) for bars in lowest):
-        lower.insert(0, (lowest, _rank_axis(lowest, lowest=True), "Lowest eigenvalues"))
+        lower.insert(0, (lowest, _bottom_axis(lowest), "Lowest eigenvalues"))
         caption += " A negative eigenvalue is a direction in which the loss curves downwards."
-    panels = [Panel(tops, _rank_axis(tops, lowest=False), Axis("Eigenvalue"))]
+    panels = [Panel(tops, _rank_axis(tops, most_ticks=20), Axis("Eigenvalue"))]
     for place, (marks, across, title) in enumerate(lower):
         upward = _axis_below_zero(marks) if marks is lowest else Axis()
         panels.append(Panel(marks, across, upward, title=title, cell=Cell(1, place, len(lower))))
 
-    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
-    for warning in (_top_warning, _lowest_warning):
-        notes += run_notes(((s, warning(s.record["result"])) for s in runs), len(runs))
+    notes = run_notes(runs, measured_on, _top_warning, _lowest_warning)
     if any(bars.error is not None for bars in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
     return Figure(
@@ -68,63 +81,137 @@ def _axis_below_zero(marks: tuple[Bars, ...]) -> Axis:
     return Axis(limits=(1.05 * low, high + 0.2 * (high - low)))
 
 
-def _rank_axis(marks: tuple[Bars, ...], *, lowest: bool) -> Axis:
-    count = max(1, *(len(bars.x) for bars in marks))
-    if lowest:
-        ticks = task_ticks(1, count)
-    else:
-        ticks = tuple((r, eigenvalue_name(int(r))) for r, _ in task_ticks(1, count, most=20))
-    label = "Rank from the bottom" if lowest else ""
-    return Axis(label, "rank", limits=(0.5, count + 0.5), ticks=ticks)
+def _rank_axis(marks: Sequence[Bars], most_ticks: int) -> Axis:
+    count = max(len(bars.x) for bars in marks)
+    ticks = tuple((rank, subscripted("λ", rank)) for rank, _ in task_ticks(1, count, most_ticks))
+    return Axis("", "rank", limits=(0.5, count + 0.5), ticks=ticks)
 
 
-def _eigenvalue_bars(run: PlottedRun, prefix: str) -> Bars:
-    keys = ("eigenvalues", "residuals", "converged")
-    result = {key: run.record["result"].get(prefix + key, []) for key in keys}
-    values = numbers(result["eigenvalues"])
+def _bottom_axis(marks: Sequence[Bars]) -> Axis:
+    return task_axis("Rank from the bottom", "rank", 1, max(len(bars.x) for bars in marks))
+
+
+def _eigenvalue_bars(
+    values: list[Number], residuals: list[Number], converged: bool, details: Details, look: Look
+) -> Bars:
+    flags = np.full(len(values), converged)
     return Bars(
         x=np.arange(1.0, len(values) + 1),
-        y=values,
-        doubtful=~converged(result),
-        quantity=f"{prefix}eigenvalue",
-        details={
-            "residual": numbers(result["residuals"]),
-            "converged": converged(result),
-            "measured_on": measured_on(run.record),
-        },
-        **run.look,
+        y=numbers(values),
+        doubtful=~flags,
+        quantity="eigenvalue",
+        details={"residual": numbers(residuals), "converged": flags} | details,
+        **look,
     )
 
 
-def _trace_bars(run: PlottedRun) -> Bars:
-    return _lone_bar(run, "trace", run.record["result"].get("trace_stderr"))
+def _lone_bar(quantity: str, value: Number, error: Number, details: Details, look: Look) -> Bars:
+    y, errors = numbers([value]), numbers([error]) if error else None
+    return Bars(x=np.ones(1), y=y, error=errors, quantity=quantity, details=details, **look)
 
 
-def _fisher_bars(run: PlottedRun) -> Bars:
-    return _lone_bar(run, "fisher_trace", error=None)
+def _top_and_lowest(run: AnalysedRun[HessianResult]) -> tuple[Bars, Bars]:
+    result, bars = run.result, partial(_eigenvalue_bars, details=run.details(), look=run.look)
+    top = bars(result.eigenvalues, result.residuals, result.converged)
+    lowest = bars(result.lowest_eigenvalues, result.lowest_residuals, bool(result.lowest_converged))
+    return top, replace(lowest, quantity="lowest_eigenvalue")
 
 
-def _lone_bar(run: PlottedRun, key: str, error: float | None) -> Bars:
-    return Bars(
-        x=np.ones(1),
-        y=numbers([run.record["result"].get(key)]),
-        error=numbers([error]) if error else None,
-        quantity=key,
-        details={"measured_on": measured_on(run.record)},
-        **run.look,
-    )
+def _trace_and_fisher(run: AnalysedRun[HessianResult]) -> tuple[Bars, Bars]:
+    result, bar = run.result, partial(_lone_bar, details=run.details(), look=run.look)
+    trace = bar("trace", result.trace, result.trace_stderr)
+    return trace, bar("fisher_trace", result.fisher_trace, None)
 
 
-def _top_warning(result: dict[str, Any]) -> str:
-    ranks = np.flatnonzero(~converged(result)) + 1
-    names = ", ".join(eigenvalue_name(rank) for rank in ranks.tolist())
-    return f"{names} did not converge (hollow bars), and may be inaccurate." if names else ""
+def _top_warning(run: AnalysedRun[HessianResult]) -> str:
+    if run.result.converged:
+        return ""
+    names = ", ".join(subscripted("λ", rank + 1) for rank in range(len(run.result.eigenvalues)))
+    return f"{names} did not converge (hollow bars), and may be inaccurate."
 
 
-def _lowest_warning(result: dict[str, Any]) -> str:
-    if result.get("lowest_converged") is not False:
+def _lowest_warning(run: AnalysedRun[HessianResult]) -> str:
+    if run.result.lowest_converged is not False:
         return ""
     return (
         "The lowest eigenvalues did not converge (hollow bars); the true ones may be lower. "
         "Raise their budget, lowest_products."
     )
+
+
+@registry.register(
+    "figure",
+    "engines",
+    label="Cross-check",
+    description="Lanczos and PyHessian side by side: eigenvalues, residuals, trace and time.",
+    order=78,
+)
+@of_analysis("engines", "hessian --cross-check")
+def engines(runs: list[AnalysedRun[EnginesResult]]) -> Figure:
+    return Figure(
+        title="Cross-check with PyHessian",
+        caption="Two methods measure the same Hessian, so paired bars of eigenvalues and trace "
+        "should be level. Where they are not, trust the eigenvalue with the smaller residual, and "
+        "the trace with the shorter error bar; an exact trace has none.",
+        panels=tuple(panel for row, run in enumerate(runs) for panel in _row(run, row)),
+        row_heights=(max(120, 220 // len(runs)),) * len(runs),
+        notes=(
+            *run_notes(runs, measured_on, _findings),
+            "Error bars are one standard error. Each time is of one computation from scratch. "
+            "PyHessian's stopping rules are tightened, and its time includes Flatlab's check of "
+            "its eigenvectors.",
+        ),
+    )
+
+
+def _finished_engines(result: EnginesResult) -> dict[str, TimedCurvature]:
+    return {"lanczos": result.lanczos} | (
+        {"pyhessian": result.pyhessian} if result.pyhessian else {}
+    )
+
+
+def _row(run: AnalysedRun[EnginesResult], row: int) -> list[Panel]:
+    values, residuals, traces, times = [], [], [], []
+    for engine, found in _finished_engines(run.result).items():
+        label, colour = _ENGINES[engine]
+        look = Look(run=run.style, label=label, colour=colour, dash="solid")
+        details = run.details(engine=engine)
+        bars = _eigenvalue_bars(found.eigenvalues, found.residuals, found.converged, {}, look)
+        values.append(replace(bars, details={**details, **bars.details}))
+        line = Line(x=bars.x, y=numbers(found.residuals), markers=True, width=1, **look)
+        residuals.append(replace(line, quantity="residual", details=details))
+        traces.append(_lone_bar("trace", found.trace, found.trace_stderr, details, look))
+        seconds = numbers([found.eigenvalue_seconds, found.trace_seconds])
+        timed = details | {"time_of": _TIMED}
+        times.append(Bars(x=numbers([1, 2]), y=seconds, quantity="seconds", details=timed, **look))
+
+    ranks, total = _rank_axis(values, most_ticks=5), _lone_axis("Total")
+    jobs = Axis(limits=(0.5, 2.5), ticks=((1, "Eigenvalues"), (2, "Trace")))
+    positive = np.concatenate([line.y[line.y > 0] for line in residuals])
+    span = (positive.min(initial=1e-4) / 3, 3 * positive.max(initial=1e-3))
+    cells = [Cell(row, first, _COLUMNS, column_span=n) for first, n in _FIRST_COLUMNS_AND_SPANS]
+    return [
+        Panel(tuple(values), ranks, Axis("Eigenvalue"), title=run.style.label, cell=cells[0]),
+        Panel(tuple(residuals), ranks, Axis("Residual", log=True, limits=span), cell=cells[1]),
+        Panel(tuple(traces), total, Axis("Trace"), cell=cells[2]),
+        Panel(tuple(times), jobs, Axis("Seconds"), cell=cells[3]),
+    ]
+
+
+def _findings(run: AnalysedRun[EnginesResult]) -> Iterator[str]:
+    if comparison := run.result.comparison:
+        values = "agree" if comparison.eigenvalues_agree else "DISAGREE"
+        traces = "agree within" if comparison.traces_agree else "DISAGREE by more than"
+        yield (
+            f"The eigenvalues {values} (at most "
+            f"{percent_text(numbers(comparison.eigenvalue_differences).max())} apart). The traces "
+            f"{traces} three standard errors ({percent_text(comparison.trace_difference)} apart)."
+        )
+    else:
+        yield "PyHessian has not finished."
+    for engine, found in _finished_engines(run.result).items():
+        label, _ = _ENGINES[engine]
+        if not found.converged:
+            yield f"{label} did not converge (hollow bars)."
+        if number(found.trace_stderr) > _NOISY * abs(number(found.trace)):
+            yield f"The {label} trace is too noisy to be much of a check."

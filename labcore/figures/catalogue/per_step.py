@@ -1,16 +1,20 @@
-"""Loss and gradient norm: noisy series with a value for every step."""
+"""Series with a value for every step: loss, gradient norm, projected steps and C-Flat++'s gate."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import HALF_WIDTH, Axis, Figure, Line, Panel
-from labcore.figures.parts.axes import step_axis, suits_log, task_boundaries
+from labcore.figures.description import HALF_WIDTH, Axis, Bars, Cell, Figure, Line, Panel, Strip
+from labcore.figures.parts.axes import step_axis, suits_log, task_axis, task_boundaries
 from labcore.figures.parts.notes import divergence_notes
-from labcore.figures.plotted_run import PlottedRun
+from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
-from labcore.figures.scales import Array
+from labcore.figures.scales import Array, task_ticks
 
 _HINT = "Wait until training has begun."
+_MOST_BARS = 20
 
 
 @registry.register(
@@ -38,23 +42,22 @@ def gradient_norm(runs: list[PlottedRun]) -> Figure:
 
 
 def _smoothed(runs: list[PlottedRun], series: str, title: str, axis: str, reading: str) -> Figure:
-    window = int(np.clip(max(run.planned_steps for run in runs) // 40, 5, 201)) | 1
+    window = _window(runs, parts=40)
     faintness = 0.3 if len(runs) <= 2 else 0.6 / len(runs)
-    raw, means = [], []
+    raw, smooth = [], []
     for run in runs:
         steps, values = run.series(series)
         tasks = run.tasks_of(steps)
-        common = {"x": steps, "details": {"task": tasks}, **run.look}
-        faint = {**common, "dash": "solid", "width": 1, "opacity": faintness}
-        raw.append(Line(y=values, quantity=series, **faint))
+        line = partial(Line, x=steps, details={"task": tasks}, **run.look)
+        raw.append(line(y=values, quantity=series, dash="solid", width=1, opacity=faintness))
         mean = running_mean(values, tasks, window)
-        means.append(Line(y=mean, quantity=f"{series}_mean_of_{window}", **common))
+        smooth.append(line(y=mean, quantity=f"{series}_mean_of_{window}"))
 
     log = suits_log([line.y for line in raw])
     notes = divergence_notes(runs)
     if log and any((line.y == 0).any() for line in raw):
         notes += ("Values of exactly 0 have no place on the logarithmic axis.",)
-    marks = (*task_boundaries(runs, named=True), *raw, *means)
+    marks = (*task_boundaries(runs, named=True), *raw, *smooth)
     return Figure(
         title=title,
         caption=f"{reading} Faint lines show every step, bold lines a running mean of {window} "
@@ -66,6 +69,11 @@ def _smoothed(runs: list[PlottedRun], series: str, title: str, axis: str, readin
     )
 
 
+def _window(runs: list[PlottedRun], parts: int) -> int:
+    """An odd number of steps, of which the longest run has about `parts`."""
+    return int(np.clip(max(run.planned_steps for run in runs) // parts, 5, 201)) | 1
+
+
 def running_mean(values: Array, tasks: Array, window: int) -> Array:
     """The centred mean of an odd `window`, within each task, over the finite values."""
 
@@ -73,10 +81,136 @@ def running_mean(values: Array, tasks: Array, window: int) -> Array:
         # Not by cumulative sums, in which one huge value would drown all later ones.
         return np.convolve(part, np.ones(window))[window // 2 : window // 2 + len(part)]
 
-    means = []
+    parts = []
     for part in np.split(values, np.flatnonzero(np.diff(tasks)) + 1):
         finite = np.isfinite(part)
         so_far = np.pad(finite, (window // 2 + 1, window // 2)).cumsum()
         counts = np.maximum(so_far[window:] - so_far[:-window], 1)
-        means.append(np.where(finite, window_sums(np.where(finite, part, 0)) / counts, np.nan))
-    return np.concatenate(means)
+        parts.append(np.where(finite, window_sums(np.where(finite, part, 0)) / counts, np.nan))
+    return np.concatenate(parts)
+
+
+@registry.register(
+    "figure",
+    "projected-steps",
+    label="Projected steps",
+    description="The share of steps whose gradient would have raised an old task's loss.",
+    order=45,
+)
+@of_training(
+    lambda run: run.has_series("projected"),
+    needs="a record of projected steps",
+    hint="The methods 'gem' and 'a-gem' keep one from the second task on.",
+)
+def projected_steps(runs: list[PlottedRun]) -> Figure:
+    window = _window(runs, parts=20)
+    lines = []
+    for run in runs:
+        steps, projected = run.series("projected")
+        tasks = run.tasks_of(steps)
+        lines.append(
+            Line(
+                x=steps,
+                y=100 * running_mean(projected, tasks, window),
+                quantity=f"projected_percent_of_{window}",
+                details={"task": tasks},
+                **run.look,
+            )
+        )
+    marks = (*task_boundaries(runs, named=True), *lines)
+    return Figure(
+        title="Projected steps",
+        caption="A step is projected when its gradient would raise the loss on remembered samples. "
+        "A high share means that the new task keeps pulling against the old ones. Lines are "
+        f"running means of {window} steps that restart at each dotted task boundary.",
+        panels=(Panel(marks, step_axis(runs), Axis("Steps projected (%)", limits=(-3, 112))),),
+        row_heights=(250,),
+        notes=divergence_notes(runs),
+        width=HALF_WIDTH,
+    )
+
+
+@registry.register(
+    "figure",
+    "gate",
+    label="C-Flat++ gate",
+    description="The gate's threshold against the gradient's norm, and which steps were C-Flat's.",
+    order=30,
+)
+@of_training(
+    lambda run: run.has_series("fired"),
+    needs="the decisions of a gate",
+    hint="Train with the step 'cflat++' or 'hybrid'.",
+)
+def gate(runs: list[PlottedRun]) -> Figure:
+    log = suits_log([run.series("grad_norm_sq")[1] for run in runs])
+    panels = []
+    for index, run in enumerate(runs):
+        cell = Cell(2 * index, 0, columns=4, column_span=3)
+        panels.append(_threshold_panel(runs, run, cell, log))
+        steps, fired = run.series("fired")
+        details = {"task": run.tasks_of(steps)}
+        strip = Strip(x=steps, happened=fired, quantity="fired", details=details, **run.look)
+        x = step_axis(runs, labelled=run is runs[-1])
+        y = Axis(limits=(0, 1), ticks=((0.5, "Fired"),))
+        panels.append(Panel((strip,), x, y, cell=replace(cell, row=cell.row + 1)))
+
+    tasks = max(run.task_count for run in runs)
+    rates = Panel(
+        tuple(_rates(run, crowded=tasks * len(runs) > _MOST_BARS) for run in runs),
+        replace(task_axis("Task", "task", 1, tasks), ticks=task_ticks(1, tasks, most=7)),
+        Axis("Steps that fired (%)"),
+        title="Firing rate",
+        cell=Cell(0, 3, columns=4, row_span=2 * min(len(runs), 2)),
+    )
+    gated = [run for run in runs if _has_gate(run)]
+    caption = [
+        "The strip marks the costly C-Flat steps among the plain ones, and the firing rate is "
+        "their share of each task's steps."
+    ]
+    if gated:
+        caption.append(
+            "The gate fires where the gradient's norm, or its square as the axis says, reaches "
+            "the threshold."
+        )
+    if len(gated) < len(runs):
+        caption.append("Where there is no threshold, the steps were chosen beforehand.")
+    return Figure(
+        title="C-Flat++ gate" if gated else "C-Flat steps",
+        caption=" ".join(caption),
+        panels=(*panels, rates),
+        row_heights=({1: 220, 2: 150}.get(len(runs), 110), 16) * len(runs),
+        notes=divergence_notes(runs),
+    )
+
+
+def _has_gate(run: PlottedRun) -> bool:
+    return run.has_series("threshold") or run.has_series("norm_threshold")
+
+
+def _threshold_panel(runs: list[PlottedRun], run: PlottedRun, cell: Cell, log: bool) -> Panel:
+    def line(quantity: str, steps: Array, values: Array) -> Line:
+        details = {"task": run.tasks_of(steps)}
+        return Line(x=steps, y=values, width=1.2, quantity=quantity, details=details, **run.look)
+
+    steps, squares = run.series("grad_norm_sq")
+    if run.has_series("norm_threshold"):
+        threshold, watched = "norm_threshold", line("grad_norm", steps, np.sqrt(squares))
+        y = Axis("Norm", log=log, share="unsquared norm")
+    else:
+        threshold, watched = "threshold", line("grad_norm_sq", steps, squares)
+        y = Axis("Squared norm", log=log, share="norm")
+    marks = (*task_boundaries([run]), watched)
+    if _has_gate(run):
+        level = line(threshold, *run.series(threshold))
+        marks = (*marks, replace(level, label="Threshold", colour=None, dash="solid", width=1.6))
+    return Panel(marks, step_axis(runs, labelled=False), y, title=run.style.label, cell=cell)
+
+
+def _rates(run: PlottedRun, crowded: bool) -> Bars | Line:
+    steps, fired = run.series("fired")
+    tasks = run.tasks_of(steps)
+    begun = np.unique(tasks)
+    rates = numbers([100 * fired[tasks == task].mean() for task in begun])
+    mark = partial(Line, markers=True) if crowded else Bars
+    return mark(x=begun, y=rates, quantity="firing_rate_percent", **run.look)

@@ -1,29 +1,47 @@
-"""COLD's queues: over steps, and as they stood at each task's end."""
+"""COLD's queues: within a run, and against accuracy and forgetting across runs."""
 
+import re
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from labcore import registry
-from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Panel
-from labcore.figures.palette import task_colour
-from labcore.figures.parts.axes import step_axis, task_axis, task_boundaries
-from labcore.figures.parts.notes import divergence_notes
+from labcore.comparison.groups import Group, group_runs
+from labcore.comparison.sweep_axes import is_number, slices, values_of
+from labcore.figures.description import (
+    Axis,
+    Cell,
+    Figure,
+    HeatMap,
+    Line,
+    Mark,
+    Panel,
+    Points,
+)
+from labcore.figures.palette import shorten, task_colour
+from labcore.figures.parts.axes import sampled_task_label, step_axis, task_axis, task_boundaries
+from labcore.figures.parts.groups import numbered_look, spans_decades
+from labcore.figures.parts.notes import count_range, divergence_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
-from labcore.figures.scales import Array, ColourScale, finite_range, task_ticks
+from labcore.figures.scales import Array, ColourScale, finite_range, tick_text
+from labcore.store.schema.base import Number, Stored
+from labcore.store.schema.run import Status
 
-_PREFIX = "queue/"
+_QUEUE_SERIES = re.compile(r"queue/([1-9][0-9]{0,3})")
+_PREFERRED_KEY = "method.V"
+
+
+class _QueueReport(Stored):
+    queues: Annotated[list[Number], Field(min_length=1)]
+    """A length for each past task."""
 
 
 def _past_tasks(run: PlottedRun) -> list[int]:
-    names = (name for name in run.history.series_names() if name.startswith(_PREFIX))
-    return sorted(int(name.removeprefix(_PREFIX)) for name in names)
-
-
-def _final_queues(run: PlottedRun) -> dict[int, list[float | None]]:
-    reports = {end["task"]: end.get("method") or {} for end in run.history.events("task_end")}
-    return {task: report["queues"] for task, report in reports.items() if report.get("queues")}
+    matches = map(_QUEUE_SERIES.fullmatch, run.history.series_names())
+    return sorted(int(match[1]) for match in matches if match)
 
 
 @registry.register(
@@ -34,13 +52,13 @@ def _final_queues(run: PlottedRun) -> dict[int, list[float | None]]:
     order=40,
 )
 @of_training(
-    lambda run: bool(_past_tasks(run) or _final_queues(run)),
+    lambda run: bool(_past_tasks(run) or run.reports(_QueueReport)),
     needs="queues",
     hint="The methods 'cold' and 'cold-oracle' keep them from the second task on.",
 )
 def queues(runs: list[PlottedRun]) -> Figure:
     tasks = max(2, *(run.task_count for run in runs))
-    tables = [_table(run, tasks) for run in runs]
+    tables = [_final_lengths(run, tasks) for run in runs]
     scale = ColourScale("Queue", 0, finite_range([*tables, np.zeros(1)])[1])
     past, after = np.arange(1.0, tasks), np.arange(2.0, tasks + 1)
     panels = []
@@ -48,7 +66,7 @@ def queues(runs: list[PlottedRun]) -> Figure:
         is_last = run is runs[-1]
         panels.append(
             Panel(
-                (*task_boundaries([run]), *_lines(run, tasks)),
+                (*task_boundaries([run]), *_queue_lines(run, tasks)),
                 step_axis(runs, labelled=is_last),
                 Axis("Queue", share="queue"),
                 title=run.style.label,
@@ -85,31 +103,158 @@ def queues(runs: list[PlottedRun]) -> Figure:
     )
 
 
-def _table(run: PlottedRun, tasks: int) -> Array:
+def _final_lengths(run: PlottedRun, tasks: int) -> Array:
     """Indexed by the task just ended, from 2, and the past task, from 1."""
     table = np.full((tasks - 1, tasks - 1), np.nan)
-    for task, lengths in _final_queues(run).items():
-        earlier = numbers(lengths[: task - 1])
+    for task, report in run.reports(_QueueReport).items():
+        earlier = numbers(report.queues[: task - 1])
         table[task - 2, : len(earlier)] = earlier
     return table
 
 
-def _lines(run: PlottedRun, tasks: int) -> list[Line]:
-    # With many tasks the legend samples the ramp of colours.
-    in_legend = {1, *dict(task_ticks(1, tasks - 1))}
+def _queue_lines(run: PlottedRun, tasks: int) -> list[Line]:
     lines = []
     for task in _past_tasks(run):
-        steps, values = run.series(f"{_PREFIX}{task}")
+        steps, values = run.series(f"queue/{task}")
         lines.append(
             Line(
                 x=steps,
                 y=values,
                 quantity="queue",
                 run=run.style,
-                label=f"Task {task}" if task in in_legend else "",
+                label=sampled_task_label(task, tasks - 1),
                 colour=task_colour(task, tasks - 1),
                 width=1.4,
                 details={"past_task": task},
             )
         )
     return lines
+
+
+@registry.register(
+    "figure",
+    "frontier",
+    label="Accuracy against forgetting",
+    description="What a sweep of V, or of any other key, does to accuracy, forgetting and queues.",
+    order=39,
+)
+@of_training(
+    lambda run: bool(run.reports(_QueueReport)) and run.folder.status is Status.FINISHED,
+    needs="finished runs with queues",
+    hint="The preset 'cold-frontier' trains several.",
+    fewest=2,
+)
+def frontier(runs: list[PlottedRun]) -> Figure:
+    groups = group_runs(run.folder for run in runs)
+    validated = all(run.folder.state().results.validation for run in runs)
+    by_id = {run.folder.id: _scores(run, validated) for run in runs}
+    scores = {group: numbers([by_id[folder.id] for folder in group.runs]) for group in groups}
+    # A point is a group of seeds, and the points of a curve differ in `along` alone.
+    along = _axis_key(groups)
+    curves, _ = slices(groups, [along] if along else [])
+
+    trade_off: list[Mark] = []
+    lengths: list[Mark] = []
+    for index, (name, members) in enumerate(curves.items()):
+        places = {group: group.config[along] if along else index for group in members}
+        members = sorted(members, key=places.__getitem__)
+        x = numbers([places[group] for group in members])
+        forgetting, accuracy, queue = np.array([scores[group].mean(0) for group in members]).T
+        across, up, queue_error = np.array([_deviation(scores[group]) for group in members]).T
+        look = numbered_look(index, name)
+        details = {"curve": name, "runs": numbers([len(group.runs) for group in members])}
+        names = [
+            f"{_key_name(along)} = {tick_text(at)}" if along else shorten(name, 30) for at in x
+        ]
+        trade_off += [
+            Line(
+                x=forgetting,
+                y=accuracy,
+                error=up if np.isfinite(up).any() else None,
+                quantity="last_accuracy",
+                details=details | {"forgetting_error": across} | ({along: x} if along else {}),
+                **look,
+            ),
+            *(
+                Line(x=numbers([f - e, f + e]), y=numbers([a, a]), width=1, colour=look["colour"])
+                for f, a, e in zip(forgetting, accuracy, across, strict=True)
+                if e > 0
+            ),
+            Points(x=forgetting, y=accuracy, names=tuple(names), **look),
+        ]
+        lengths.append(
+            Line(
+                x=x,
+                y=queue,
+                error=queue_error if np.isfinite(queue_error).any() else None,
+                markers=True,
+                quantity="mean_queue",
+                details=details,
+                **look,
+            )
+        )
+
+    split = "validation" if validated else "test"
+    return Figure(
+        title="Accuracy against forgetting",
+        caption="Up and to the left is better. The mean queue is over every past task at every "
+        "task's end. A larger V favours the new task, so it should lengthen the queues and move "
+        "a point to the right.",
+        panels=(
+            Panel(
+                tuple(trade_off),
+                Axis("Forgetting (points)", "forgetting"),
+                Axis("Last accuracy (%)"),
+                cell=Cell(0, 0, 2),
+            ),
+            Panel(
+                tuple(lengths),
+                _swept_axis(along, groups, list(curves)),
+                Axis("Mean queue"),
+                cell=Cell(0, 1, 2),
+            ),
+        ),
+        row_heights=(300,),
+        notes=(f"Scores on the {split} split. {_averaging(groups)}",),
+    )
+
+
+def _axis_key(groups: list[Group]) -> str:
+    """A number that every group has and that differs between them; empty if there is none."""
+    keys = [
+        key
+        for key in groups[0].config
+        if all(key in group.config and is_number(group.config[key]) for group in groups)
+        and len(values_of(groups, key)) > 1
+    ]
+    return _PREFERRED_KEY if _PREFERRED_KEY in keys else next(iter(keys), "")
+
+
+def _key_name(key: str) -> str:
+    return key.partition(".")[2]
+
+
+def _swept_axis(along: str, groups: list[Group], curves: list[str]) -> Axis:
+    if not along:
+        ticks = tuple((place, shorten(name, 20)) for place, name in enumerate(curves))
+        return Axis(limits=(-0.5, len(curves) - 0.5), ticks=ticks)
+    return Axis(_key_name(along), along, log=spans_decades(values_of(groups, along)))
+
+
+def _scores(run: PlottedRun, validated: bool) -> tuple[Number, Number, float]:
+    """Its forgetting, its last accuracy and its mean queue."""
+    results = run.folder.state().results
+    scores = results.validation if validated and results.validation else results
+    lengths = [length for report in run.reports(_QueueReport).values() for length in report.queues]
+    return scores.forgetting, scores.last_accuracy, numbers(lengths).mean()
+
+
+def _deviation(scores: Array) -> Array:
+    return scores.std(0, ddof=1) if len(scores) > 1 else np.full(scores.shape[1], np.nan)
+
+
+def _averaging(groups: list[Group]) -> str:
+    many = count_range(len(group.runs) for group in groups)
+    if many == "1":
+        return "Each point is one run."
+    return f"A point is the mean of {many} runs that differ only in seed, ± a standard deviation."

@@ -5,15 +5,15 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import suits_log
-from labcore.figures.parts.notes import measured_on, run_notes
-from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.parts.notes import measured_on, run_notes, stored_text
+from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import value_text
+from labcore.store.schema.analyses import SharpnessResult
 
-# The result's key, its name, the panel's title, and the multiple of ρ²λmax at a quadratic minimum.
+# By order: its name, the panel's title, and its multiple of ρ²λmax at a quadratic minimum.
 _ORDERS = (
-    ("r0", "R⁰", "Zeroth order: the largest rise in loss", 0.5, "½ρ²λmax"),
-    ("r1", "R¹", "First order: ρ × the largest gradient norm", 1.0, "ρ²λmax"),
+    ("R⁰", "Zeroth order: the largest rise in loss", 0.5, "½ρ²λmax"),
+    ("R¹", "First order: ρ × the largest gradient norm", 1.0, "ρ²λmax"),
 )
 
 
@@ -25,22 +25,21 @@ _ORDERS = (
     order=72,
 )
 @of_analysis("sharpness", "hessian --sharpness")
-def sharpness(runs: list[PlottedRun]) -> Figure:
+def sharpness(runs: list[AnalysedRun[SharpnessResult]]) -> Figure:
     across = Axis("Radius ρ", "rho", log=True, share="rho")
     panels = []
-    for column, (key, name, title, multiple, formula) in enumerate(_ORDERS):
-        found = [_found(run, key, name) for run in runs]
+    for order, (name, title, multiple, formula) in enumerate(_ORDERS):
+        found = [_found(run, order, name) for run in runs]
         predicted = [_predicted(run, multiple, formula) for run in runs]
         up = Axis(name, log=suits_log([line.y for line in (*found, *predicted)]), share="sharpness")
-        panels.append(Panel((*predicted, *found), across, up, title=title, cell=Cell(0, column, 2)))
+        panels.append(Panel((*predicted, *found), across, up, title=title, cell=Cell(0, order, 2)))
 
-    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
-    notes += run_notes(((run, _centre(run)) for run in runs), len(runs))
+    notes = run_notes(runs, measured_on, _centre)
     notes += (
         "R⁰ and R¹ are the highest values that an uphill search found, so they are lower bounds. "
         "Dotted: ½ρ²λmax for R⁰, and ρ²λmax for R¹.",
     )
-    if not all(all(run.record["result"]["settled"]) for run in runs):
+    if not all(all(run.result.settled) for run in runs):
         notes += ("At hollow points a search was still climbing. Raise ascent_steps.",)
     return Figure(
         title="Sharpness",
@@ -54,30 +53,30 @@ def sharpness(runs: list[PlottedRun]) -> Figure:
     )
 
 
-def _found(run: PlottedRun, key: str, name: str) -> Line:
-    result = run.record["result"]
-    settled = np.array(result["settled"], dtype=bool)
+def _found(run: AnalysedRun[SharpnessResult], order: int, name: str) -> Line:
+    result = run.result
+    settled = np.array(result.settled, dtype=bool)
     return Line(
-        x=numbers(result["rho"]),
-        y=numbers(result[key]),
+        x=numbers(result.rho),
+        y=numbers(result.r1 if order else result.r0),
         markers=True,
         doubtful=~settled,
         quantity=name,
-        details={"settled": settled, "measured_on": measured_on(run.record)},
+        details=run.details(settled=settled),
         **run.look,
     )
 
 
-def _predicted(run: PlottedRun, multiple: float, formula: str) -> Line:
-    result = run.record["result"]
+def _predicted(run: AnalysedRun[SharpnessResult], multiple: float, formula: str) -> Line:
+    result = run.result
     return Line(
-        x=numbers(result["rho"]),
-        y=multiple * numbers(result["rho2_lambda"]),
-        markers=len(result["rho"]) == 1,
+        x=numbers(result.rho),
+        y=multiple * numbers(result.rho2_lambda),
+        markers=len(result.rho) == 1,
         width=1.6,
         opacity=0.6,
         quantity=formula,
-        details={"converged": result["converged"], "measured_on": measured_on(run.record)},
+        details=run.details(converged=result.converged),
         run=run.style,
         label=run.style.label,
         colour=run.style.colour,
@@ -85,10 +84,10 @@ def _predicted(run: PlottedRun, multiple: float, formula: str) -> Line:
     )
 
 
-def _centre(run: PlottedRun) -> str:
-    result = run.record["result"]
-    doubt = "" if result["converged"] else " (did not converge)"
+def _centre(run: AnalysedRun[SharpnessResult]) -> str:
+    result = run.result
+    doubt = "" if result.converged else " (did not converge)"
     return (
-        f"λmax = {value_text(result['lambda_max'])}{doubt} and "
-        f"‖∇L‖ = {value_text(result['gradient_norm'])} at the checkpoint."
+        f"λmax = {stored_text(result['lambda_max'])}{doubt} and "
+        f"‖∇L‖ = {stored_text(result['gradient_norm'])} at the checkpoint."
     )

@@ -6,12 +6,32 @@ from collections.abc import Iterator
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
-from labcore.figures.parts.notes import measured_on, run_notes
-from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.description import (
+    Axis,
+    Band,
+    Boundaries,
+    Cell,
+    Figure,
+    Line,
+    Panel,
+)
+from labcore.figures.parts.notes import (
+    measured_on,
+    percent_text,
+    run_notes,
+    stored_text,
+)
+from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import Array, finite_range, value_text
+from labcore.figures.scales import (
+    Array,
+    finite_range,
+    value_text,
+)
 from labcore.settings import Choice, setting
+from labcore.store.schema.analyses import (
+    SpectrumResult,
+)
 
 _POINTS_PER_WIDTH = 4
 _MARGIN_WIDTHS = 7
@@ -38,24 +58,21 @@ class SpectrumOptions(Choice):
     order=72,
 )
 @of_analysis("spectrum", "hessian --density")
-def spectrum(runs: list[PlottedRun], options: SpectrumOptions) -> Figure:
-    results = [run.record["result"] for run in runs]
-    low, high = finite_range([np.zeros(1), *(numbers(result["nodes"]) for result in results)])
+def spectrum(runs: list[AnalysedRun[SpectrumResult]], options: SpectrumOptions) -> Figure:
+    results = [run.result for run in runs]
+    low, high = finite_range([np.zeros(1), *(numbers(result.nodes) for result in results)])
     width = options.smoothing / 100 * (high - low)
     limits = (low - _MARGIN_WIDTHS * width, high + _MARGIN_WIDTHS * width)
     x = np.linspace(*limits, round(_POINTS_PER_WIDTH * (limits[1] - limits[0]) / width))
     peak = 1 / (width * math.sqrt(2 * math.pi))
-    floor = _FLOOR * peak / max(result["parameters"] for result in results)
+    floor = _FLOOR * peak / max(result.parameters for result in results)
 
     panels = []
     for row, (run, result) in enumerate(zip(runs, results, strict=True)):
-        y = smoothed(numbers(result["nodes"]), numbers(result["weights"]), x, width)
-        details = {
-            "smoothing_width": width,
-            "resolution": result["resolution"],
-            "negative_mass": result["negative_mass"],
-            "measured_on": measured_on(run.record),
-        }
+        y = smoothed(numbers(result.nodes), numbers(result.weights), x, width)
+        details = run.details(
+            smoothing_width=width, resolution=result.resolution, negative_mass=result.negative_mass
+        )
         marks = (
             Boundaries(x=(0.0,)),
             Band(x=x, low=np.full_like(x, floor), high=np.maximum(y, floor), **run.look),
@@ -67,8 +84,7 @@ def spectrum(runs: list[PlottedRun], options: SpectrumOptions) -> Figure:
         upward = Axis("Density", log=True, limits=(floor, 3 * peak))
         panels.append(Panel(marks, across, upward, cell=Cell(row)))
 
-    notes = run_notes(((run, measured_on(run.record)) for run in runs), len(runs))
-    notes += run_notes(((s, text) for s in runs for text in _findings(s)), len(runs))
+    notes = run_notes(runs, measured_on, _findings)
     return Figure(
         title="Spectral density",
         caption="How many directions have each curvature, on a logarithmic scale. The peak at zero "
@@ -88,13 +104,15 @@ def smoothed(nodes: Array, weights: Array, x: Array, width: float) -> Array:
     return total / (width * math.sqrt(2 * math.pi))
 
 
-def _findings(run: PlottedRun) -> Iterator[str]:
-    result, request = run.record["result"], run.record["request"]
-    probes, asked = result["probes"], request["probes"]
-    count = str(probes) if probes == asked else f"{probes} of {asked}"
-    yield f"{count} {'probe' if asked == 1 else 'probes'} of {result['iterations']} Lanczos steps."
-    share = value_text(float(f"{100 * result['negative_mass']:.2g}"))
+def _findings(run: AnalysedRun[SpectrumResult]) -> Iterator[str]:
+    result = run.result
+    match run.record.request:
+        case {"probes": int(asked)} if asked != result.probes:
+            count = f"{result.probes} of {asked} probes"
+        case _:
+            count = "1 probe" if result.probes == 1 else f"{result.probes} probes"
+    yield f"{count} of {result.iterations} Lanczos steps."
     yield (
-        f"Roughly {share}% of the eigenvalues lie below {value_text(-result['resolution'])}; "
-        "nearer to zero their sign is not resolved."
+        f"Roughly {percent_text(result.negative_mass)} of the eigenvalues lie below "
+        f"{stored_text(-number(result.resolution))}; nearer to zero their sign is not resolved."
     )

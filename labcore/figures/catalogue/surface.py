@@ -1,7 +1,8 @@
-"""The loss or accuracy on a plane through a checkpoint, in 3-D and as contours."""
+"""The loss or accuracy on a plane through a checkpoint: in 3-D, as contours and as slices."""
 
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -19,22 +20,56 @@ from labcore.figures.description import (
     Surface,
 )
 from labcore.figures.palette import ALERT
-from labcore.figures.parts.axes import grid
-from labcore.figures.parts.notes import measured_on
-from labcore.figures.plotted_run import PlottedRun, numbers
+from labcore.figures.parts.axes import stacked_cells
+from labcore.figures.parts.notes import measured_on, run_notes, stored_text, subscripted
+from labcore.figures.parts.planes import (
+    MEASURE_LABELS,
+    Measure,
+    crosses,
+    heights,
+    holes,
+    holes_note,
+    preview_note,
+)
+from labcore.figures.plotted_run import AnalysedRun, Details, number, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.reliefs import HeightOptions, Relief, axis_label, surface_notes
-from labcore.figures.scales import ColourScale, finite_range, tick_text
-from labcore.settings import setting
+from labcore.figures.scales import Array, ColourScale, finite_range, tick_text
+from labcore.settings import Choice, setting
+from labcore.store.schema.analyses import SurfaceResult
 
 # Beyond this ratio of losses, even steps of colour would paint the whole basin alike.
 _LOG_RATIO = 8
 # Heights of the 3-D row and of the contours' row, by the number of columns.
-_HEIGHTS = {2: (360, 320), 3: (260, 235)}
+_ROW_HEIGHTS = {2: (360, 320), 3: (260, 235)}
 # More translucent fills than these would mix into one colour.
 _MOST_FILLED = 3
 # Fixed, since a run with little accuracy to lose would pull fitted levels down into the noise.
 _ACCURACY_DROPS = (3.0, 10.0)
+_PARABOLA = "Parabola from the eigenvalue"
+SurfaceRun = AnalysedRun[SurfaceResult]
+
+
+class HeightOptions(Choice):
+    height: Measure = setting(
+        "loss",
+        "What to draw as height. A good model sits in a valley of loss, on a hill of accuracy.",
+    )
+    log: bool = setting(
+        False,
+        "Draw the loss on a logarithmic scale, which opens up the floor of a steep bowl. "
+        "Accuracy stays linear.",
+        label="Log scale",
+    )
+
+    @property
+    def label(self) -> str:
+        return MEASURE_LABELS[self.height]
+
+    def range_of(self, arrays: Sequence[Array]) -> tuple[float, float, bool]:
+        """The least and greatest height, and whether the scale between them is logarithmic."""
+        positive = [array[np.isfinite(array) & (array > 0)] for array in arrays]
+        log = self.log and self.height == "loss" and any(map(len, positive))
+        return *finite_range(positive if log else arrays), log
 
 
 class SurfaceOptions(HeightOptions):
@@ -43,6 +78,24 @@ class SurfaceOptions(HeightOptions):
         "side-by-side gives each run its own panels. overlay puts all runs in one scene, each "
         "in its own colour.",
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Relief:
+    """One run's heights on its grid."""
+
+    run: SurfaceRun
+    x: Array
+    y: Array
+    values: Array
+    centre: float
+
+    @classmethod
+    def of(cls, run: SurfaceRun, measure: Measure) -> Self:
+        result = run.result
+        values = heights(measure, result.losses, result.accuracies)
+        centre = heights(measure, result.centre_loss, result.centre_accuracy)
+        return cls(run, numbers(result.x), numbers(result.y), values, float(centre))
 
 
 @registry.register(
@@ -54,23 +107,23 @@ class SurfaceOptions(HeightOptions):
     order=80,
 )
 @of_analysis("surface")
-def surface(runs: list[PlottedRun], options: SurfaceOptions) -> Figure:
-    reliefs = [Relief.of(run, options) for run in runs]
-    heights = [np.append(relief.values, relief.centre) for relief in reliefs]
-    low, high, log = options.range_of(heights)
+def surface(runs: list[SurfaceRun], options: SurfaceOptions) -> Figure:
+    reliefs = [_Relief.of(run, options.height) for run in runs]
+    drawn = [np.append(relief.values, relief.centre) for relief in reliefs]
+    low, high, log = options.range_of(drawn)
     steep = options.height == "loss" and 0 < _LOG_RATIO * low < high
     scale = ColourScale(options.label, low, high, log=log or steep)
     limits = (low if log else min(low, 0), high if options.height == "loss" else 100)
     axes = (
-        Axis(axis_label(runs, "x"), "x", limits=finite_range(r.x for r in reliefs)),
-        Axis(axis_label(runs, "y"), "y", limits=finite_range(r.y for r in reliefs)),
+        Axis(_direction_label(runs, 0), "x", limits=finite_range(r.x for r in reliefs)),
+        Axis(_direction_label(runs, 1), "y", limits=finite_range(r.y for r in reliefs)),
         Axis(options.label, log=log, limits=limits),
     )
     arrange = _overlay if options.layout == "overlay" else _side_by_side
     panels, row_heights, key = arrange(reliefs, scale, axes, options)
     shape = "wide, shallow bowl" if options.height == "loss" else "broad plateau"
-    warnings = [(relief.run, text) for relief in reliefs for text in _warnings(relief, scale)]
-    notes = surface_notes(runs, warnings)
+    values = {relief.run: relief.values for relief in reliefs}
+    notes = _notes(runs, lambda run: _grid_warnings(values[run], scale.log))
     if options.layout == "overlay":  # an image has no caption, and needs the levels
         notes, key = (*notes, key), "Of runs that start equally well, wider contours are flatter."
     return Figure(
@@ -85,40 +138,48 @@ def surface(runs: list[PlottedRun], options: SurfaceOptions) -> Figure:
     )
 
 
-Arrangement = tuple[list[Panel], tuple[int, ...], str]
+_Arrangement = tuple[list[Panel], tuple[int, ...], str]
 """Panels, their rows' heights, and a sentence on how to read them."""
 
 
 def _side_by_side(
-    reliefs: list[Relief], scale: ColourScale, axes: tuple[Axis, ...], options: HeightOptions
-) -> Arrangement:
+    reliefs: list[_Relief], scale: ColourScale, axes: tuple[Axis, ...], options: HeightOptions
+) -> _Arrangement:
     if len(reliefs) == 1:
-        places = [(Cell(0, 0, 2), Cell(0, 1, 2))]
-        heights: tuple[int, ...] = (380,)
+        places = [[Cell(0, 0, 2), Cell(0, 1, 2)]]
+        row_heights: tuple[int, ...] = (380,)
     else:
-        cells = grid(len(reliefs), 3)
-        places = [(replace(c, row=2 * c.row), replace(c, row=2 * c.row + 1)) for c in cells]
-        heights = _HEIGHTS[cells[0].columns] * (cells[-1].row + 1)
+        places = stacked_cells(len(reliefs), 2)
+        row_heights = _ROW_HEIGHTS[places[0][0].columns] * (places[-1][0].row // 2 + 1)
     panels = []
     for relief, (solid_cell, flat_cell) in zip(reliefs, places, strict=True):
-        style, result = relief.run.style, relief.run.record["result"]
-        x, y = (replace(axis, label=result[f"{axis.column}_label"]) for axis in axes[:2])
-        dot: dict[str, Any] = {"label": "Checkpoint", "colour": ALERT}
-        solid = _solid(relief, scale, {"run": style}, dot)
-        panels.append(Panel(solid, x, y, axes[2], title=style.label, cell=solid_cell))
-        details = {"measured_on": measured_on(relief.run.record)}
-        exported: dict[str, Any] = {"quantity": options.height, "details": details}
-        contours = Contours(**relief.grid, scale=scale, run=style, **exported)
-        flat = (contours, *_edges(relief, x, None), Points(x=np.zeros(1), y=np.zeros(1), **dot))
+        run = relief.run
+        x, y = (
+            replace(axes[0], label=run.result.x_label),
+            replace(axes[1], label=run.result.y_label),
+        )
+        sheet, dot = _solid(relief, scale)
+        solid = (replace(sheet, run=run.style), replace(dot, label="Checkpoint", colour=ALERT))
+        panels.append(Panel(solid, x, y, axes[2], title=run.style.label, cell=solid_cell))
+        contours = Contours(
+            x=relief.x,
+            y=relief.y,
+            values=relief.values,
+            scale=scale,
+            quantity=options.height,
+            run=run.style,
+            details=run.details(),
+        )
+        flat = (contours, *_edges(relief, x, None), replace(solid[1], z=None))
         panels.append(Panel(flat, x, y, cell=flat_cell, equal_aspect=True))
     height, colour = ("logarithmic " if log else "" for log in (axes[2].log, scale.log))
     key = f"All panels share one {height}scale of height and one {colour}scale of colour."
-    return panels, heights, key
+    return panels, row_heights, key
 
 
 def _overlay(
-    reliefs: list[Relief], scale: ColourScale, axes: tuple[Axis, ...], options: HeightOptions
-) -> Arrangement:
+    reliefs: list[_Relief], scale: ColourScale, axes: tuple[Axis, ...], options: HeightOptions
+) -> _Arrangement:
     sign = 1 if options.height == "loss" else -1
     costs = [replace(relief, values=sign * (relief.values - relief.centre)) for relief in reliefs]
     levels = _common_levels(costs) if sign > 0 else _ACCURACY_DROPS
@@ -126,19 +187,19 @@ def _overlay(
     flat: list[Mark] = []
     for relief, cost in zip(reliefs, costs, strict=True):
         look = relief.run.look
-        solid += _solid(relief, scale, look, look)
+        sheet, dot = _solid(relief, scale)
+        solid += [replace(sheet, **look), replace(dot, **look)]
         filled = len(reliefs) <= _MOST_FILLED
         flat.append(
             Region(
-                **cost.grid,
-                **look,
+                x=cost.x,
+                y=cost.y,
+                values=cost.values,
                 levels=levels,
                 filled=filled,
                 quantity="loss_rise" if sign > 0 else "accuracy_drop",
-                details={
-                    options.height: relief.values.ravel(),
-                    "measured_on": measured_on(relief.run.record),
-                },
+                details=relief.run.details(**{options.height: relief.values.ravel()}),
+                **look,
             )
         )
         flat += _edges(relief, axes[0], look["colour"])
@@ -155,7 +216,7 @@ def _overlay(
     return panels, (420,), f"Contours mark where a run's {change} that of its own checkpoint."
 
 
-def _common_levels(costs: list[Relief]) -> tuple[float, ...]:
+def _common_levels(costs: list[_Relief]) -> tuple[float, ...]:
     """Two round levels that even the flattest run reaches within its grid."""
     reaches = []
     for cost in costs:
@@ -165,24 +226,19 @@ def _common_levels(costs: list[Relief]) -> tuple[float, ...]:
     return tuple(float(f"{share * min(reaches, default=1):.1g}") for share in (0.25, 1))
 
 
-def _solid(
-    relief: Relief, scale: ColourScale, look: dict[str, Any], dot: dict[str, Any]
-) -> tuple[Mark, ...]:
+def _solid(relief: _Relief, scale: ColourScale) -> tuple[Surface, Points]:
+    """The surface in 3-D, and the checkpoint on it."""
     floor = scale.low if scale.log else -np.inf
     values, centre = (np.maximum(v, floor) for v in (relief.values, numbers([relief.centre])))
     return (
-        Surface(x=relief.x, y=relief.y, values=values, scale=scale, **look),
-        Points(x=np.zeros(1), y=np.zeros(1), z=centre, **dot),
+        Surface(x=relief.x, y=relief.y, values=values, scale=scale),
+        Points(x=np.zeros(1), y=np.zeros(1), z=centre),
     )
 
 
-def _edges(relief: Relief, x_axis: Axis, colour: str | None) -> list[Mark]:
+def _edges(relief: _Relief, x_axis: Axis, colour: str | None) -> list[Mark]:
     """Where the numbers end: crosses on holes, and a frame round a grid smaller than the axes."""
-    marks: list[Mark] = []
-    i, j = np.nonzero(~np.isfinite(relief.values))
-    if len(i):
-        holes: dict[str, Any] = {"x": relief.x[i], "y": relief.y[j]}
-        marks.append(Points(**holes, symbol="cross", label="Loss not finite", colour=colour))
+    marks: list[Mark] = [*holes(relief.x, relief.y, relief.values, colour)]
     if x_axis.limits and relief.x[-1] < x_axis.limits[1]:
         x, y = relief.x[[0, -1, -1, 0, 0]], relief.y[[0, 0, -1, -1, 0]]
         label = "Edge of the measured area"
@@ -190,10 +246,130 @@ def _edges(relief: Relief, x_axis: Axis, colour: str | None) -> list[Mark]:
     return marks
 
 
-def _warnings(relief: Relief, scale: ColourScale) -> list[str]:
-    warnings, size = [], relief.values.size
-    if holes := np.count_nonzero(~np.isfinite(relief.values)):
-        warnings.append(f"The loss is not finite at {holes} of {size} points (crosses).")
-    if scale.log and (zeros := np.count_nonzero(relief.values == 0)):
-        warnings.append(f"The loss is 0 at {zeros} of {size} points, drawn at the scale's floor.")
-    return warnings
+def _grid_warnings(values: Array, log: bool) -> Iterator[str]:
+    yield holes_note(values)
+    if log and (zeros := np.count_nonzero(values == 0)):
+        yield f"The loss is 0 at {zeros} of {values.size} points, drawn at the scale's floor."
+
+
+@registry.register(
+    "figure",
+    "slices",
+    label="Slices",
+    description="The loss along each axis of the surface, beside the eigenvalue's parabola.",
+    settings=HeightOptions,
+    order=81,
+)
+@of_analysis("surface")
+def slices(runs: list[SurfaceRun], options: HeightOptions) -> Figure:
+    stored = {run: run.result.slices for run in runs}
+    steps = {run: numbers(own.steps) for run, own in stored.items()}
+    values = {
+        run: heights(options.height, own.losses, own.accuracies) for run, own in stored.items()
+    }
+    low, high, log = options.range_of(list(values.values()))
+    limits = (low / 1.15, high * 1.15) if log else (min(low, 0), high * 1.05)
+    if options.height == "accuracy":
+        limits = (0, 102)
+
+    panels = []
+    for side in (0, 1):
+        lines: list[Mark] = []
+        parabolas: list[Mark] = []
+        gaps: list[Mark] = []
+        for run in runs:
+            x, y = steps[run], values[run][side]
+            details = run.details(direction=_direction_label([run], side))
+            lines.append(Line(x=x, y=y, quantity=options.height, details=details, **run.look))
+            if options.height == "loss":
+                parabolas += _parabola(run, side, x, details)
+            lost = x[~np.isfinite(y)]
+            gaps += crosses(lost, np.full(len(lost), high), run.style.colour)
+        if parabolas:  # a blank line comes first, to give the legend a neutral key
+            parabolas.insert(
+                0, Line(x=np.zeros(2), y=np.full(2, np.nan), dash="dot", label=_PARABOLA)
+            )
+        reach = finite_range(steps.values())
+        across = Axis(_direction_label(runs, side), "step", limits=reach, share="step")
+        upward = Axis("" if side else options.label, log=log, limits=limits, share="height")
+        panels.append(Panel((*lines, *parabolas, *gaps), across, upward, cell=Cell(0, side, 2)))
+
+    caption = (
+        f"The {options.height} as the weights move from the checkpoint, at 0, along one "
+        "direction at a time. The wider the curve, the flatter the minimum."
+    )
+    if parabolas:
+        caption += (
+            " Dotted: what the slope and the eigenvalue at the checkpoint predict. Where a curve "
+            "leaves its parabola, the Hessian no longer describes the loss."
+        )
+    return Figure(
+        title=f"Slices of the {options.height} surface",
+        caption=caption,
+        panels=tuple(panels),
+        row_heights=(280,),
+        notes=_notes(runs, lambda run: _slice_warnings(values[run], log)),
+    )
+
+
+def _parabola(run: SurfaceRun, side: int, x: Array, details: Details) -> Iterator[Line]:
+    """Only an eigen plane has one."""
+    result = run.result
+    if result.eigenvalues:
+        slope, eigenvalue = number(result.slopes[side]), number(result.eigenvalues[side])
+        yield Line(
+            x=x,
+            y=number(result.centre_loss) + slope * x + eigenvalue * x**2 / 2,
+            width=1.3,
+            dash="dot",
+            colour=run.style.colour,
+            run=run.style,
+            label=_PARABOLA,
+            quantity="parabola",
+            details=details | {"eigenvalue": eigenvalue, "converged": result.converged},
+        )
+
+
+def _slice_warnings(values: Array, log: bool) -> Iterator[str]:
+    yield holes_note(values)
+    if log and (zeros := np.count_nonzero(values == 0)):
+        yield f"The loss is 0 at {zeros} points, which a logarithmic axis leaves out."
+
+
+def _direction_label(runs: list[SurfaceRun], side: int) -> str:
+    labels = {run.result.y_label if side else run.result.x_label for run in runs}
+    ordinal = "second" if side else "first"
+    return labels.pop() if len(labels) == 1 else f"along the {ordinal} direction"
+
+
+def _notes(
+    runs: list[SurfaceRun], warnings: Callable[[SurfaceRun], Iterator[str]]
+) -> tuple[str, ...]:
+    """What was measured, the figure's own warnings, and whatever spoils a comparison."""
+    notes = run_notes(runs, measured_on, _about_plane, warnings, preview_note)
+    if len({run.result.x[-1] for run in runs}) > 1:
+        each = ", ".join(f"{run.style.label} {tick_text(run.result.x[-1])}" for run in runs)
+        notes += (
+            f"Each run is drawn out to its own radius, on common axes: {each}. "
+            "Give a number as the radius to measure them all equally far.",
+        )
+    if len({run.result.plane for run in runs}) > 1:
+        notes += ("Eigen and random planes have different units, so widths do not compare.",)
+    return notes
+
+
+def _about_plane(run: SurfaceRun) -> str:
+    result = run.result
+    if result.seed is not None:
+        return (
+            f"Filter-normalised random directions, seed {result.seed}: at distance 1, each "
+            "filter has moved by its own length."
+        )
+    if result.converged is not False:
+        return ""
+    detail = ""
+    if result.axes and result.residuals:
+        pairs = zip(result.axes, result.residuals, strict=True)
+        each = ", ".join(f"{stored_text(r)} for {subscripted('λ', rank)}" for rank, r in pairs)
+        detail = f" (relative residual {each})"
+    return f"The eigenvectors did not converge{detail}, so the plane is only approximate."

@@ -1,7 +1,7 @@
 """A sweep's summary: lines along one key, or heat maps over two, with the winner marked."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from labcore.comparison.sweep_axes import NO_KEY, choose_axes, is_number, slices
 from labcore.comparison.winners import pick_winner
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Figure, HeatMap, Line, Mark, Panel, Points
-from labcore.figures.palette import ALERT, DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
+from labcore.figures.palette import ALERT, LONGEST_LABEL, RUN_COLOURS, shorten
 from labcore.figures.parts.axes import diverged_cells, grid
 from labcore.figures.parts.groups import (
     GroupOptions,
@@ -23,6 +23,7 @@ from labcore.figures.parts.groups import (
     group_notes,
     looks,
     means,
+    numbered_look,
     require_results,
     seed_counts,
     spans_decades,
@@ -120,7 +121,7 @@ def _winner_note(summary: _Summary, split: str) -> str:
 
 
 def _texts(groups: list[Group], key: str) -> list[str]:
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         holders = [group for group in groups if group.config.get(key) == value]
         steps = {step_text(group.config) for group in holders} if key == "step.name" else set()
         return shorten(steps.pop() if len(steps) == 1 else value_text(key, value), 18)
@@ -174,17 +175,15 @@ def _lines(summary: _Summary, key: str) -> Panel:
                     key: _column(members, key),
                     "seeds": numbers([each.count if each else 0 for each in estimates]),
                 },
-                label=name,
-                colour=colours[index % len(colours)],
-                dash=DASHES[index // len(colours) % len(DASHES)],
+                **numbered_look(index, name, colours),
             )
         )
     for group in apart:
         if each := found[group]:
             details = {"group": group.label, "seeds": each.count, "error": each.half_width or ""}
-            level: dict[str, Any] = look[group] | {"dash": "dash", "width": 1.5}
             ends, y = numbers([places[0], places[-1]]), means([each] * 2)
-            marks.append(Line(x=ends, y=y, quantity=quantity, details=details, **level))
+            level = Line(x=ends, y=y, width=1.5, quantity=quantity, details=details, **look[group])
+            marks.append(replace(level, dash="dash"))
     if summary.winner and (best := found[summary.winner]):
         # A level line's mark stands between two values, so that it is not read as one of them.
         first, second = places[0], places[:2][-1]

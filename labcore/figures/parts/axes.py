@@ -1,8 +1,9 @@
-"""Axes, task boundaries and grids of panels."""
+"""Axes, the marks and names of tasks, and grids of panels."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from labcore.figures.scales import Array, task_ticks
 
 # A task narrower than this share of the axis has no room for its name.
 _NAMED_SHARE = 0.09
+_MOST_NAMED_TASKS = 10
 
 
 def step_axis(runs: Sequence[PlottedRun], *, labelled: bool = True) -> Axis:
@@ -60,10 +62,29 @@ def task_boundaries(runs: Sequence[PlottedRun], *, named: bool = False) -> tuple
     return (Boundaries(x=tuple(longest[1:]), names=names),)
 
 
+def task_label(task: int, tasks: Sequence[int]) -> str:
+    """The task's legend entry. Of many tasks, only the first and the last have one."""
+    named = len(tasks) <= _MOST_NAMED_TASKS or task in (tasks[0], tasks[-1])
+    return f"Task {task}" if named else ""
+
+
+def sampled_task_label(task: int, last: int) -> str:
+    """The task's legend entry. Of many tasks, only the first and the round numbers have one."""
+    return f"Task {task}" if task == 1 or task in dict(task_ticks(1, last)) else ""
+
+
 def grid(count: int, most_columns: int, first_row: int = 0) -> list[Cell]:
     """Cells for `count` panels, in rows as even as they can be."""
     columns = math.ceil(count / math.ceil(count / most_columns))
     return [Cell(first_row + index // columns, index % columns, columns) for index in range(count)]
+
+
+def stacked_cells(runs: int, depth: int) -> list[list[Cell]]:
+    """For each run, `depth` cells one above the other."""
+    return [
+        [replace(cell, row=depth * cell.row + level) for level in range(depth)]
+        for cell in grid(runs, 3)
+    ]
 
 
 def suits_log(arrays: Sequence[Array]) -> bool:

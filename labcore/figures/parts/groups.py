@@ -1,7 +1,7 @@
 """Pieces that the figures of groups of seeds share."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from labcore.comparison.cautions import cautions
 from labcore.comparison.groups import Group
@@ -10,11 +10,10 @@ from labcore.comparison.statistics import Estimate
 from labcore.comparison.tables import require_split
 from labcore.errors import UserError
 from labcore.figures.palette import DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
-from labcore.figures.plotted_run import numbers
+from labcore.figures.parts.notes import count_range
+from labcore.figures.plotted_run import Look, numbers
 from labcore.figures.scales import Array
 from labcore.settings import Choice, setting
-
-Look = dict[str, Any]
 
 
 class GroupOptions(Choice):
@@ -29,8 +28,10 @@ class SplitOptions(GroupOptions):
     split: Literal["test", "validation"] = setting("test", "The samples that are scored.")
 
 
-def group_colour(index: int) -> str:
-    return RUN_COLOURS[index % len(RUN_COLOURS)]
+def numbered_look(index: int, label: str, colours: Sequence[str] = RUN_COLOURS) -> Look:
+    """The look of a line that is no single run's. Once colours repeat, the dash changes."""
+    repeats, place = divmod(index, len(colours))
+    return Look(run=None, label=label, colour=colours[place], dash=DASHES[repeats % len(DASHES)])
 
 
 def looks(groups: Sequence[Group]) -> dict[Group, Look]:
@@ -38,11 +39,7 @@ def looks(groups: Sequence[Group]) -> dict[Group, Look]:
     labels = told_apart([shorten(group.label, LONGEST_LABEL) for group in groups])
     numbered = len(groups) > len(RUN_COLOURS)
     return {
-        group: {
-            "label": f"{index + 1}: {label}" if numbered else label,
-            "colour": group_colour(index),
-            "dash": DASHES[index // len(RUN_COLOURS) % len(DASHES)],
-        }
+        group: numbered_look(index, f"{index + 1}: {label}" if numbered else label)
         for index, (group, label) in enumerate(zip(groups, labels, strict=True))
     }
 
@@ -67,11 +64,10 @@ def errors(estimates: Sequence[Estimate | None]) -> Array | None:
 
 
 def seed_counts(estimates: Sequence[Estimate | None], intervals: bool = True) -> str:
-    counts = sorted({each.count for each in estimates if each})
-    if counts in ([], [1]):
+    counts = {each.count for each in estimates if each}
+    if counts <= {1}:
         return "One seed, which has no interval."
-    many = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
-    return f"Means of {many} seeds{', with 95% t intervals' * intervals}."
+    return f"Means of {count_range(counts)} seeds{', with 95% t intervals' * intervals}."
 
 
 def spans_decades(values: Sequence[float]) -> bool:

@@ -1,0 +1,307 @@
+"""Groups of seeds compared: their accuracy, paired differences, curvature and cost."""
+
+from typing import Literal
+
+from labcore import registry
+from labcore.comparison.cautions import curvature_cautions
+from labcore.comparison.curves import CurvePoint, accuracy_curve
+from labcore.comparison.differences import difference, direction, multiplicity_notes
+from labcore.comparison.groups import Group, baseline_of
+from labcore.comparison.metrics import COSTS, CURVATURE, MEASUREMENT_TEXT, METRICS, Metric
+from labcore.comparison.statistics import seed_differences
+from labcore.errors import UserError
+from labcore.figures.description import Axis, Band, Bars, Cell, Figure, Line, Mark, Panel, Points
+from labcore.figures.palette import RUN_COLOURS
+from labcore.figures.parts.axes import grid
+from labcore.figures.parts.groups import (
+    GroupOptions,
+    SplitOptions,
+    errors,
+    group_notes,
+    looks,
+    means,
+    require_results,
+    seed_counts,
+    spans_decades,
+)
+from labcore.figures.plotted_run import Look, numbers
+from labcore.figures.recipe import of_groups
+from labcore.figures.scales import Array, task_ticks
+from labcore.settings import setting
+
+_MOST_MARKERS = 12
+_DIFFERENCES = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)
+
+
+class CurveOptions(SplitOptions):
+    within_tasks: bool = setting(
+        False, "Also draw the evaluations between the ends of tasks, as a single task always does."
+    )
+    passes: bool = setting(True, "Add the panel against gradient passes.", label="Against passes")
+
+
+@registry.register(
+    "figure",
+    "compare-curves",
+    label="Accuracy over seeds",
+    description="Each group's accuracy with its interval, by task and by gradient passes.",
+    settings=CurveOptions,
+    order=90,
+)
+@of_groups
+def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
+    require_results(groups, options.split)
+    curves = {group: curve for group in groups if (curve := accuracy_curve(group, options.split))}
+    last = round(max((curve[-1].tasks for curve in curves.values()), default=1))
+    within = options.within_tasks or last == 1
+    if not within:
+        curves = {g: [p for p in curve if p.tasks.is_integer()] for g, curve in curves.items()}
+    banded = len(curves) <= len(RUN_COLOURS)
+    by_task: list[Mark] = []
+    by_passes: list[Mark] = []
+    for group, look in looks(groups).items():
+        if curve := curves.get(group, []):
+            by_task += _curve_marks(group, numbers([p.tasks for p in curve]), curve, look, banded)
+            passes = numbers([point.gradient_passes for point in curve])
+            by_passes += _curve_marks(group, passes, curve, look, banded)
+
+    y = Axis(f"{options.split.capitalize()} accuracy on the tasks seen (%)", share="accuracy")
+    columns = 2 if options.passes and by_passes else 1
+    x = Axis("Tasks trained", "tasks", ticks=task_ticks(1, last) if last > 1 else None)
+    panels = (
+        Panel(tuple(by_task), x, y, cell=Cell(0, 0, columns)),
+        Panel(
+            tuple(by_passes),
+            Axis("Gradient passes", "gradient_passes"),
+            Axis(share="accuracy"),
+            cell=Cell(0, 1, 2),
+        ),
+    )
+    compute = (
+        " Equal gradient passes are equal compute in steps. A cheaper group has seen more "
+        "tasks by then, so for a like-for-like test give it more epochs."
+    )
+    return Figure(
+        title="Accuracy over seeds",
+        caption="Bands that overlap can still hide a difference, which pairing by seed shows."
+        + compute * (columns == 2),
+        panels=panels[:columns],
+        row_heights=(300,),
+        notes=group_notes(
+            groups,
+            options,
+            seed_counts([curve[-1].accuracy for curve in curves.values() if curve]),
+            "Bands are left out for this many groups." * (not banded),
+        ),
+    )
+
+
+def _curve_marks(
+    group: Group, x: Array, curve: list[CurvePoint], look: Look, banded: bool
+) -> list[Mark]:
+    scores = [point.accuracy for point in curve]
+    low, high = numbers([s.low for s in scores]), numbers([s.high for s in scores])
+    line = Line(
+        x=x,
+        y=means(scores),
+        markers=len(x) <= _MOST_MARKERS,
+        quantity="accuracy",
+        details={"group": group.label, "seeds": scores[0].count, "low": low, "high": high},
+        **look,
+    )
+    if not banded or scores[0].count == 1:
+        return [line]
+    return [Band(x=x, low=low.clip(0, 100), high=high.clip(0, 100), opacity=0.14, **look), line]
+
+
+class DifferenceOptions(SplitOptions):
+    baseline: int = setting(
+        0,
+        "The baseline's number among the groups. 0: the first with a plain step, or the first.",
+        ge=0,
+        le=10_000,
+    )
+
+
+@registry.register(
+    "figure",
+    "compare-differences",
+    label="Paired differences",
+    description="Each group less the baseline, seed by seed, with the interval of the mean.",
+    settings=DifferenceOptions,
+    order=91,
+)
+@of_groups
+def compare_differences(groups: list[Group], options: DifferenceOptions) -> Figure:
+    require_results(groups, options.split)
+    baseline, split = baseline_of(groups, options.baseline), options.split
+    others = [group for group in groups if group is not baseline]
+    found = {key: [difference(g, baseline, key, split) for g in others] for key in _DIFFERENCES}
+    shown = [METRICS[key] for key in found if any(found[key])]
+    if not shown:
+        raise UserError(
+            "Paired differences need two groups that have finished the same seed. Add runs that "
+            "differ in a key other than the seed."
+        )
+    cells = grid(len(shown), 5 if len(others) <= 4 else 3 if len(others) <= 20 else 1)
+    every = [each for estimates in found.values() for each in estimates]
+    return Figure(
+        title=f"Paired differences from {baseline.label}",
+        caption="An interval that crosses the dotted line is no detectable difference. The faint "
+        "dots beside it are the seeds.",
+        panels=tuple(
+            _difference_panel(groups, baseline, metric, split, cell)
+            for metric, cell in zip(shown, cells, strict=True)
+        ),
+        row_heights=(220,) * (cells[-1].row + 1),
+        notes=group_notes(
+            groups,
+            options,
+            f"The baseline is {baseline.label}. Scores are on {split} data. {seed_counts(every)}",
+            *multiplicity_notes(every),
+        ),
+    )
+
+
+def _difference_panel(
+    groups: list[Group], baseline: Group, metric: Metric, split: str, cell: Cell
+) -> Panel:
+    # With many groups, a group stands at its number, which the legend gives.
+    numbered = len(groups) > len(RUN_COLOURS)
+    placed = [group for group in groups if numbered or group is not baseline]
+    ends = (0.4, len(placed) + 0.6)
+    marks: list[Mark] = [Line(x=numbers(ends), y=numbers([0, 0]), width=1, dash="dot")]
+    look = looks(groups)
+    for place, group in enumerate(placed, start=1):
+        found = difference(group, baseline, metric.key, split)
+        if group is baseline or found is None:
+            continue
+        seeds = seed_differences(*(g.by_seed(metric.key, split) for g in (group, baseline)))
+        details = {"group": group.label, "baseline": baseline.label}
+        marks += [
+            Line(
+                x=numbers([place + 0.18] * len(seeds)),
+                y=numbers(list(seeds.values())),
+                width=0,
+                opacity=0.45,
+                markers=True,
+                quantity=f"{metric.key}_seed_difference",
+                details=details | {"seed": numbers(list(seeds))},
+                **look[group],
+            ),
+            Line(
+                x=numbers([place]),
+                y=means([found]),
+                error=errors([found]),
+                markers=True,
+                quantity=f"{metric.key}_difference",
+                details=details | {"seeds": found.count, "verdict": direction(found)},
+                **look[group],
+            ),
+        ]
+    x = Axis(limits=ends, ticks=task_ticks(1, len(placed)) if numbered else (), numbered=numbered)
+    y = Axis("Difference" if cell.column == 0 else "")
+    return Panel(tuple(marks), x, y, title=metric.label, cell=cell)
+
+
+class FlatnessOptions(SplitOptions):
+    metric: Literal["last_accuracy", "average_accuracy", "forgetting"] = setting(
+        "last_accuracy", "What to draw against the curvature."
+    )
+
+
+@registry.register(
+    "figure",
+    "compare-flatness",
+    label="Accuracy against curvature",
+    description="Each run's accuracy against its λmax and against its Hessian's trace.",
+    settings=FlatnessOptions,
+    order=92,
+)
+@of_groups
+def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
+    require_results(groups, options.split)
+    if not any(group.by_seed("lambda_max") for group in groups):
+        run = next(run for group in groups for run in group.finished)
+        raise UserError(
+            "None of these runs has its curvature measured. Open them on the Compare page, or "
+            f"run 'flatlab hessian {run.id}' and the same for the others."
+        )
+    return Figure(
+        title=f"{METRICS[options.metric].label} against curvature",
+        caption="A dot is a seed, and further left is flatter. A trend across groups does not show "
+        "that flatness is its cause: an underfitted network is often flat too.",
+        panels=tuple(
+            _flatness_panel(groups, key, options, place) for place, key in enumerate(CURVATURE)
+        ),
+        row_heights=(280,),
+        notes=group_notes(
+            groups,
+            options,
+            f"Scores are on {options.split} data. {MEASUREMENT_TEXT}",
+            *curvature_cautions(groups),
+        ),
+    )
+
+
+def _flatness_panel(groups: list[Group], key: str, options: FlatnessOptions, column: int) -> Panel:
+    marks: list[Mark] = []
+    for group, look in looks(groups).items():
+        curvature, scores = group.by_seed(key), group.by_seed(options.metric, options.split)
+        if seeds := [seed for seed in curvature if seed in scores]:
+            marks.append(
+                Points(
+                    x=numbers([curvature[seed] for seed in seeds]),
+                    y=numbers([scores[seed] for seed in seeds]),
+                    quantity=options.metric,
+                    details={"group": group.label, "seed": numbers(seeds)},
+                    **look,
+                )
+            )
+    log = spans_decades([value for group in groups for value in group.by_seed(key).values()])
+    y = Axis("" if column else METRICS[options.metric].heading, share="score")
+    return Panel(tuple(marks), Axis(METRICS[key].label, key, log=log), y, cell=Cell(0, column, 2))
+
+
+@registry.register(
+    "figure",
+    "compare-cost",
+    label="Cost over seeds",
+    description="Each group's gradient passes, time in steps, parameters and stored bytes.",
+    settings=GroupOptions,
+    order=93,
+)
+@of_groups
+def compare_cost(groups: list[Group], options: GroupOptions) -> Figure:
+    require_results(groups)
+    cells = grid(len(COSTS), 4 if len(groups) <= 5 else 2 if len(groups) <= 30 else 1)
+    return Figure(
+        title="Cost",
+        caption="Passes and time are of the steps alone, without evaluations, probes or a method's "
+        "work between tasks. Time is by the wall clock, so runs that shared a machine slowed each "
+        "other. Stored is what a method holds beside the network after the last task.",
+        panels=tuple(
+            _cost_panel(groups, key, cell) for key, cell in zip(COSTS, cells, strict=True)
+        ),
+        row_heights=(190,) * (cells[-1].row + 1),
+        notes=group_notes(groups, options, seed_counts([g.estimate(COSTS[0]) for g in groups])),
+    )
+
+
+def _cost_panel(groups: list[Group], key: str, cell: Cell) -> Panel:
+    found = {group: each for group in groups if (each := group.estimate(key))}
+    look = looks(groups)
+    bars = tuple(
+        Bars(
+            x=numbers([0]),
+            y=means([each]),
+            error=errors([each]),
+            quantity=key,
+            details={"group": group.label, "seeds": each.count},
+            **look[group],
+        )
+        for group, each in found.items()
+    )
+    top = max((each.high or each.mean for each in found.values()), default=0)
+    x = Axis(limits=(-0.5, 0.5), ticks=(), numbered=False)
+    return Panel(bars, x, Axis(limits=(0, 1.15 * top or 1)), title=METRICS[key].heading, cell=cell)

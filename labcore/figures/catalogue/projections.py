@@ -1,0 +1,296 @@
+"""The directions that projection methods hold in each layer: GPM's bases, CoSO's subspaces."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from labcore import registry
+from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
+from labcore.figures.palette import task_colour
+from labcore.figures.parts.axes import (
+    layer_axis,
+    sampled_task_label,
+    step_axis,
+    task_axis,
+    task_boundaries,
+)
+from labcore.figures.parts.notes import divergence_notes, run_notes
+from labcore.figures.plotted_run import Look, PlottedRun, numbers
+from labcore.figures.recipe import of_training
+from labcore.figures.scales import Array, ColourScale
+from labcore.store.schema.base import Count, Number, Stored
+
+_SHARE = ColourScale("Basis (% of inputs)", 0, 100)
+_MEAN, _LEAST = "importance/mean", "importance/least"
+_REMOVED = "subspace/removed"
+# Smaller shares of a sketch's energy would stretch the axis to show rounding.
+_LEAST_PERCENT = 1e-4
+_FULL = "No free direction is left in"
+
+
+class _Basis(Stored):
+    size: Count
+    inputs: Annotated[Count, Field(ge=1)]
+
+
+class _BasisReport(Stored):
+    basis: Annotated[dict[str, _Basis], Field(min_length=1)]
+    """By layer, from the input."""
+
+
+class _Subspace(Stored):
+    rank: Count
+    added: Count
+    dimension: Count
+    spectrum: list[Number]
+    """Each direction's share of the energy of the task's sketch."""
+
+
+class _SubspaceReport(Stored):
+    subspaces: Annotated[dict[str, _Subspace], Field(min_length=1)]
+    """By layer, from the input."""
+
+
+@registry.register(
+    "figure",
+    "basis",
+    label="Projection bases",
+    description="Each layer's basis against its input dimension, and the learned importances.",
+    order=41,
+)
+@of_training(
+    lambda run: bool(run.reports(_BasisReport)),
+    needs="bases",
+    hint="The method 'gpm' and its variants make them at each task's end.",
+)
+def basis(runs: list[PlottedRun]) -> Figure:
+    tasks = max(run.task_count for run in runs)
+    learned = [run for run in runs if run.has_series(_MEAN)]
+    panels, row_heights = [], []
+    for row, run in enumerate(runs):
+        inputs, sizes = _basis_sizes(run, tasks)
+        label = "After task" if run is runs[-1] else ""
+        panels.append(
+            Panel(
+                (_basis_map(run, inputs, sizes),),
+                task_axis(label, "after_task", 1, tasks),
+                layer_axis("Layer (inputs)", inputs),
+                title=run.style.label,
+                cell=Cell(row, 1, 2) if run in learned else Cell(row),
+            )
+        )
+        row_heights.append(max(240 // len(runs), 80, min(22 * len(inputs), 280)))
+        if run in learned:
+            panels.append(
+                Panel(
+                    (*task_boundaries([run]), *_importances(run)),
+                    step_axis(learned, labelled=run is learned[-1]),
+                    Axis("Importance Λ", share="importance"),
+                    title=run.style.label,
+                    cell=Cell(row, 0, 2),
+                )
+            )
+    caption = (
+        "A layer learns only in the input directions outside its basis, so one near 100% has "
+        "little room for new tasks. Layers count from the input."
+    )
+    if learned:
+        caption += (
+            " A direction whose importance Λ falls below 1 is partly free again. Λ restarts at 1 "
+            "with each task."
+        )
+    return Figure(
+        title="Projection bases",
+        caption=caption,
+        panels=tuple(panels),
+        row_heights=tuple(row_heights),
+        notes=run_notes(runs, _basis_warning) + divergence_notes(runs),
+    )
+
+
+def _basis_sizes(run: PlottedRun, tasks: int) -> tuple[Array, Array]:
+    """Each layer's number of inputs, and its basis size by task and layer."""
+    return _by_layer(
+        {
+            task: {name: (own.inputs, own.size) for name, own in report.basis.items()}
+            for task, report in run.reports(_BasisReport).items()
+        },
+        tasks,
+    )
+
+
+def _by_layer(held: dict[int, dict[str, tuple[int, int]]], tasks: int) -> tuple[Array, Array]:
+    """Each layer's dimension, and a table by task and layer of the directions that it holds.
+
+    `held` has those two numbers for each task and layer.
+    """
+    dimensions = {name: size for layers in held.values() for name, (size, _) in layers.items()}
+    table = np.full((tasks, len(dimensions)), np.nan)
+    for task, layers in held.items():
+        table[task - 1] = [layers[name][1] if name in layers else np.nan for name in dimensions]
+    return numbers(list(dimensions.values())), table
+
+
+def _basis_map(run: PlottedRun, inputs: Array, sizes: Array) -> HeatMap:
+    task, layer = np.nonzero(np.isfinite(sizes))
+    return HeatMap(
+        x=np.arange(1.0, len(sizes) + 1),
+        y=np.arange(1.0, len(inputs) + 1),
+        values=100 * sizes / inputs,
+        scale=_SHARE,
+        decimals=1,
+        quantity="basis_percent",
+        run=run.style,
+        details={"size": sizes[task, layer], "inputs": inputs[layer]},
+    )
+
+
+def _importances(run: PlottedRun) -> list[Line]:
+    (steps, mean), (least_steps, least) = run.series(_MEAN), run.series(_LEAST)
+    line = partial(Line, run=run.style)
+    return [
+        line(x=steps, y=mean, quantity="mean_importance", label="Mean Λ"),
+        line(x=least_steps, y=least, quantity="least_importance", label="Least Λ", dash="dash"),
+    ]
+
+
+def _basis_warning(run: PlottedRun) -> str:
+    *_, latest = run.reports(_BasisReport).values()
+    return _of_layers(_FULL, (own.size == own.inputs for own in latest.basis.values()))
+
+
+def _of_layers(statement: str, holds: Iterable[bool]) -> str:
+    """The statement, ended by the numbers of the layers of which it holds; empty if of none."""
+    layers = [str(layer) for layer, true in enumerate(holds, 1) if true]
+    return f"{statement} layer {', '.join(layers)}." if layers else ""
+
+
+@registry.register(
+    "figure",
+    "subspaces",
+    label="CoSO's subspaces",
+    description="The history's rank in each layer, the share of the gradient that it removes, and "
+    "the spectrum of each task's sketch.",
+    order=43,
+)
+@of_training(
+    lambda run: run.has_series(_REMOVED),
+    needs="a history of gradient directions",
+    hint="The method 'coso' keeps one, if its backbone trains.",
+)
+def subspaces(runs: list[PlottedRun]) -> Figure:
+    tasks = max(run.task_count for run in runs)
+    reports = [report for run in runs for report in run.reports(_SubspaceReport).values()]
+    layers = [layer for report in reports for layer in report.subspaces.values()]
+    scale = ColourScale("History's rank", 0, max([1, *(layer.rank for layer in layers)]))
+    longest = max([2, *(len(layer.spectrum) for layer in layers)])
+    panels, row_heights = [], []
+    for row, run in enumerate(runs):
+        is_last, (steps, removed) = run is runs[-1], run.series(_REMOVED)
+        dimensions, ranks = _ranks(run, tasks)
+        line = Line(
+            x=steps,
+            y=100 * removed,
+            quantity="removed_percent",
+            run=run.style,
+            colour=run.style.colour,
+            width=1.2,
+        )
+        spectra = _spectra(run, tasks)
+        panels += [
+            Panel(
+                (*task_boundaries([run]), line),
+                step_axis(runs, labelled=is_last),
+                Axis("Removed (%)", limits=(-3, 103)),
+                title=run.style.label,
+                cell=Cell(row, 0, 3),
+            ),
+            Panel(
+                spectra,
+                Axis("Direction" if is_last else "", "direction", limits=(0, longest + 1)),
+                Axis("Energy (%)", log=True, limits=(_LEAST_PERCENT, 100)),
+                title="Sketch's spectrum" if spectra else "No sketch",
+                cell=Cell(row, 1, 3),
+            ),
+            Panel(
+                (_rank_map(run, dimensions, ranks, scale),) if len(dimensions) else (),
+                task_axis("After task" if is_last else "", "after_task", 1, tasks),
+                layer_axis("Layer (dimension)", dimensions),
+                title="History's rank",
+                cell=Cell(row, 2, 3),
+            ),
+        ]
+        row_heights.append(max(240 // len(runs), 120, min(20 * len(dimensions), 260)))
+    return Figure(
+        title="CoSO's subspaces",
+        caption="Removed: the share of the gradient's energy that lies in the history; "
+        "near 100%, little is left to learn with. Spectrum: how each task's sketch spreads its "
+        "energy, as a mean over layers; on average, the directions up to the dot join the history. "
+        "Rank: how many directions each layer has given up. Layers count from the input.",
+        panels=tuple(panels),
+        row_heights=tuple(row_heights),
+        notes=run_notes(runs, _subspace_warnings) + divergence_notes(runs),
+    )
+
+
+def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
+    marks: list[Mark] = []
+    for task, report in run.reports(_SubspaceReport).items():
+        layers = report.subspaces.values()
+        table = list(zip_longest(*(layer.spectrum for layer in layers), fillvalue=0))
+        percent = np.array([100 * numbers(shares).mean() for shares in table])
+        if not (percent > _LEAST_PERCENT).any():
+            continue
+        x, added = np.arange(1.0, len(percent) + 1), np.mean([own.added for own in layers])
+        look = Look(
+            run=run.style,
+            label=sampled_task_label(task, tasks),
+            colour=task_colour(task, tasks),
+            dash="solid",
+        )
+        shown, details = percent > 0, {"task": task}
+        curve = Line(x=x[shown], y=percent[shown], width=1.4, details=details, **look)
+        marks += [
+            replace(curve, quantity="sketch_energy_percent"),
+            Points(x=np.array([added]), y=np.interp([added], x, percent), details=details, **look),
+        ]
+    return tuple(marks)
+
+
+def _ranks(run: PlottedRun, tasks: int) -> tuple[Array, Array]:
+    """Each layer's dimension, and its history's rank by task and layer."""
+    return _by_layer(
+        {
+            task: {name: (own.dimension, own.rank) for name, own in report.subspaces.items()}
+            for task, report in run.reports(_SubspaceReport).items()
+        },
+        tasks,
+    )
+
+
+def _rank_map(run: PlottedRun, dimensions: Array, ranks: Array, scale: ColourScale) -> HeatMap:
+    return HeatMap(
+        x=np.arange(1.0, len(ranks) + 1),
+        y=np.arange(1.0, len(dimensions) + 1),
+        values=ranks,
+        scale=scale,
+        decimals=0,
+        quantity="history_rank",
+        run=run.style,
+        details={"dimension": dimensions.astype(int)[np.nonzero(np.isfinite(ranks))[1]]},
+    )
+
+
+def _subspace_warnings(run: PlottedRun) -> Iterator[str]:
+    """Of the latest task: layers that are full, and layers that its sketch does not protect."""
+    if reports := run.reports(_SubspaceReport):
+        task = max(reports)
+        layers = reports[task].subspaces.values()
+        yield _of_layers(_FULL, (own.rank == own.dimension for own in layers))
+        bare = (own.rank < own.dimension and bool(own.spectrum) and not own.added for own in layers)
+        yield _of_layers(f"Task {task} added no direction to", bare)
