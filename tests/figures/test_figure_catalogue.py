@@ -125,8 +125,7 @@ def test_curvature_shows_what_is_uncertain():
     figure = build_figure("curvature", [made_up_run()])
     second, first = marks(figure, "eigenvalue")
     assert first.y.tolist() == [43, 43, 46, 46, 49, 49]
-    assert not first.doubtful.any()
-    assert second.x[second.doubtful].tolist() == [30]
+    assert first.x[first.doubtful].tolist() == second.x[second.doubtful].tolist() == [30]
     assert marks(figure, "trace")[0].error.tolist() == [0, 0, 12, 0, 0, 0]
     assert MEASURED_ON["text"] in figure.notes[0]
     assert "did not converge" in figure.notes[1]
@@ -138,8 +137,8 @@ def test_eigenvalues_come_from_the_latest_record():
     add_hessian(run, top=30, converged=False)
     figure = build_figure("eigenvalues", [run])
     (bars,) = marks(figure, "eigenvalue")
-    assert (bars.y.tolist(), bars.doubtful.tolist()) == ([30, 15], [False, True])
-    assert any(note.startswith("λ₂ did not converge") for note in figure.notes)
+    assert (bars.y.tolist(), bars.doubtful.tolist()) == ([30, 15], [True, True])
+    assert any(note.startswith("λ₁, λ₂ did not converge") for note in figure.notes)
 
 
 def test_surfaces_share_one_scale_and_mark_their_holes():

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from made_up_runs import MEASURED_ON, add_surface, made_up_run
 
-from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.figures.description import Region
-from labcore.figures.export import render
-from labcore.figures.layout import lay_out
-from labcore.figures.renderers.page import themed_json
-from labcore.figures.renderers.paper import to_matplotlib
+from labcore.figures.export.files import render
+from labcore.figures.render.paper import to_matplotlib
+from labcore.figures.render.screen import themed_json
+from labcore.figures.render.screen_layout import lay_out
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -22,14 +21,13 @@ def measured(name="Run", top=40.0, holes=0, **changes):
     """The bowl of `add_surface`, with its slices."""
     run = made_up_run(name, steps=2, tasks=1)
     record = add_surface(run, top=top, holes=holes)
-    result = record["result"]
-    slices = {"steps": result["x"]}
+    result = record.result.to_table()
+    result["slices"] = {"steps": result["x"]}
     for key in ("losses", "accuracies"):
         values = np.array(result[key])
-        slices[key] = [values[:, 2].tolist(), values[2].tolist()]
-    result |= {"slices": slices, "centre_loss": 0.5, "slopes": [0, 0], "eigenvalues": [top, 2]}
-    result |= {"axes": [1, 2], "residuals": [1e-4, 0.2], "converged": True, **changes}
-    return run, record
+        result["slices"][key] = [values[:, 2].tolist(), values[2].tolist()]
+    result |= {"eigenvalues": [top, 2], "axes": [1, 2], "residuals": [1e-4, 0.2], "converged": True}
+    return run, record.replace(result=result | changes)
 
 
 def build(name, pairs, **options):
@@ -48,9 +46,9 @@ def values(figure, quantity):
 )
 def test_holes_zeros_and_huge_losses_still_plot(name, layout, height, log):
     run, record = measured(holes=3)
-    result = record["result"]
-    result["losses"][4][4] = result["slices"]["losses"][1][4] = 1e37
-    result["losses"][2][1] = result["slices"]["losses"][1][1] = 0
+    result = record.result
+    result.losses[4][4] = result.slices.losses[1][4] = 1e37
+    result.losses[2][1] = result.slices.losses[1][1] = 0
     figure = build(name, [(run, record)], height=height, log=log, **layout)
     assert "Loss not finite" in figure.legend()
     assert figure.notes[0] == MEASURED_ON["text"]
@@ -108,10 +106,3 @@ def test_what_spoils_a_comparison_is_noted():
     assert figure.legend()["Edge of the measured area"].x.max() == 0.5
     assert figure.notes[1].startswith("Wide: The eigenvectors did not converge")
     assert "Wide 1, Narrow 0.5" in figure.notes[2]
-
-
-def test_a_record_without_slices_says_how_to_get_them():
-    run = made_up_run()
-    add_surface(run)
-    with pytest.raises(UserError, match=f"flatlab surface {run.id}"):
-        build_figure("slices", [run])

@@ -7,7 +7,7 @@ from labcore.comparison.cautions import curvature_cautions
 from labcore.comparison.curves import CurvePoint, accuracy_curve
 from labcore.comparison.differences import difference, direction, multiplicity_notes
 from labcore.comparison.groups import Group, baseline_of
-from labcore.comparison.metrics import COSTS, CURVATURE, MEASUREMENT_TEXT, METRICS, Metric
+from labcore.comparison.metrics import COSTS, CURVATURE, CURVATURE_NOTE, METRICS, Metric
 from labcore.comparison.statistics import seed_differences
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Band, Bars, Cell, Figure, Line, Mark, Panel, Points
@@ -238,7 +238,7 @@ def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
         notes=group_notes(
             groups,
             options,
-            f"Scores are on {options.split} data. {MEASUREMENT_TEXT}",
+            f"Scores are on {options.split} data. {CURVATURE_NOTE}",
             *curvature_cautions(groups),
         ),
     )

@@ -134,7 +134,7 @@ def cost(runs: list[PlottedRun]) -> Figure:
     results = [run.folder.state().results for run in runs]
     stored = [number(each.stored_bytes) / 1e6 for each in results]
     seconds = [each.step_seconds for each in results]
-    differences = {
+    differences: dict[str, set[object]] = {
         "These runs took different numbers of steps.": {each.steps for each in results},
         "These runs ran on different devices.": {run.folder.manifest.device for run in runs},
     }

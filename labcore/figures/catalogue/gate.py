@@ -1,1 +1,1 @@
-from labcore.figures.catalogue.per_step import gate as gate  # MOVED  # noqa  # fmt: skip  # isort: skip
+from labcore.figures.catalogue.per_step import gate as gate  # MOVED  # fmt: skip  # isort: skip

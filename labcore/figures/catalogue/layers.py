@@ -1,12 +1,10 @@
 """Each layer's share of the Hessian's trace, and its own top eigenvalue."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labcore import registry
 from labcore.figures.description import (
@@ -32,7 +30,6 @@ _MOST_LAYERS_AS_BARS = 10
 _CHARACTERS_ALONG_AXIS = 120
 _MOST_NAMED = 5
 _NORMALISING = ("BN ", "LN ")
-T = TypeVar("T")
 
 
 @registry.register(
@@ -54,8 +51,8 @@ def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
         for title, bars_of in (("Trace", _traces), ("Top eigenvalue", _eigenvalues)):
             marks: tuple[Bars | Line, ...] = tuple(
                 mark
-                for bars in map(bars_of, alike)
-                for mark in ([bars] if few else _lines(bars, labels))
+                for run in alike
+                for mark in ([bars_of(run)] if few else _lines(run, bars_of(run)))
             )
             values = np.concatenate([mark.y for mark in marks])
             log = not few and bool((values > 0).any() and not (values <= 0).any())
@@ -76,17 +73,26 @@ def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
     )
 
 
-def _lines(bars: Bars, labels: tuple[str, ...]) -> Iterator[Line]:
+def _lines(run: AnalysedRun[LayersResult], bars: Bars) -> Iterator[Line]:
     """The bars as lines, with normalisation layers apart, or the line would zigzag."""
-    normalising = np.array([label.startswith(_NORMALISING) for label in labels])
+    normalising = np.array([label.startswith(_NORMALISING) for label in run.result.labels])
     for mask, opacity in ((~normalising, 1.0), (normalising, 0.45)):
         if mask.any():
-            own = _masked(vars(bars), mask) | {"details": _masked(bars.details, mask)}
-            yield Line(**own, markers=True, width=1.2, opacity=opacity)
-
-
-def _masked(values: Mapping[str, T], mask: NDArray[np.bool_]) -> dict[str, T]:
-    return {key: v[mask] if isinstance(v, np.ndarray) else v for key, v in values.items()}
+            yield Line(
+                x=bars.x[mask],
+                y=bars.y[mask],
+                error=None if bars.error is None else bars.error[mask],
+                doubtful=None if bars.doubtful is None else bars.doubtful[mask],
+                markers=True,
+                width=1.2,
+                opacity=opacity,
+                quantity=bars.quantity,
+                details={
+                    key: column[mask] if isinstance(column, np.ndarray) else column
+                    for key, column in bars.details.items()
+                },
+                **run.look,
+            )
 
 
 def _layer_axis(labels: tuple[str, ...], share: str) -> Axis:

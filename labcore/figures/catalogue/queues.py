@@ -9,7 +9,7 @@ from pydantic import Field
 
 from labcore import registry
 from labcore.comparison.groups import Group, group_runs
-from labcore.comparison.sweep_axes import is_number, slices, values_of
+from labcore.comparison.sweeps import is_number, slices, values_of
 from labcore.figures.description import (
     Axis,
     Cell,
@@ -215,7 +215,7 @@ def frontier(runs: list[PlottedRun]) -> Figure:
             ),
         ),
         row_heights=(300,),
-        notes=(f"Scores on the {split} split. {_averaging(groups)}",),
+        notes=(f"Scores on the {split} split. {_averaging(groups)}", *_repeats(groups)),
     )
 
 
@@ -258,3 +258,8 @@ def _averaging(groups: list[Group]) -> str:
     if many == "1":
         return "Each point is one run."
     return f"A point is the mean of {many} runs that differ only in seed, ± a standard deviation."
+
+
+def _repeats(groups: list[Group]) -> tuple[str, ...]:
+    count = sum(len(group.repeats) for group in groups)
+    return (f"Runs left out as repeats of another's settings and seed: {count}.",) if count else ()

@@ -88,6 +88,6 @@ def _centre(run: AnalysedRun[SharpnessResult]) -> str:
     result = run.result
     doubt = "" if result.converged else " (did not converge)"
     return (
-        f"λmax = {stored_text(result['lambda_max'])}{doubt} and "
-        f"‖∇L‖ = {stored_text(result['gradient_norm'])} at the checkpoint."
+        f"λmax = {stored_text(result.lambda_max)}{doubt} and "
+        f"‖∇L‖ = {stored_text(result.gradient_norm)} at the checkpoint."
     )

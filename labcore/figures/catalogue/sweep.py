@@ -8,11 +8,11 @@ import numpy as np
 from labcore import registry
 from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group, has_validation
-from labcore.comparison.labels import key_text, some_of, step_text, told_apart, value_text
-from labcore.comparison.metrics import CURVATURE, MEASUREMENT_TEXT, METRICS, Metric
+from labcore.comparison.labels import some_of, step_text, told_apart, value_text
+from labcore.comparison.metrics import CURVATURE, CURVATURE_NOTE, METRICS, Metric
 from labcore.comparison.statistics import Estimate
-from labcore.comparison.sweep_axes import NO_KEY, choose_axes, is_number, slices, values_of
-from labcore.comparison.winners import pick_winner
+from labcore.comparison.sweeps import NO_KEY, choose_axes, is_number, pick_winner, slices, values_of
+from labcore.config.naming import key_text
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Figure, HeatMap, Line, Mark, Panel, Points
 from labcore.figures.palette import ALERT, LONGEST_LABEL, RUN_COLOURS, shorten
@@ -97,7 +97,7 @@ def sweep(groups: list[Group], options: SweepOptions) -> Figure:
             _winner_note(summary, split),
             f"Outside the grid: {some_of(apart)}." * bool(apart),
             seed_counts(list(found.values()), intervals=not y),
-            MEASUREMENT_TEXT * (metric.key in CURVATURE),
+            CURVATURE_NOTE * (metric.key in CURVATURE),
         ),
     )
 

@@ -49,13 +49,18 @@ class HessianResult(Curvature):
     engine: str
     seconds: float
 
+    @model_validator(mode="after")
+    def _has_each_lowest_residual(self) -> Self:
+        require_same_length(self.lowest_eigenvalues, self.lowest_residuals)
+        return self
+
 
 class SpectrumResult(Stored):
     nodes: Numbers
     weights: list[Number]
     probes: Count
     iterations: Count
-    parameters: Count
+    parameters: Annotated[Count, Field(ge=1)]
     resolution: Number
     negative_mass: Number
 
@@ -148,7 +153,7 @@ class ForgottenTask(Stored):
 
 
 class ForgettingResult(Stored):
-    from_task: TaskNumber
+    from_task: Annotated[TaskNumber, Field(ge=1)]
     to_task: TaskNumber
     move_norm: Number
     parameters: Count
@@ -262,6 +267,10 @@ class ForgettingMapResult(PathPlane):
 
     @model_validator(mode="after")
     def _covers_each_task(self) -> Self:
+        if not set(self.through) <= set(self.path.task):
+            raise ValueError("the path must reach the plane's three checkpoints")
+        if not {task.task for task in self.tasks} <= set(self.through) - {0}:
+            raise ValueError("each task must be one that ends at a checkpoint of the plane")
         for task in self.tasks:
             task.require_shape(len(self.x), len(self.y))
             require_same_length(self.path.x, task.path_losses, task.path_accuracies)
