@@ -10,7 +10,7 @@ from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import task_axis
-from labcore.figures.parts.notes import measured_on, percent_text, run_notes, subscripted
+from labcore.figures.parts.notes import percent_text, run_notes, subscripted, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, Details, Look, number, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import finite_range, task_ticks
@@ -59,7 +59,7 @@ def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
         upward = _axis_below_zero(marks) if marks is lowest else Axis()
         panels.append(Panel(marks, across, upward, title=title, cell=Cell(1, place, len(lower))))
 
-    notes = run_notes(runs, measured_on, _top_warning, _lowest_warning)
+    notes = run_notes(runs, what_was_measured, _top_warning, _lowest_warning)
     if any(bars.error is not None for bars in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
     return Figure(
@@ -156,7 +156,7 @@ def engines(runs: list[AnalysedRun[EnginesResult]]) -> Figure:
         panels=tuple(panel for row, run in enumerate(runs) for panel in _row(run, row)),
         row_heights=(max(120, 220 // len(runs)),) * len(runs),
         notes=(
-            *run_notes(runs, measured_on, _findings),
+            *run_notes(runs, what_was_measured, _findings),
             "Error bars are one standard error. Each time is of one computation from scratch. "
             "PyHessian's stopping rules are tightened, and its time includes Flatlab's check of "
             "its eigenvectors.",

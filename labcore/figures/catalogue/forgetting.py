@@ -8,7 +8,7 @@ from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import task_axis, task_label
-from labcore.figures.parts.notes import measured_on, run_notes, stored_text
+from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array
@@ -54,7 +54,7 @@ def forgetting(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
             Panel(_paths(run, old_tasks), fraction, rise, title=titles[0], cell=middle),
             Panel(_shares(run), tasks, share, title=titles[1], cell=right),
         ]
-    notes = run_notes(runs, measured_on, _verdict, _buffers, _doubts)
+    notes = run_notes(runs, what_was_measured, _verdict, _buffers, _doubts)
     own_scales = " Each run has its own scale of loss." if len(runs) > 1 else ""
     notes += (f"Along the way, solid lines are measured and dotted ones predicted.{own_scales}",)
     return Figure(

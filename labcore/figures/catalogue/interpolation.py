@@ -8,7 +8,7 @@ from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import ALERT, task_colour
 from labcore.figures.parts.axes import stacked_cells, task_label
-from labcore.figures.parts.notes import measured_on, run_notes, stored_text
+from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
 from labcore.figures.parts.planes import MEASURE_LABELS, NEUTRAL, Measure, crosses, heights
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
@@ -50,7 +50,7 @@ def interpolation(runs: list[AnalysedRun[InterpolationResult]]) -> Figure:
         "one that the second checkpoint does worse.",
         panels=tuple(panels),
         row_heights=row_heights,
-        notes=run_notes(runs, _statement, measured_on),
+        notes=run_notes(runs, _statement, what_was_measured),
     )
 
 

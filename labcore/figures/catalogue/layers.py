@@ -16,8 +16,8 @@ from labcore.figures.description import (
     Panel,
 )
 from labcore.figures.parts.notes import (
-    measured_on,
     run_notes,
+    what_was_measured,
 )
 from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
@@ -59,7 +59,7 @@ def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
             across = _layer_axis(labels, share=f"layers {index}")
             panels.append(Panel(marks, across, Axis(title, log=log), cell=Cell(len(panels))))
 
-    notes = run_notes(runs, measured_on, _warnings)
+    notes = run_notes(runs, what_was_measured, _warnings)
     if any(isinstance(m, Line) and m.opacity < 1 for panel in panels for m in panel.marks):
         notes += ("Faint lines are the normalisation layers (BN, LN).",)
     return Figure(

@@ -5,7 +5,7 @@ import numpy as np
 from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import suits_log
-from labcore.figures.parts.notes import measured_on, run_notes, stored_text
+from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.store.schema.analyses import SharpnessResult
@@ -34,7 +34,7 @@ def sharpness(runs: list[AnalysedRun[SharpnessResult]]) -> Figure:
         up = Axis(name, log=suits_log([line.y for line in (*found, *predicted)]), share="sharpness")
         panels.append(Panel((*predicted, *found), across, up, title=title, cell=Cell(0, order, 2)))
 
-    notes = run_notes(runs, measured_on, _centre)
+    notes = run_notes(runs, what_was_measured, _centre)
     notes += (
         "R⁰ and R¹ are the highest values that an uphill search found, so they are lower bounds. "
         "Dotted: ½ρ²λmax for R⁰, and ρ²λmax for R¹.",

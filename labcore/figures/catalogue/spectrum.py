@@ -16,10 +16,10 @@ from labcore.figures.description import (
     Panel,
 )
 from labcore.figures.parts.notes import (
-    measured_on,
     percent_text,
     run_notes,
     stored_text,
+    what_was_measured,
 )
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
@@ -84,7 +84,7 @@ def spectrum(runs: list[AnalysedRun[SpectrumResult]], options: SpectrumOptions) 
         upward = Axis("Density", log=True, limits=(floor, 3 * peak))
         panels.append(Panel(marks, across, upward, cell=Cell(row)))
 
-    notes = run_notes(runs, measured_on, _findings)
+    notes = run_notes(runs, what_was_measured, _findings)
     return Figure(
         title="Spectral density",
         caption="How many directions have each curvature, on a logarithmic scale. The peak at zero "

@@ -21,7 +21,7 @@ from labcore.figures.description import (
 )
 from labcore.figures.palette import ALERT
 from labcore.figures.parts.axes import stacked_cells
-from labcore.figures.parts.notes import measured_on, run_notes, stored_text, subscripted
+from labcore.figures.parts.notes import run_notes, stored_text, subscripted, what_was_measured
 from labcore.figures.parts.planes import (
     MEASURE_LABELS,
     Measure,
@@ -346,7 +346,7 @@ def _notes(
     runs: list[SurfaceRun], warnings: Callable[[SurfaceRun], Iterator[str]]
 ) -> tuple[str, ...]:
     """What was measured, the figure's own warnings, and whatever spoils a comparison."""
-    notes = run_notes(runs, measured_on, _about_plane, warnings, preview_note)
+    notes = run_notes(runs, what_was_measured, _about_plane, warnings, preview_note)
     if len({run.result.x[-1] for run in runs}) > 1:
         each = ", ".join(f"{run.style.label} {tick_text(run.result.x[-1])}" for run in runs)
         notes += (

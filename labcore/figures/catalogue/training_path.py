@@ -24,7 +24,7 @@ from labcore.figures.description import (
 )
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import stacked_cells, task_label
-from labcore.figures.parts.notes import measured_on, run_notes, subscripted
+from labcore.figures.parts.notes import run_notes, subscripted, what_was_measured
 from labcore.figures.parts.planes import (
     MEASURE_LABELS,
     NEUTRAL,
@@ -91,7 +91,7 @@ def trajectory(runs: list[AnalysedRun[TrajectoryResult]], options: TrajectoryOpt
         "from the plane is large, the shading is not what training met.",
         panels=tuple(panels),
         row_heights=row_heights,
-        notes=run_notes(runs, measured_on, _path_warnings),
+        notes=run_notes(runs, what_was_measured, _path_warnings),
     )
 
 
@@ -230,7 +230,7 @@ def forgetting_map(runs: list[AnalysedRun[ForgettingMapResult]], options: MapOpt
     key = f"A task's region is where its {rule}. θ with a number is the weights after that task."
     if options.contours > 1:
         key += f" Each inner contour halves the {options.cost_name}."
-    notes = run_notes(runs, lambda run: _verdict(run, options), measured_on, _path_warnings)
+    notes = run_notes(runs, lambda run: _verdict(run, options), what_was_measured, _path_warnings)
     return Figure(
         title="Forgetting map",
         caption="A slice of weight space through three checkpoints. Each colour is where one "

@@ -32,7 +32,7 @@ def run_notes(
     )
 
 
-def measured_on(run: AnalysedRun[Stored]) -> str:
+def what_was_measured(run: AnalysedRun[Stored]) -> str:
     """The topic with which the notes on every analysis begin."""
     return run.measured_on
 
@@ -64,3 +64,6 @@ def count_range(counts: Iterable[int]) -> str:
     """Such as "3" or "3 to 5"."""
     least, *others = sorted(set(counts))
     return f"{least} to {others[-1]}" if others else str(least)
+
+
+measured_on = lambda record: record.measured_on.text  # MOVED: read it from the record  # noqa  # fmt: skip
