@@ -7,23 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import (
-    Axis,
-    Bars,
-    Cell,
-    Figure,
-    Line,
-    Panel,
-)
-from labcore.figures.parts.notes import (
-    run_notes,
-    what_was_measured,
-)
+from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
+from labcore.figures.parts.notes import run_notes, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.store.schema.analyses import (
-    LayersResult,
-)
+from labcore.store.schema.analyses import LayersResult
 from labcore.store.schema.base import Number
 
 _MOST_LAYERS_AS_BARS = 10

@@ -10,16 +10,7 @@ from pydantic import Field
 from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.comparison.sweeps import is_number, slices, values_of
-from labcore.figures.description import (
-    Axis,
-    Cell,
-    Figure,
-    HeatMap,
-    Line,
-    Mark,
-    Panel,
-    Points,
-)
+from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
 from labcore.figures.palette import shorten, task_colour
 from labcore.figures.parts.axes import sampled_task_label, step_axis, task_axis, task_boundaries
 from labcore.figures.parts.groups import numbered_look, spans_decades

@@ -6,32 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from labcore import registry
-from labcore.figures.description import (
-    Axis,
-    Band,
-    Boundaries,
-    Cell,
-    Figure,
-    Line,
-    Panel,
-)
-from labcore.figures.parts.notes import (
-    percent_text,
-    run_notes,
-    stored_text,
-    what_was_measured,
-)
+from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
+from labcore.figures.parts.notes import percent_text, run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import (
-    Array,
-    finite_range,
-    value_text,
-)
+from labcore.figures.scales import Array, finite_range, value_text
 from labcore.settings import Choice, setting
-from labcore.store.schema.analyses import (
-    SpectrumResult,
-)
+from labcore.store.schema.analyses import SpectrumResult
 
 _POINTS_PER_WIDTH = 4
 _MARGIN_WIDTHS = 7
