@@ -114,6 +114,15 @@ def test_a_narrow_page_gives_each_run_a_row_and_each_row_its_numbers():
     assert [panel.y.label for panel in curves] == ["Accuracy (%)", "", "", "Accuracy (%)", ""]
 
 
+def test_rows_with_different_numbers_of_columns_have_the_same_edges():
+    style = PrintStyle(width="two-columns", font_size=9)
+    boxes = [axes.bbox for axes in to_matplotlib(build_figure("accuracy", runs(3)), style).axes]
+    curves, matrices = boxes[:5], boxes[5:8]
+    assert (curves[0].x0, curves[-1].x1) == pytest.approx((matrices[0].x0, matrices[-1].x1))
+    for row in (curves, matrices):
+        assert np.ptp([(box.y0, box.width) for box in row], axis=0) == pytest.approx(0, abs=1e-6)
+
+
 def test_labels_are_reworded_everywhere_and_stay_text():
     first, second = made_up_run("ρ=1", status="diverged"), made_up_run("ρ=1=b")
     figure = build_figure("loss", [first, second])
@@ -152,7 +161,7 @@ def test_switches_camera_and_colours():
         ({"width": "20in", "height": "20in", "dpi": 1200}, "lower dpi"),
     ],
 )
-def test_an_impossible_style_is_refused_with_a_cure(table, message):
+def test_an_impossible_style_is_refused_with_a_hint(table, message):
     with pytest.raises(UserError, match=message):
         render(curve(), "png", validate(PrintStyle, table))
 

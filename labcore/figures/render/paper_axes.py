@@ -1,40 +1,50 @@
-"""A panel's Matplotlib axes: scales, ticks, and labels fitted to the panel's size."""
+"""The Matplotlib axes of panels and colour bars, with ticks and labels fitted to their size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
 
 from labcore.figures.description import Axis, Bars, Field, Panel
 from labcore.figures.print_style import PrintStyle
 from labcore.figures.render.geometry import SCENE_HEIGHT, Box, height_label
+from labcore.figures.render.paper_marks import colour_map
 from labcore.figures.render.paper_text import printable, scaled, text_width, wrapped
-from labcore.figures.scales import log_ticks, tick_text
+from labcore.figures.scales import ColourScale, log_ticks, tick_text
 
 TICK_SIZE = 6.5
 TITLE_SIZE = 7.5
 
 
-def add_axes(sheet: Any, panel: Panel, leaders: dict[tuple[str, str], Any]) -> Any:
-    if panel.z is not None:
-        # Marks keep their order, so that a surface cannot hide a point in its hollow.
-        return sheet.add_axes((0, 0, 1, 1), projection="3d", computed_zorder=False)
-    keys = (("x", panel.x.share), ("y", panel.y.share))
-    axes = sheet.add_axes((0, 0, 1, 1), sharex=leaders.get(keys[0]), sharey=leaders.get(keys[1]))
-    for key in keys:
-        if key[1]:
-            leaders.setdefault(key, axes)
-    if panel.x.log:
-        axes.set_xscale("log", nonpositive="mask")
-    if panel.y.log:
-        axes.set_yscale("log", nonpositive="mask")
-    return axes
+def add_axes(drawing: Any, panels: Sequence[Panel]) -> list[Any]:
+    """Add axes for each panel, yet to be placed. Those that share a range follow the first."""
+    added = []
+    first: dict[tuple[str, str], Any] = {}
+    for panel in panels:
+        if panel.z is not None:
+            # Marks keep their order, so that a surface cannot hide a point in its hollow.
+            added.append(drawing.add_axes((0, 0, 1, 1), projection="3d", computed_zorder=False))
+            continue
+        shares = {"sharex": panel.x.share, "sharey": panel.y.share}
+        keys = [(keyword, name) for keyword, name in shares.items() if name]
+        axes = drawing.add_axes((0, 0, 1, 1), **{key[0]: first.get(key) for key in keys})
+        for key in keys:
+            first.setdefault(key, axes)
+        if panel.x.log:
+            axes.set_xscale("log", nonpositive="mask")
+        if panel.y.log:
+            axes.set_yscale("log", nonpositive="mask")
+        added.append(axes)
+    return added
 
 
 def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
-    """All that does not depend on the panel's size."""
+    """Set limits, grid and camera: all that does not depend on the panel's size."""
     if panel.marks_of(Bars):
         axes.margins(y=0.1)  # room for the numbers
     for letter, axis in _by_letter(axes, panel).items():
@@ -53,7 +63,7 @@ def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
 
 
 def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
-    """As many ticks as there is room for, and the title and labels wrapped to the box."""
+    """Set as many ticks as there is room for, and wrap the title and labels to the box."""
     if panel.title:
         axes.set_title(wrapped(panel.title, box.width + scaled(6), scaled(TITLE_SIZE)), y=1)
     lengths = {"x": box.width, "y": box.height}
@@ -69,13 +79,23 @@ def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
         room = max(length + scaled(8), scaled(60) if panel.z else scaled(44))
         drawn.set_label_text(wrapped(axis.label, room, drawn.label.get_size()))
         if axis.ticks is None:
-            _set_automatic_ticks(drawn, axis, length, sideways=letter == "x")
+            _set_automatic_ticks(drawn, axis, length, horizontal=letter == "x")
         else:
             _set_given_ticks(drawn, axis, length, page_width)
 
 
+def place_scene_text(axes: Any) -> None:
+    """Draw a scene without its slow meshes, since Matplotlib places its text only as it draws."""
+    for mesh in axes.collections:
+        mesh.set_visible(False)
+    axes.draw(axes.figure.canvas.get_renderer())
+    for mesh in axes.collections:
+        mesh.set_visible(True)
+
+
 def drop_touching_ticks(axes: Any) -> None:
-    """Of two numbers that touch where a drawn scene's axes meet, leave out the later."""
+    """Leave out the later of two numbers that touch where a scene's axes meet."""
+    place_scene_text(axes)
     taken: list[Any] = []
     for drawn in (axes.xaxis, axes.zaxis, axes.yaxis):
         places, kept = drawn.get_majorticklocs(), []
@@ -87,6 +107,30 @@ def drop_touching_ticks(axes: Any) -> None:
         drawn.set_major_locator(FixedLocator(kept))
 
 
+def add_colour_bar(drawing: Any, scale: ColourScale, horizontal: bool) -> Any:
+    bar = drawing.colorbar(
+        ScalarMappable(Normalize(0, 1), colour_map(scale)),
+        cax=drawing.add_axes((0, 0, 1, 1)),
+        orientation="horizontal" if horizontal else "vertical",
+    )
+    bar.outline.set_visible(False)
+    bar.solids.set(rasterized=False, edgecolor="face")
+    return bar
+
+
+def fit_colour_bar(bar: Any, scale: ColourScale, length: float) -> None:
+    """Keep the ticks that there is room for, and wrap the label to the bar."""
+    positions, texts = scale.ticks()
+    widest = max((text_width(text, scaled(TICK_SIZE)) for text in texts), default=0)
+    needed = widest + scaled(2) if bar.orientation == "horizontal" else scaled(7.5)
+    kept: list[int] = []
+    for index, position in enumerate(positions):
+        if not kept or (position - positions[kept[-1]]) * length >= needed:
+            kept.append(index)
+    bar.set_ticks(positions[kept], labels=[texts[index] for index in kept])
+    bar.set_label(wrapped(scale.label, length + scaled(8), scaled(7)))
+
+
 def _by_letter(axes: Any, panel: Panel) -> dict[str, Axis]:
     if panel.z is None:
         return {"x": panel.x, "y": panel.y}
@@ -94,12 +138,12 @@ def _by_letter(axes: Any, panel: Panel) -> dict[str, Axis]:
     return {"x": panel.x, "y": panel.y, "z": replace(z, label=height_label(panel))}
 
 
-def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, sideways: bool) -> None:
+def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, horizontal: bool) -> None:
     def text(value: float, _: object = None) -> str:
         return tick_text(round(value, 12) or value)
 
     low, high = sorted(drawn.get_view_interval())
-    most = min(max(int(length / scaled(36 if sideways else 24)) + 1, 4 if axis.log else 3), 7)
+    most = min(max(int(length / scaled(36 if horizontal else 24)) + 1, 4 if axis.log else 3), 7)
     if axis.log:
         ticks = log_ticks(low, high, max(most, 4))
         drawn.set_minor_formatter(NullFormatter())
@@ -109,7 +153,7 @@ def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, sideways: bool) 
         ticks = [float(tick) for tick in found if low - slack <= tick <= high + slack]
     size = scaled(TICK_SIZE)
     widest = max((text_width(text(tick), size) for tick in ticks), default=0)
-    needed = widest + scaled(2) if sideways else 1.15 * size
+    needed = widest + scaled(2) if horizontal else 1.15 * size
     stride = math.ceil(needed / _tick_spacing(drawn, ticks, length))
     start = ticks.index(0) % stride if 0 in ticks else 0
     drawn.set_major_locator(FixedLocator(ticks[start::stride]))
@@ -117,7 +161,7 @@ def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, sideways: bool) 
 
 
 def _set_given_ticks(drawn: Any, axis: Axis, length: float, page_width: float) -> None:
-    """Crowded numbers are thinned out. Names are all kept: wrapped, or else turned upright."""
+    """Thin out crowded numbers, but keep all names: wrapped, or else turned upright."""
     texts, size = dict(axis.ticks or ()), scaled(TICK_SIZE)
     pitch, across = _tick_spacing(drawn, list(texts), length), drawn.axis_name == "x"
     named = any(sum(map(str.isalpha, text)) > 1 for text in texts.values())

@@ -44,13 +44,11 @@ from labcore.figures.render.geometry import (
     outlines,
     strip_shares,
 )
-from labcore.figures.render.paper_text import printable, scaled
+from labcore.figures.render.paper_text import POINTS_PER_PIXEL, printable, scaled
 from labcore.figures.scales import Array, ColourScale
 
 INK = "#1A1A1A"
 MUTED = "#666666"
-POINTS_PER_PIXEL = 0.6
-"""Printer's points to a pixel of the description."""
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _HATCHES = {"solid": "", "dash": "/////", "dot": ".....", "dashdot": "xxxxx"}
 

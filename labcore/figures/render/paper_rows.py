@@ -13,15 +13,15 @@ Stack = list[Panel]
 
 
 def wrap_panels(figure: Figure, width: float) -> Figure:
-    """`width` is in the description's pixels, in which text is about 12 high."""
+    """The figure rearranged for a page `width` wide, in the description's pixels."""
     panels: list[Panel] = []
     heights: list[int] = []
-    for band in _row_groups(figure):
-        stacks = _stacks(band)
-        if all(_share(stack) * width >= _narrowest(stack) for stack in stacks):
-            first = min(panel.cell.row for panel in band)
-            panels += [_moved(panel, len(heights) - first) for panel in band]
-            heights += figure.row_heights[first : max(panel.cell.end_row for panel in band)]
+    for group in _row_groups(figure):
+        stacks = _stacks(group)
+        if all(_width_share(stack) * width >= _least_width(stack) for stack in stacks):
+            first = min(panel.cell.row for panel in group)
+            panels += [_moved(panel, len(heights) - first) for panel in group]
+            heights += figure.row_heights[first : max(panel.cell.end_row for panel in group)]
             continue
         for line, columns in _lines(stacks, width):
             own = [[_height(panel, figure) for panel in stack] for stack in line]
@@ -37,38 +37,40 @@ def wrap_panels(figure: Figure, width: float) -> Figure:
 
 def _row_groups(figure: Figure) -> list[list[Panel]]:
     """The panels, cut between those rows that do not belong together."""
-    bands: list[list[Panel]] = []
+    groups: list[list[Panel]] = []
     by_row = sorted(figure.panels, key=lambda panel: panel.cell.row)
     for row, starting in groupby(by_row, key=lambda panel: panel.cell.row):
         panels = list(starting)
-        above = [panel for panel in bands[-1] if panel.cell.end_row >= row] if bands else []
+        above = [panel for panel in groups[-1] if panel.cell.end_row >= row] if groups else []
         spanned = any(panel.cell.end_row > row for panel in above)
         alone = len(panels) == 1
         if spanned or all(any(_continues(a, panel, alone) for a in above) for panel in panels):
-            bands[-1] += panels
+            groups[-1] += panels
         else:
-            bands.append(panels)
+            groups.append(panels)
     # The order of drawing, and so of the legend, stays.
-    return [sorted(band, key=figure.panels.index) for band in bands]
+    return [sorted(group, key=figure.panels.index) for group in groups]
 
 
 def _continues(upper: Panel, lower: Panel, alone: bool) -> bool:
+    """Whether `lower` belongs in a stack under `upper`. `alone`: its row has no other panel."""
     if _extent(upper) != _extent(lower):
         return False
     return not lower.title or (alone and bool(lower.x.share) and lower.x.share == upper.x.share)
 
 
 def _extent(panel: Panel) -> tuple[Fraction, Fraction]:
+    """Its left edge and width, as shares of the row."""
     cell = panel.cell
     return Fraction(cell.column, cell.columns), Fraction(cell.column_span, cell.columns)
 
 
-def _share(stack: Stack) -> Fraction:
+def _width_share(stack: Stack) -> Fraction:
     return _extent(stack[0])[1]
 
 
-def _stacks(band: list[Panel]) -> list[Stack]:
-    ordered = sorted(band, key=lambda panel: (_extent(panel), panel.cell.row))
+def _stacks(group: list[Panel]) -> list[Stack]:
+    ordered = sorted(group, key=lambda panel: (_extent(panel), panel.cell.row))
     return [list(stack) for _, stack in groupby(ordered, key=_extent)]
 
 
@@ -76,8 +78,8 @@ def _is_picture(panel: Panel) -> bool:
     return panel.equal_aspect or bool(panel.marks_of(Field))
 
 
-def _narrowest(stack: Stack) -> int:
-    """With the axis's numbers and label."""
+def _least_width(stack: Stack) -> int:
+    """The least width for a stack, with its axis's numbers and label."""
     if any(map(_is_picture, stack)):
         return 160
     if not any(panel.y.numbered for panel in stack):
@@ -89,10 +91,10 @@ def _narrowest(stack: Stack) -> int:
 def _lines(stacks: list[Stack], width: float) -> list[tuple[list[Stack], int]]:
     """Stacks to set side by side, and the number of columns to cut their rows into."""
     pairs = all(len(stack) == 2 and all(map(_is_picture, stack)) for stack in stacks)
-    if pairs and width >= 2 * max(map(_narrowest, stacks)):
+    if pairs and width >= 2 * max(map(_least_width, stacks)):
         return [([[upper], [lower]], 2) for upper, lower in stacks]  # a run to a row
-    lines, wide = [], 2 * min(map(_share, stacks))
-    for _, similar in groupby(stacks, key=lambda stack: (_share(stack) >= wide, len(stack))):
+    lines, wide = [], 2 * min(map(_width_share, stacks))
+    for _, similar in groupby(stacks, key=lambda stack: (_width_share(stack) >= wide, len(stack))):
         alike = list(similar)
         most = max(n for n in range(1, len(alike) + 1) if n == 1 or _fit(alike[:n], width))
         columns = ceil(len(alike) / ceil(len(alike) / most))
@@ -102,7 +104,7 @@ def _lines(stacks: list[Stack], width: float) -> list[tuple[list[Stack], int]]:
 
 def _fit(stacks: Sequence[Stack], width: float) -> bool:
     # Whichever comes first in a line has numbers, so the others decide.
-    return len(stacks) * max(map(_narrowest, stacks[1:])) <= width
+    return len(stacks) * max(map(_least_width, stacks[1:])) <= width
 
 
 def _height(panel: Panel, figure: Figure) -> int:

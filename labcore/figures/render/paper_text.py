@@ -11,12 +11,19 @@ _MAIN_FAMILY = "DejaVu Sans"
 _SERIF_FAMILY = "STIXGeneral"
 DESIGN_SIZE = 7
 """The font size for which the sizes in the renderer are written."""
+POINTS_PER_PIXEL = 0.6
+"""Printer's points to a pixel of the description, at that size."""
 _LONGEST_WHOLE_WORD = 14
 
 
 def scaled(points: float) -> float:
     """A size that grows with the style's font."""
     return points * rcParams["font.size"] / DESIGN_SIZE
+
+
+def in_pixels(points: float) -> float:
+    """A length on the page in the description's pixels, in which text is about 12 high."""
+    return points / scaled(POINTS_PER_PIXEL)
 
 
 def text_width(text: str, size: float) -> float:
@@ -26,7 +33,7 @@ def text_width(text: str, size: float) -> float:
 
 @cache
 def _advance(character: str, families: tuple[str, ...]) -> float:
-    """In font sizes. Sums of these ignore kerning, and so err on the wide side."""
+    """A character's width in font sizes. Sums ignore kerning, and so err on the wide side."""
     font = FontProperties(family=list(families), size=1)
     between, bare = (
         text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
@@ -36,7 +43,7 @@ def _advance(character: str, families: tuple[str, ...]) -> float:
 
 
 def wrapped(text: str, width: float, size: float) -> str:
-    """Printable, and broken at spaces. Only a long word that fits no line is itself broken."""
+    """Make text printable and break it at spaces, or within a long word that fits no line."""
     lines: list[str] = []
     for word in printable(" ".join(text.split())).split():
         if lines and text_width(f"{lines[-1]} {word}", size) <= width:
@@ -60,7 +67,7 @@ def families_for(text: str, font: str) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """A character that no font has becomes its code, as empty boxes would make names look alike."""
+    """Spell out the code of a character that no font has, as empty boxes all look alike."""
     return "".join(c if _family_with(c) else f"[U+{ord(c):04X}]" for c in text)
 
 

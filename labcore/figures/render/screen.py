@@ -19,7 +19,7 @@ from labcore.figures.render.screen_layout import (
 from labcore.figures.render.screen_marks import Json, colour_stops, escape, traces
 from labcore.figures.scales import ColourScale, finite_range, linear_ticks, log_ticks, tick_text
 
-CONFIG = {
+_CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
     "showTips": False,
@@ -118,7 +118,7 @@ def to_plotly(figure: Figure, theme: str = "light") -> Json:
         layout |= {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
     home = {name: flat[name] for name in ("xaxis", "yaxis")} if flat else {}
     data += [_colour_bar(scale, box, area) | home for scale, box in places.colour_bars.items()]
-    return {"data": data, "layout": {**layout, "template": TEMPLATES[theme]}, "config": CONFIG}
+    return {"data": data, "layout": {**layout, "template": TEMPLATES[theme]}, "config": _CONFIG}
 
 
 def themed_json(figure: Figure) -> str:

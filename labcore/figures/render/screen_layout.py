@@ -7,8 +7,8 @@ from labcore.figures.palette import shorten
 from labcore.figures.render.geometry import CHARACTER_WIDTH, Box, colour_bar_places
 from labcore.figures.scales import ColourScale
 
-LEFT_MARGIN = 62
-COLOUR_BAR_GAP = 14
+_LEFT_MARGIN = 62
+_COLOUR_BAR_GAP = 14
 COLOUR_BAR_WIDTH = 12
 _COLOUR_BAR_PITCH = 70
 _LONGEST_COLOUR_BAR = 260
@@ -40,8 +40,8 @@ def lay_out(figure: Figure) -> ScreenLayout:
     ]
     bars = colour_bar_places(figure, rows, _LONGEST_COLOUR_BAR)
     lanes = max((bar.lane + 1 for bar in bars.values()), default=0)
-    inner_width = figure.width - LEFT_MARGIN - 14 - _COLOUR_BAR_PITCH * lanes
-    area = Box(LEFT_MARGIN, tops[0], inner_width, bottoms[-1] - tops[0])
+    inner_width = figure.width - _LEFT_MARGIN - 14 - _COLOUR_BAR_PITCH * lanes
+    area = Box(_LEFT_MARGIN, tops[0], inner_width, bottoms[-1] - tops[0])
 
     boxes = []
     for panel, box in zip(figure.panels, rows, strict=True):
@@ -50,7 +50,7 @@ def lay_out(figure: Figure) -> ScreenLayout:
         left = area.left + cell.column * pitch
         boxes.append(Box(left, box.top, cell.column_span * pitch - gap, box.height))
 
-    left = area.right + COLOUR_BAR_GAP
+    left = area.right + _COLOUR_BAR_GAP
     colour_bars = {
         scale: Box(left + bar.lane * _COLOUR_BAR_PITCH, bar.top, COLOUR_BAR_WIDTH, bar.length)
         for scale, bar in bars.items()
