@@ -9,7 +9,7 @@ import pydantic
 
 from labcore.errors import UserError, unknown
 from labcore.figures.description import Axis, Field, Figure, Mark, Panel, Points
-from labcore.registry.settings import Settings, setting
+from labcore.settings import Settings, setting
 
 COLUMN_INCHES = {"one-column": 3.25, "two-columns": 6.75}
 _UNITS_PER_INCH = {"in": 1, "mm": 25.4, "cm": 2.54, "pt": 72}

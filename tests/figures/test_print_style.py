@@ -19,7 +19,7 @@ from labcore.figures.render.paper_rows import wrap_panels
 from labcore.figures.render.screen import themed_json, to_plotly
 from labcore.figures.render.screen_layout import lay_out
 from labcore.figures.scales import ColourScale
-from labcore.registry.settings import validate
+from labcore.settings import validate
 
 AWKWARD = r"**a** <b> $\x$ ![](x) =1+1 100%_"
 

@@ -10,10 +10,10 @@ from labcore import registry
 from labcore.errors import UserError
 from labcore.figures.build import build_figure, latest_record
 from labcore.figures.description import Figure
+from labcore.figures.plotted_run import plotted_runs
 from labcore.figures.print_style import DEFAULT_STYLE, PrintStyle
-from labcore.figures.sources import read_sources
-from labcore.registry.settings import parameters
-from labcore.store.results import Record
+from labcore.settings import parameters
+from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
 
 
@@ -21,7 +21,7 @@ from labcore.store.run import RunFolder
 class ExportRequest:
     name: str
     runs: Sequence[RunFolder]
-    records: Sequence[Record] = ()
+    records: Sequence[AnalysisRecord] = ()
     """One for each run, if the figure draws an analysis."""
     options: Mapping[str, Any] = field(default_factory=dict)
     style: PrintStyle = DEFAULT_STYLE
@@ -53,7 +53,9 @@ class ExportRequest:
         return shlex.join([*words, "-o", output])
 
 
-def find_records(name: str, runs: Sequence[RunFolder], keys: Sequence[str] = ()) -> list[Record]:
+def find_records(
+    name: str, runs: Sequence[RunFolder], keys: Sequence[str] = ()
+) -> list[AnalysisRecord]:
     """Each run's record among `keys`, or else its latest. Empty for a figure of training."""
     recipe = registry.get("figure", name).target
     kind = recipe.analysis
@@ -75,7 +77,7 @@ def find_records(name: str, runs: Sequence[RunFolder], keys: Sequence[str] = ())
 
 def drawable_figures(runs: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     """The figures that have data, each with the runs to draw it from."""
-    sources, able = read_sources(runs), {}
+    sources, able = plotted_runs(runs), {}
     for entry in registry.declared("figure"):
         recipe = entry.target
         if recipe.analysis:
