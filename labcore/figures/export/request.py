@@ -36,7 +36,7 @@ class ExportRequest:
         """
         words = ["flatlab", "export", self.name, *(folder + run.id for run in self.runs)]
         for record in self.records:
-            words += ["--record", record["key"]]
+            words += ["--record", record.key]
         for option in parameters(registry.get("figure", self.name).settings):
             value = self.options.get(option.key, option.default)
             if value != option.default:
@@ -59,7 +59,7 @@ def find_records(
     """Each run's record among `keys`, or else its latest. Empty for a figure of training."""
     recipe = registry.get("figure", name).target
     kind = recipe.analysis
-    stored = [{r["key"]: r for r in run.results.records(kind)} if kind else {} for run in runs]
+    stored = [{r.key: r for r in run.results.records(kind)} if kind else {} for run in runs]
     for key in keys:
         if not any(key in own for own in stored):
             raise UserError(
