@@ -1,1 +1,0 @@
-from labcore.landscape.problem.isolation import measuring as measuring  # MOVED  # noqa  # fmt: skip  # isort: skip
