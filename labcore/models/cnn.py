@@ -1,1 +1,0 @@
-from labcore.models.backbones.cnn import CNNSettings as CNNSettings  # MOVED  # noqa  # fmt: skip  # isort: skip

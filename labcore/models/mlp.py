@@ -1,1 +1,0 @@
-from labcore.models.backbones.mlp import MLPSettings as MLPSettings  # MOVED  # noqa  # fmt: skip  # isort: skip
