@@ -13,7 +13,7 @@ from labcore.analysis.run_subject import RunSubject
 from labcore.analysis.subject import AnalysisStage, Request, Subject
 from labcore.data.sampling import BATCH_SIZE
 from labcore.devices import using_threads
-from labcore.landscape.memory import caller_halves, halved, halving_note
+from labcore.landscape.problem.interruptions import caller_halves, halved, halving_note
 from labcore.models.network import normalises_by_batch
 from labcore.settings import validate
 from labcore.store.results import result_key

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from labcore.analysis.subject import Request, Subject, Weights
 from labcore.errors import UserError
-from labcore.landscape.pulse import pulse
-from labcore.landscape.task_scores import TaskScorer, as_point
+from labcore.landscape.planes.task_scores import TaskScorer, as_point
+from labcore.landscape.problem.interruptions import check_cancelled
 from labcore.store.schema.analyses import MeasuredOn
 from labcore.store.schema.base import Table
 
@@ -36,7 +36,7 @@ def read_path(subject: Subject, first: int, last: int) -> TrainingPath:
     rows, steps, checkpoints, skipped = [], [], {}, 0
     tasks: list[int] = []
     for task in range(first, last + 1):
-        pulse()
+        check_cancelled()
         network = model if task == last else subject.model_at(task)
         require_same_space(network, model)
         for step, weights in subject.snapshots(task) if task > first else ():

@@ -11,10 +11,9 @@ from labcore.analysis.point import curvature_of
 from labcore.config.experiment import Experiment
 from labcore.data.sampling import draw_sample, name_tasks
 from labcore.data.scenarios import Curriculum
-from labcore.landscape.memory import caller_halves
-from labcore.landscape.narrowing import Narrowed
-from labcore.landscape.quick_curvature import quick_curvature
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.problem.interruptions import caller_halves
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.quick_curvature import Narrowed, quick_curvature
 from labcore.methods.base import Method
 from labcore.models.serialization import Checkpoint
 from labcore.store.schema.events import ProbeReading

@@ -12,9 +12,9 @@ from torch import nn
 from labcore import registry
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.landscape import plane
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.planes.plane import Plane
+from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.surface import loss_surface
 from labcore.training.probes import Prober
 
@@ -76,18 +76,21 @@ def test_halving_is_refused_where_it_cannot_help():
 
 
 def test_groups_of_points_shrink_before_batches_do(monkeypatch):
-    at_each = plane.at_each
+    vmap = torch.vmap
 
-    def limited(points, *rest):
-        if len(points) > 2:
-            raise torch.OutOfMemoryError("injected")
-        return at_each(points, *rest)
+    def limited(function, **options):
+        def on_group(points):
+            if len(points) > 2:
+                raise torch.OutOfMemoryError("injected")
+            return vmap(function, **options)(points)
 
-    monkeypatch.setattr(plane, "at_each", limited)
+        return on_group
+
+    monkeypatch.setattr(torch, "vmap", limited)
     problem, points = (mlp(), F.cross_entropy, data(), torch.randn(2, 95)), torch.randn(9, 2)
-    grouped = plane.Plane(*problem, at_once=8)
-    assert grouped.losses(points) == pytest.approx(plane.Plane(*problem).losses(points), rel=1e-5)
-    assert grouped._at_once == 2
+    grouped = Plane(*problem, at_once=8)
+    assert grouped.losses(points) == pytest.approx(Plane(*problem).losses(points), rel=1e-5)
+    assert grouped.at_once == 2
 
 
 def leaves(value, key=""):
@@ -105,8 +108,8 @@ QUICK = {"samples": 16, "points": 3, "top": 1, "probes": 1, "iterations": 4, "as
 
 @pytest.mark.parametrize("kind", registry.names("analysis"))
 def test_an_analysis_notes_it_and_gives_the_same(kind, monkeypatch):
-    monkeypatch.setattr("labcore.landscape.pyhessian_engine.MAX_SAMPLES", 2)
-    monkeypatch.setattr("labcore.landscape.pyhessian_engine.MAX_ITERATIONS", 3)
+    monkeypatch.setattr("labcore.landscape.solvers.pyhessian_engine.MAX_SAMPLES", 2)
+    monkeypatch.setattr("labcore.landscape.solvers.pyhessian_engine.MAX_ITERATIONS", 3)
     run, keys = tiny.train(), registry.get("analysis", kind).settings.model_fields
     request = make_request(run, kind, {key: QUICK[key] for key in QUICK if key in keys})
     monkeypatch.setattr(type(run.analyses), "read", lambda *_: None)

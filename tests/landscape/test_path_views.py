@@ -16,8 +16,8 @@ from labcore.figures.build import build_figure
 from labcore.figures.description import Points
 from labcore.figures.export.files import export
 from labcore.figures.export.table import to_csv
-from labcore.landscape.barrier import barrier
-from labcore.landscape.frames import plane_through, principal_plane
+from labcore.landscape.planes.directions import plane_through, principal_plane
+from labcore.landscape.planes.task_scores import barrier
 from labcore.store.path_files import PathFiles
 
 FIGURES = {"tasks": "forgetting-map", "trajectory": "trajectory", "interpolation": "interpolation"}

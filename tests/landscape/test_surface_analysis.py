@@ -10,11 +10,9 @@ from labcore.analysis.measure import make_request, measure
 from labcore.analysis.point import LossPoint
 from labcore.analysis.run_subject import RunSubject
 from labcore.errors import UserError
-from labcore.landscape.directions import filter_normalised
-from labcore.landscape.plane import Plane
-from labcore.landscape.radius import bowl_radius
-from labcore.landscape.refinement import nested_axes
-from labcore.landscape.surface import grid_axis, loss_surface
+from labcore.landscape.planes.directions import filter_normalised
+from labcore.landscape.planes.plane import Plane
+from labcore.landscape.surface import bowl_radius, grid_axis, loss_surface, nested_axes
 
 
 def stages(run, **options):

@@ -6,9 +6,9 @@ from typing import Literal
 
 from labcore.analysis.point import LossPoint, PointRequest, curvature_of
 from labcore.analysis.subject import AnalysisStage, Subject
-from labcore.landscape.density import mean_density, negative_mass, quadratures
-from labcore.landscape.pyhessian_engine import pyhessian_top, pyhessian_trace
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.solvers.density import mean_density, negative_mass, quadratures
+from labcore.landscape.solvers.pyhessian_engine import pyhessian_top, pyhessian_trace
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import HessianResult, SpectrumResult

@@ -8,8 +8,8 @@ from time import perf_counter
 from labcore.analysis.point import LossPoint, PointRequest, curvature_of
 from labcore.analysis.subject import AnalysisStage, Subject
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.pyhessian_engine import TOLERANCE, pyhessian_top, pyhessian_trace
 from labcore.landscape.results import Eigenpairs, Trace
+from labcore.landscape.solvers.pyhessian_engine import TOLERANCE, pyhessian_top, pyhessian_trace
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import Curvature, EngineAgreement, EnginesResult, TimedCurvature

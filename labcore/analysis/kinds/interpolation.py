@@ -15,8 +15,7 @@ from labcore.analysis.training_path import (
     require_same_space,
 )
 from labcore.errors import UserError
-from labcore.landscape.barrier import barrier
-from labcore.landscape.task_scores import Scores, as_point
+from labcore.landscape.planes.task_scores import Scores, as_point, barrier
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import InterpolationResult, LineCurves, TaskCurves

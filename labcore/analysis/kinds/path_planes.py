@@ -17,9 +17,9 @@ from labcore.analysis.training_path import (
     read_path,
 )
 from labcore.errors import UserError
-from labcore.landscape.frames import Frame, plane_through, principal_plane
-from labcore.landscape.refinement import nested_axes
-from labcore.landscape.task_scores import Scores, TaskScorer
+from labcore.landscape.planes.directions import Frame, plane_through, principal_plane
+from labcore.landscape.planes.task_scores import Scores, TaskScorer
+from labcore.landscape.surface import nested_axes
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import (

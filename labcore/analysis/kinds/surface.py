@@ -10,11 +10,16 @@ from torch import Tensor
 from labcore.analysis.point import LossPoint, PointRequest
 from labcore.analysis.subject import AnalysisStage, Subject
 from labcore.errors import UserError
-from labcore.landscape.directions import filter_normalised
-from labcore.landscape.plane import Plane
-from labcore.landscape.radius import bowl_radius
-from labcore.landscape.refinement import Survey, nested_axes
-from labcore.landscape.surface import MAX_POINTS, grid_axis, subdivided_axis
+from labcore.landscape.planes.directions import filter_normalised
+from labcore.landscape.planes.plane import Plane
+from labcore.landscape.surface import (
+    MAX_POINTS,
+    CachedPlane,
+    bowl_radius,
+    grid_axis,
+    nested_axes,
+    subdivided_axis,
+)
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import Slices, SurfaceResult
@@ -79,16 +84,16 @@ def surface(subject: Subject, request: SurfaceRequest, batch_size: int) -> Itera
         return (point.sample.loss.restrict(logits, labels).argmax(dim=1) == labels).sum()
 
     plane = Plane(*point.problem, directions)
-    survey = Survey(plane, count_right)
+    cached = CachedPlane(plane, count_right)
     radius = request.radius
     if radius == "auto":
-        radius = bowl_radius(lambda points: survey.at(points)[0])
-    centre_loss, centre_accuracy = survey.at([(0.0, 0.0)]).flatten().tolist()
+        radius = bowl_radius(lambda points: cached.at(points)[0])
+    centre_loss, centre_accuracy = cached.at([(0.0, 0.0)]).flatten().tolist()
     slopes = plane.slopes().tolist()
     finer = subdivided_axis(radius, _SLICE_STEPS_PER_CELL * (request.points - 1)).tolist()
     for stage in nested_axes(grid_axis(radius, request.points)):
         axis, complete = stage.tolist(), len(stage) == request.points
-        losses, accuracies = survey.grid(axis, axis).tolist()
+        losses, accuracies = cached.grid(axis, axis).tolist()
         result = SurfaceResult(
             plane=request.plane,
             radius=radius,
@@ -99,14 +104,14 @@ def surface(subject: Subject, request: SurfaceRequest, batch_size: int) -> Itera
             centre_loss=centre_loss,
             centre_accuracy=centre_accuracy,
             slopes=slopes,
-            slices=_slices(survey, finer if complete else axis),
+            slices=_slices(cached, finer if complete else axis),
             **about_axes,
         )
         yield AnalysisStage(result, point.measured_on, complete)
 
 
-def _slices(survey: Survey, steps: list[float]) -> Slices:
-    along = (survey.grid(steps, [0.0]).flatten(1), survey.grid([0.0], steps).flatten(1))
+def _slices(cached: CachedPlane, steps: list[float]) -> Slices:
+    along = (cached.grid(steps, [0.0]).flatten(1), cached.grid([0.0], steps).flatten(1))
     losses, accuracies = torch.stack(along, dim=1).tolist()
     return Slices(steps=steps, losses=losses, accuracies=accuracies)
 
