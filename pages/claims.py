@@ -125,7 +125,7 @@ def captioned(place: DeltaGenerator, headline: str, detail: str) -> None:
         st.caption(literal(detail))
 
 
-def choose(number: int) -> None:
+def choose_claim(number: int) -> None:
     st.query_params["claim"] = str(number)
 
 
@@ -133,7 +133,7 @@ def keep_scale() -> None:
     st.query_params["scale"] = st.session_state["claims-scale"]
 
 
-def overview(findings: list[Finding], chosen: Finding) -> None:
+def claims_menu(findings: list[Finding], chosen: Finding) -> None:
     for finding in findings:
         claim = finding.claim
         title = literal(f"{claim.number}. {claim.title}")
@@ -142,7 +142,7 @@ def overview(findings: list[Finding], chosen: Finding) -> None:
                 f"**{title}**\u00a0→" if finding is chosen else title,
                 key=f"claim-{claim.number}",
                 type="tertiary",
-                on_click=choose,
+                on_click=choose_claim,
                 args=(claim.number,),
             )
             with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
@@ -157,7 +157,7 @@ def draw_claims(findings: list[Finding]) -> None:
     left, right = st.columns([1, 3], gap="medium")
     with left:
         with st.container(border=True, key="claims"):
-            overview(findings, chosen)
+            claims_menu(findings, chosen)
         if chosen.scale == "quick":
             run_button("Run all nine", findings, "run-claims")
     with right:

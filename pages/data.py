@@ -189,6 +189,7 @@ with main:
         # Folded, so that the form under it is in view.
         with st.expander(f"{len(dataset.class_names):,} classes", type="compact"):
             st.dataframe(class_counts(dataset), hide_index=True, height="auto", row_height=26)
+        # By name, so that a click on a data set that has just gone cannot fall on another.
         if manifest and st.button("Remove from the store", key=f"remove-{name}"):
             remove_dialog(name)
     with showing_errors():

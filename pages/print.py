@@ -166,9 +166,8 @@ def offer_files(request: ExportRequest, figure: Figure) -> None:
         format.upper(): (partial(render, figure, format, request.style), f"{request.name}.{format}")
         for format in ("pdf", "svg", "png")
     }
-    file_links(
-        {**files, "Bundle (zip)": (partial(bundle, request), f"{request.name}.zip")}, "print"
-    )
+    files["Bundle (zip)"] = partial(bundle, request), f"{request.name}.zip"
+    file_links(files, "print")
 
 
 page_header("Any figure at the size and in the fonts of a paper.")

@@ -9,6 +9,7 @@ import tomli_w
 
 from labcore import registry
 from labcore.config.experiment import Experiment
+from labcore.config.naming import Naming
 from labcore.config.presets import presets
 from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import parse_toml
@@ -30,6 +31,8 @@ VALIDATION_SHARE = 0.1
 
 
 class Extras(Settings):
+    """The form's two settings that are no keys of an experiment."""
+
     seeds: int = setting(
         1,
         "How often to repeat each run, each time with the next seed. One run proves nothing: "
@@ -44,7 +47,7 @@ class Extras(Settings):
     )
 
 
-def extra(fields: Fields, key: str) -> Any:
+def extra_field(fields: Fields, key: str) -> Any:
     parameter = by_key({"": Extras})[key]
     value = fields.parameter(key, parameter, parameter.default)
     return getattr(validate(Extras, {key: value}), key)
@@ -83,13 +86,12 @@ def describe(experiments: list[Experiment], found: Sequence[RunFolder | None]) -
         seconds = estimate_seconds([experiments[i] for i in left], [plans[i] for i in left])
         count += f", about {duration(seconds)}"
     st.markdown(f"**{count}** on {plans[0].device}, {plans[0].parameters:,} parameters.")
-    standings: dict[str, list[str]] = {"As published": [], "Extensions beyond the papers": []}
+    published: list[str] = []
+    beyond: list[str] = []
     for experiment, planned in zip(experiments, plans, strict=True):
-        labels = (experiment.declaration(kind).label for kind in ("method", "step"))
-        standings[list(standings)[not planned.published]].append(" + ".join(labels))
-    lines = (
-        f"{kind}: {', '.join(dict.fromkeys(runs))}." for kind, runs in standings.items() if runs
-    )
+        (published if planned.published else beyond).append(Naming.of(experiment).title)
+    kinds = {"As published": published, "Extensions beyond the papers": beyond}
+    lines = (f"{kind}: {', '.join(dict.fromkeys(runs))}." for kind, runs in kinds.items() if runs)
     st.caption(literal(" ".join(lines)))
     for note in dict.fromkeys(note for planned in plans for note in planned.notes):
         st.warning(literal(note))
@@ -97,12 +99,12 @@ def describe(experiments: list[Experiment], found: Sequence[RunFolder | None]) -
 
 def table_of_form(form: ExperimentForm, fields: Fields, name: str) -> Table:
     with seeds_place:
-        seeds = 1 if "seed" in form.swept_keys else extra(fields, "seeds")
+        seeds = 1 if "seed" in form.swept_keys else extra_field(fields, "seeds")
     table = form.table(seeds)
     tuned = [key for key in form.swept_keys if key != "seed"]
     if tuned and not table["data"]["validation"] and "data.validation" not in tuned:
         with offer_place:
-            if extra(fields, "hold_out"):
+            if extra_field(fields, "hold_out"):
                 table["data"]["validation"] = VALIDATION_SHARE
     return {"study": {"name": f"{name}: {' × '.join(tuned)}" if tuned else name}, **table}
 

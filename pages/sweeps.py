@@ -54,9 +54,7 @@ def show_progress(sweep: Sweep, progress: SweepProgress) -> None:
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.progress(progress.share_done, ", ".join(parts))
-            if any(
-                progress.states[run].status is not Status.FINISHED for run in progress.under_way
-            ):
+            if {progress.states[run].status for run in progress.under_way} - {Status.FINISHED}:
                 st.button("Pause all", on_click=sweeps.pause_sweep, args=(sweep,))
             if progress.stalled:
                 st.button("Resume all", type="primary", on_click=sweeps.start_sweep, args=(sweep,))
