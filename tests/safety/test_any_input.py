@@ -254,7 +254,7 @@ def test_a_foreign_line_costs_no_other_event(tmp_path, events, place, junk):
 
 
 def test_the_page_takes_a_file_with_a_bom_and_crlf(monkeypatch):
-    monkeypatch.setattr("labcore.jobs.pool._Pool.fill", lambda self: None)
+    monkeypatch.setattr("labcore.jobs.pool.ensure_workers", lambda: None)
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
     page, content = open_page("setup"), "# ρ\r\n[train]\r\nepochs = 7\r\n".encode("utf-8-sig")
     page.file_uploader[0].set_value(("saved.toml", content, "application/toml")).run()
