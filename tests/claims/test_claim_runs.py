@@ -124,7 +124,7 @@ def test_a_ratio_of_zero_is_unresolved_once_its_runs_are_done(tiny_claim, monkey
 
 def test_looking_at_a_claim_fetches_no_pretrained_model(monkeypatch):
     monkeypatch.setattr(hub, "require_extra", lambda: None)
-    monkeypatch.setattr(hub, "_find", lambda *_: pytest.fail("asked for a file of the model"))
+    monkeypatch.setattr(hub, "find_file", lambda *_: pytest.fail("asked for a file of the model"))
     with pytest.raises(UserError, match="imagenet-r"):
         outlook.seconds_left(*assess([claim_numbered(9)], "paper"))
     images = Part(np.zeros((200, 3, 8, 8), np.uint8), np.arange(200) % 40)

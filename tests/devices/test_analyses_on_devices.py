@@ -20,8 +20,9 @@ from labcore.store.schema.events import Probe
 SMALLEST = {"samples": 16, "top": 2, "points": 5, "probes": 1, "iterations": 4, "radii": 2}
 SMALLEST |= {"ascent_steps": 2}
 VARIANTS = [("surface", {"plane": "random"}), ("hessian", {"lowest": 1, "split": "memory"})]
-# Effort and remaining error depend on rounding, and PyHessian draws from the device's generator.
-UNCOMPARED = ("products", "residual", "seconds", "pyhessian")
+# Effort and remaining error depend on rounding. PyHessian draws from the device's generator, so its
+# estimates, and their comparison with ours, are of other random vectors on each device.
+UNCOMPARED = ("products", "residual", "seconds", "pyhessian", "comparison")
 NETWORKS = {
     "mlp": lambda: [nn.Flatten(), nn.Linear(16, 5), nn.ReLU(), nn.Linear(5, 3)],
     "cnn": lambda: [

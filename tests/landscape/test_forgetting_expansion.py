@@ -9,7 +9,7 @@ from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector
 
 from labcore.analysis.measure import make_request, measure
-from labcore.analysis.subject import Subject
+from labcore.analysis.run_subject import RunSubject
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.figures.export.files import export
@@ -87,7 +87,7 @@ def test_a_run_is_explained_with_the_later_classes_at_both_ends(tmp_path):
     run = tiny.train({"model.batchnorm": True})
     partial, record = explain(run, top=2)
     assert (partial["complete"], record["complete"]) == (False, True)
-    subject = Subject(run, make_request(run, "forgetting", {}))
+    subject = RunSubject(run)
     for row in record["result"]["tasks"]:
         batch = subject.stream.train.batch(subject.stream.train.ids(row["task"]))
         before, after = (
@@ -109,6 +109,7 @@ def test_the_first_task_and_a_changed_network_are_refused(monkeypatch):
     with pytest.raises(UserError, match="no earlier task"):
         explain(run, task=1)
     smaller = tiny.learner({"model.hidden": [8]}).method.model
-    monkeypatch.setattr(Subject, "model_at", lambda self, task: smaller)
+    models = {2: smaller, 3: tiny.final_model(run)}
+    monkeypatch.setattr(RunSubject, "model_at", lambda self, task: models[task])
     with pytest.raises(UserError, match="parameter space"):
         explain(run)

@@ -70,7 +70,7 @@ def test_a_hooked_frozen_or_shared_first_layer_is_not_narrowed():
 def test_a_small_basis_restarts_and_a_spent_budget_is_shown(monkeypatch):
     model, batches = wide_problem(nn.Tanh)
     snapshot = Snapshot(model, F.cross_entropy, batches)
-    monkeypatch.setattr(quick, "_BASIS_BYTES", 0)
+    monkeypatch.setattr("labcore.landscape.solvers.lanczos.BASIS_BYTES", 0)
     monkeypatch.setattr(quick, "TOLERANCE", 1e-6)
     top, _ = quick.quick_curvature(snapshot, 1, seed=0)
     assert top.converged and top.products > 8

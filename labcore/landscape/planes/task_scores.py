@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from labcore.data.stream import ClassLoss
+from labcore.data.sampling import SampleLoss
 from labcore.landscape.evaluator import choose_evaluator
 from labcore.landscape.problem.displacement import Span
 from labcore.landscape.problem.snapshot import Snapshot
@@ -41,7 +41,7 @@ class TaskScorer:
     def __init__(
         self,
         model: nn.Module,
-        loss: ClassLoss,
+        loss: SampleLoss,
         batches: Sequence[tuple[Tensor, Tensor]],
         task_of: np.ndarray,
         tasks: int,
