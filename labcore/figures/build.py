@@ -6,6 +6,7 @@ from labcore import registry
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
+from labcore.figures.parts.axes import require_drawable
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, plotted_runs
 from labcore.figures.recipe import Recipe
 from labcore.registry import Declaration
@@ -38,7 +39,9 @@ def build_figure(
     else:
         drawn = _applicable(name, recipe, runs)
     settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
-    return recipe.draw(drawn) if type(settings) is Choice else recipe.draw(drawn, settings)
+    figure = recipe.draw(drawn) if type(settings) is Choice else recipe.draw(drawn, settings)
+    _check_ranges(figure)
+    return figure
 
 
 def _with_records(
@@ -62,6 +65,14 @@ def _applicable(name: str, recipe: Recipe, runs: list[RunFolder]) -> list[Plotte
             f"given {len(applicable)}. {recipe.hint}"
         )
     return applicable
+
+
+def _check_ranges(figure: Figure) -> None:
+    for scale in figure.colour_scales():
+        require_drawable(scale.low, scale.high)
+    for panel in figure.panels:
+        for axis in filter(None, (panel.x, panel.y, panel.z)):
+            require_drawable(*axis.limits or ())
 
 
 def live_figure_names(runs: list[RunFolder]) -> list[str]:

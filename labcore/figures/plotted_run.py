@@ -115,10 +115,11 @@ def plotted_runs(folders: Sequence[RunFolder]) -> list[PlottedRun]:
 
 
 def numbers(values: object) -> Array:
-    """Stored numbers as an array, with NaN for null."""
-    return np.array(values, dtype=np.float64)
+    """Stored numbers as an array, with NaN for null and for whatever else is not finite."""
+    array = np.array(values, dtype=np.float64)
+    return np.where(np.isinf(array), np.nan, array)
 
 
 def number(value: Number) -> float:
     """A stored number, with NaN for null."""
-    return np.nan if value is None else value
+    return float(numbers(value))

@@ -38,7 +38,7 @@ def of_training(
 
 
 def of_analysis(kind: str, command: str = "", variant_of: str = "") -> Callable[[Draw], Recipe]:
-    """The function gets runs that each carry a record of this kind."""
+    """The function gets an `AnalysedRun` for each run, with a record of this kind."""
     return lambda draw: Recipe(draw, analysis=kind, command=command or kind, variant_of=variant_of)
 
 

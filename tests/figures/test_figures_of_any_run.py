@@ -5,6 +5,7 @@ Importing an archive relies on this. Real runs are altered in every place, one a
 
 import copy
 import json
+import math
 import random
 import shutil
 from contextlib import suppress
@@ -56,7 +57,10 @@ TRAININGS = {
     "consolidation": {"method.name": "duct", "data.scenario": "rotated"},
     "growth": {"method.name": "foster"},
 }
+EXTREMES = (1e38, 1e300, -1e300, 1e-320, math.inf)
 LEFT_OUT = object()
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the extremes overflow
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +90,7 @@ def altered(value, choose):
     if isinstance(value, bool | int):
         yield not value if isinstance(value, bool) else value + 7
     if isinstance(value, dict | list | float):
-        yield from (filled(value, number) for number in (None, 0.0, -1.0))
+        yield from (filled(value, number) for number in (None, 0.0, -1.0, choose.choice(EXTREMES)))
     if isinstance(value, dict):
         yield emptied(value)
     if value and isinstance(value, dict | list):
@@ -110,10 +114,12 @@ def accepted(model, table, choose):
 
 
 def draw(name, runs, records=None, options=None):
-    with suppress(UserError):
+    """Whether it was drawn, and not refused."""
+    try:
         figure = build_figure(name, runs, records, options)
-        themed_json(figure)
-        render(figure, "csv")
+    except UserError:
+        return False
+    return bool(themed_json(figure) and render(figure, "csv"))
 
 
 def test_every_figure_and_every_kind_of_result_is_tried():
@@ -128,13 +134,14 @@ def test_any_result_is_drawn(kind, analysed):
     *_, record = measure(analysed, kind, make_request(analysed, kind, ANALYSES[kind]))
     stored = analysed.analyses.read(record.key).to_table()
     results = accepted(RESULT_TYPES[kind], stored["result"], random.Random(0))
-    assert len(results) > 10
+    drawn = []
     for result in results:
         records = [AnalysisRecord.model_validate(stored | {"result": result, "request": {}})]
         for entry in figures_of(kind):
-            draw(entry.name, [analysed], records)
+            drawn.append(draw(entry.name, [analysed], records))
             if entry.name in OTHER_OPTIONS:
-                draw(entry.name, [analysed], records, OTHER_OPTIONS[entry.name])
+                drawn.append(draw(entry.name, [analysed], records, OTHER_OPTIONS[entry.name]))
+    assert sum(drawn) > max(0.8 * len(drawn), 10)
 
 
 def altered_logs(events, choose):
@@ -178,6 +185,7 @@ def test_any_history_is_drawn(figures, tmp_path):
     grouped = [entry.name for entry in registry.declared("figure") if entry.target.grouped]
     names = figures.split() + (grouped if "cost" in figures else [])
     several = [name for name in names if name in ("cost", "frontier", *grouped)]
+    drawn = []
     for index, files in enumerate(altered_files(run, choose, with_state=bool(several))):
         folder = tmp_path / f"altered-{index}"
         shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns("checkpoints", "path"))
@@ -186,7 +194,8 @@ def test_any_history_is_drawn(figures, tmp_path):
         runs = [RunFolder(folder), other]
         live_figure_names(runs)
         for name in names:
-            draw(name, runs if index % 2 or name in several else runs[:1])
+            drawn.append(draw(name, runs if index % 2 or name in several else runs[:1]))
+    assert sum(drawn) > len(drawn) / 2
 
 
 def test_a_report_or_a_series_that_only_shares_a_name_gives_no_figure():

@@ -1,1 +1,1 @@
-"""The figures. Each registers itself, so a new one is a new file."""
+"""The figures, in a file for each topic. Each registers itself."""

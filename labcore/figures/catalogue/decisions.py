@@ -19,6 +19,7 @@ _SHARE = ColourScale("Share of steps (%)", 0, 100)
 _DECISIONS = {"accept": "Accepted", "project": "Projected", "discard": "Discarded"}
 _NEARLY_ALL = 0.8
 _MOST_LAYERS_NAMED = 8
+# A logged number of layers or bins is followed no further than this.
 _MOST_COUNTS = 10_000
 
 

@@ -165,9 +165,8 @@ def engines(runs: list[AnalysedRun[EnginesResult]]) -> Figure:
 
 
 def _finished_engines(result: EnginesResult) -> dict[str, TimedCurvature]:
-    return {"lanczos": result.lanczos} | (
-        {"pyhessian": result.pyhessian} if result.pyhessian else {}
-    )
+    both = {"lanczos": result.lanczos, "pyhessian": result.pyhessian}
+    return {engine: found for engine, found in both.items() if found}
 
 
 def _row(run: AnalysedRun[EnginesResult], row: int) -> list[Panel]:

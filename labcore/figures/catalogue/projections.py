@@ -1,6 +1,6 @@
 """The directions that projection methods hold in each layer: GPM's bases, CoSO's subspaces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -33,27 +33,30 @@ _LEAST_PERCENT = 1e-4
 _FULL = "No free direction is left in"
 
 
-class _Basis(Stored):
-    size: Count
-    inputs: Annotated[Count, Field(ge=1)]
+class _Held(Stored):
+    """How many of a layer's directions a method holds."""
 
-
-class _BasisReport(Stored):
-    basis: Annotated[dict[str, _Basis], Field(min_length=1)]
-    """By layer, from the input."""
-
-
-class _Subspace(Stored):
     rank: Count
+    dimension: Annotated[Count, Field(ge=1)]
+
+
+class _Basis(_Held):
+    rank: Count = Field(alias="size")
+    dimension: Count = Field(alias="inputs", ge=1)
+
+
+class _Subspace(_Held):
     added: Count
-    dimension: Count
     spectrum: list[Number]
     """Each direction's share of the energy of the task's sketch."""
 
 
+class _BasisReport(Stored):
+    layers: dict[str, _Basis] = Field(alias="basis", min_length=1)
+
+
 class _SubspaceReport(Stored):
-    subspaces: Annotated[dict[str, _Subspace], Field(min_length=1)]
-    """By layer, from the input."""
+    layers: dict[str, _Subspace] = Field(alias="subspaces", min_length=1)
 
 
 @registry.register(
@@ -73,7 +76,7 @@ def basis(runs: list[PlottedRun]) -> Figure:
     learned = [run for run in runs if run.has_series(_MEAN)]
     panels, row_heights = [], []
     for row, run in enumerate(runs):
-        inputs, sizes = _basis_sizes(run, tasks)
+        inputs, sizes = _ranks(run.reports(_BasisReport), tasks)
         label = "After task" if run is runs[-1] else ""
         panels.append(
             Panel(
@@ -113,27 +116,16 @@ def basis(runs: list[PlottedRun]) -> Figure:
     )
 
 
-def _basis_sizes(run: PlottedRun, tasks: int) -> tuple[Array, Array]:
-    """Each layer's number of inputs, and its basis size by task and layer."""
-    return _by_layer(
-        {
-            task: {name: (own.inputs, own.size) for name, own in report.basis.items()}
-            for task, report in run.reports(_BasisReport).items()
-        },
-        tasks,
-    )
-
-
-def _by_layer(held: dict[int, dict[str, tuple[int, int]]], tasks: int) -> tuple[Array, Array]:
-    """Each layer's dimension, and a table by task and layer of the directions that it holds.
-
-    `held` has those two numbers for each task and layer.
-    """
-    dimensions = {name: size for layers in held.values() for name, (size, _) in layers.items()}
-    table = np.full((tasks, len(dimensions)), np.nan)
-    for task, layers in held.items():
-        table[task - 1] = [layers[name][1] if name in layers else np.nan for name in dimensions]
-    return numbers(list(dimensions.values())), table
+def _ranks(
+    reports: Mapping[int, _BasisReport | _SubspaceReport], tasks: int
+) -> tuple[Array, Array]:
+    """Each layer's dimension, from the input on, and its rank by task and layer."""
+    layers = {name: held for report in reports.values() for name, held in report.layers.items()}
+    ranks = np.full((tasks, len(layers)), np.nan)
+    for task, report in reports.items():
+        own = report.layers
+        ranks[task - 1] = [own[name].rank if name in own else np.nan for name in layers]
+    return numbers([held.dimension for held in layers.values()]), ranks
 
 
 def _basis_map(run: PlottedRun, inputs: Array, sizes: Array) -> HeatMap:
@@ -161,7 +153,7 @@ def _importances(run: PlottedRun) -> list[Line]:
 
 def _basis_warning(run: PlottedRun) -> str:
     *_, latest = run.reports(_BasisReport).values()
-    return _of_layers(_FULL, (own.size == own.inputs for own in latest.basis.values()))
+    return _of_layers(_FULL, (own.rank == own.dimension for own in latest.layers.values()))
 
 
 def _of_layers(statement: str, holds: Iterable[bool]) -> str:
@@ -186,13 +178,13 @@ def _of_layers(statement: str, holds: Iterable[bool]) -> str:
 def subspaces(runs: list[PlottedRun]) -> Figure:
     tasks = max(run.task_count for run in runs)
     reports = [report for run in runs for report in run.reports(_SubspaceReport).values()]
-    layers = [layer for report in reports for layer in report.subspaces.values()]
+    layers = [layer for report in reports for layer in report.layers.values()]
     scale = ColourScale("History's rank", 0, max([1, *(layer.rank for layer in layers)]))
     longest = max([2, *(len(layer.spectrum) for layer in layers)])
     panels, row_heights = [], []
     for row, run in enumerate(runs):
         is_last, (steps, removed) = run is runs[-1], run.series(_REMOVED)
-        dimensions, ranks = _ranks(run, tasks)
+        dimensions, ranks = _ranks(run.reports(_SubspaceReport), tasks)
         line = Line(
             x=steps,
             y=100 * removed,
@@ -241,7 +233,7 @@ def subspaces(runs: list[PlottedRun]) -> Figure:
 def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
     marks: list[Mark] = []
     for task, report in run.reports(_SubspaceReport).items():
-        layers = report.subspaces.values()
+        layers = report.layers.values()
         table = list(zip_longest(*(layer.spectrum for layer in layers), fillvalue=0))
         percent = np.array([100 * numbers(shares).mean() for shares in table])
         if not (percent > _LEAST_PERCENT).any():
@@ -262,17 +254,6 @@ def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
     return tuple(marks)
 
 
-def _ranks(run: PlottedRun, tasks: int) -> tuple[Array, Array]:
-    """Each layer's dimension, and its history's rank by task and layer."""
-    return _by_layer(
-        {
-            task: {name: (own.dimension, own.rank) for name, own in report.subspaces.items()}
-            for task, report in run.reports(_SubspaceReport).items()
-        },
-        tasks,
-    )
-
-
 def _rank_map(run: PlottedRun, dimensions: Array, ranks: Array, scale: ColourScale) -> HeatMap:
     return HeatMap(
         x=np.arange(1.0, len(ranks) + 1),
@@ -290,7 +271,7 @@ def _subspace_warnings(run: PlottedRun) -> Iterator[str]:
     """Of the latest task: layers that are full, and layers that its sketch does not protect."""
     if reports := run.reports(_SubspaceReport):
         task = max(reports)
-        layers = reports[task].subspaces.values()
+        layers = reports[task].layers.values()
         yield _of_layers(_FULL, (own.rank == own.dimension for own in layers))
         bare = (own.rank < own.dimension and bool(own.spectrum) and not own.added for own in layers)
         yield _of_layers(f"Task {task} added no direction to", bare)

@@ -7,6 +7,7 @@ import numpy as np
 
 from labcore import registry
 from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
+from labcore.figures.parts.axes import require_drawable
 from labcore.figures.parts.notes import percent_text, run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
@@ -42,6 +43,7 @@ class SpectrumOptions(Choice):
 def spectrum(runs: list[AnalysedRun[SpectrumResult]], options: SpectrumOptions) -> Figure:
     results = [run.result for run in runs]
     low, high = finite_range([np.zeros(1), *(numbers(result.nodes) for result in results)])
+    require_drawable(low, high)
     width = options.smoothing / 100 * (high - low)
     limits = (low - _MARGIN_WIDTHS * width, high + _MARGIN_WIDTHS * width)
     x = np.linspace(*limits, round(_POINTS_PER_WIDTH * (limits[1] - limits[0]) / width))

@@ -154,10 +154,8 @@ def _side_by_side(
     panels = []
     for relief, (solid_cell, flat_cell) in zip(reliefs, places, strict=True):
         run = relief.run
-        x, y = (
-            replace(axes[0], label=run.result.x_label),
-            replace(axes[1], label=run.result.y_label),
-        )
+        x = replace(axes[0], label=run.result.x_label)
+        y = replace(axes[1], label=run.result.y_label)
         sheet, dot = _solid(relief, scale)
         solid = (replace(sheet, run=run.style), replace(dot, label="Checkpoint", colour=ALERT))
         panels.append(Panel(solid, x, y, axes[2], title=run.style.label, cell=solid_cell))

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from labcore.errors import UserError
 from labcore.figures.description import Axis, Boundaries, Cell, Points
 from labcore.figures.plotted_run import PlottedRun
 from labcore.figures.scales import Array, task_ticks
@@ -85,6 +86,16 @@ def stacked_cells(runs: int, depth: int) -> list[list[Cell]]:
         [replace(cell, row=depth * cell.row + level) for level in range(depth)]
         for cell in grid(runs, 3)
     ]
+
+
+def require_drawable(*ends: float) -> None:
+    """Refuses a range that no analysis gives, and that would overflow as its ticks are found."""
+    for end in ends:
+        if end and not 1e-100 < abs(end) < 1e100:
+            raise UserError(
+                f"This figure would have to reach {end:g}, so its data is damaged. Train or "
+                "measure the run again."
+            )
 
 
 def suits_log(arrays: Sequence[Array]) -> bool:
