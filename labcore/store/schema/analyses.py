@@ -2,10 +2,25 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from labcore.store.schema.base import Count, Number, Stored, Table, TaskNumber, require_same_length
 
+
+def _is_not_negative(error: Number) -> Number:
+    if error is not None and error < 0:  # NaN passes, and is stored as null
+        raise ValueError("a standard error cannot be negative")
+    return error
+
+
+StandardError = Annotated[Number, AfterValidator(_is_not_negative)]
 Numbers = Annotated[list[Number], Field(min_length=1)]
 Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
 Axis = Annotated[list[float], Field(min_length=2)]
@@ -32,7 +47,7 @@ class Curvature(Stored):
     residuals: list[Number]
     converged: bool
     trace: Number
-    trace_stderr: Number
+    trace_stderr: StandardError
     """0 where the trace is exact."""
 
     @model_validator(mode="after")
@@ -76,7 +91,7 @@ class LayersResult(Stored):
     layers: list[str]
     labels: list[str]
     traces: Numbers
-    trace_stderrs: list[Number]
+    trace_stderrs: list[StandardError]
     trace: Number
     exact: bool
     eigenvalues: list[Number]
