@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
+from labcore.errors import UserError
 from labcore.paths import home
 from labcore.sharing.report import title_of
 from labcore.store.listing import disk_bytes
 from labcore.store.run import LONGEST_NAME, RunFolder
-from labcore.store.runs import delete_run, read_each, run_ids, stored_run
+from labcore.store.runs import delete_run, run_ids, stored_run
 from labcore.store.schema.run import Status
 from labcore.ui.views.fork_dialog import fork_dialog
 from labcore.ui.views.sharing import import_box, share_menu
@@ -17,6 +18,7 @@ from labcore.ui.widgets.layout import page_header
 from labcore.ui.widgets.messages import delete_or_keep, literal, showing_errors
 from labcore.ui.widgets.pickers import invite_to_start
 
+RUNS = home() / "runs"  # once, since finding the store again for each of 1,000 runs would be felt
 NUMBERS = ("Last accuracy", "Average accuracy", "Forgetting", "Disk (MB)")
 COLUMNS = ("Name", "Status", "Data", "Scenario", "Seed", *NUMBERS, "Started", "Id")
 
@@ -26,31 +28,29 @@ class Row(NamedTuple):
     name: str
     message: str
     cells: dict[str, Any]
-    readable: bool
+    created: str = ""
+    """Empty for a folder that cannot be read."""
 
 
-def row_of(run: RunFolder) -> Row:
-    name, state, data = run.name, run.state(), run.config["data"]
+def read_row(run_id: str) -> Row:
+    try:
+        run = RunFolder(RUNS / run_id)
+        run.check_config()
+        name, state = run.name, run.state()
+    except UserError as error:
+        return Row(run_id, run_id, str(error), {"Status": Status.FAILED.value})
     scores, megabytes = state.results, disk_bytes(run.path) / 1e6
     numbers = scores.last_accuracy, scores.average_accuracy, scores.forgetting, megabytes
     cells = {
         "Status": state.status.value,
-        "Data": data["name"],
-        "Scenario": data["scenario"],
+        "Data": run.config["data"]["name"],
+        "Scenario": run.config["data"]["scenario"],
         "Seed": run.config["seed"],
         # Rounded here, since the table would round ties the other way from the rest of the lab.
         **{label: n and round(n, 1) for label, n in zip(NUMBERS, numbers, strict=True)},
         "Started": f"{datetime.fromisoformat(run.manifest.created).astimezone():%Y-%m-%d %H:%M}",
     }
-    return Row(run.id, name, state.message, cells, readable=True)
-
-
-def read_rows() -> list[Row]:
-    """Newest first, and then the folders that cannot be read."""
-    found, problems = read_each(lambda run: (run.manifest.created, row_of(run)))
-    failed = {"Status": Status.FAILED.value}
-    damaged = [Row(i, i, cause, failed, readable=False) for i, cause in problems.items()]
-    return [row for _, row in sorted(found.values(), reverse=True)] + damaged
+    return Row(run_id, name, state.message, cells, run.manifest.created)
 
 
 def tick_rows(rows: list[Row]) -> list[Row]:
@@ -117,7 +117,7 @@ def offer_actions(ticked: list[Row]) -> None:
         rename(ticked[0])
     if st.button("Delete", disabled=not ticked) and ticked:
         delete(ticked)
-    readable = [stored_run(row.id) for row in reversed(ticked) if row.readable]
+    readable = [stored_run(row.id) for row in reversed(ticked) if row.created]
     share_menu(readable, title_of(readable, None), "runs")
 
 
@@ -138,7 +138,7 @@ def table_and_actions(rows: list[Row]) -> None:
 
 
 page_header("Every stored run. Tick some to open, compare, share or delete them.")
-if stored := read_rows():
+if stored := sorted(map(read_row, run_ids()), key=lambda row: row.created, reverse=True):
     table_and_actions(stored)
     st.caption(
         "Accuracies are percent; an unfinished run's are of its tasks so far. "
