@@ -235,7 +235,7 @@ def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
     for task, report in run.reports(_SubspaceReport).items():
         layers = report.layers.values()
         table = list(zip_longest(*(layer.spectrum for layer in layers), fillvalue=0))
-        percent = np.array([100 * numbers(shares).mean() for shares in table])
+        percent = 100 * numbers(table).reshape(-1, len(layers)).mean(axis=1)
         if not (percent > _LEAST_PERCENT).any():
             continue
         x, added = np.arange(1.0, len(percent) + 1), np.mean([own.added for own in layers])

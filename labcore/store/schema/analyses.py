@@ -316,7 +316,8 @@ class InterpolationResult(LineCurves):
 
     @model_validator(mode="after")
     def _covers_each_point(self) -> Self:
-        for curves in (self, *self.tasks):
+        every: list[LineCurves] = [self, *self.tasks]
+        for curves in every:
             require_same_length(self.x, curves.losses, curves.accuracies)
         return self
 
