@@ -22,14 +22,14 @@ import numpy as np
 import torch
 
 from labcore.config.sweep_files import expand
-from labcore.data.importing import add_dataset
-from labcore.jobs import worker
-from labcore.jobs.foreground import new_runs, train_here
-from labcore.jobs.perform import perform, warm_up
-from labcore.jobs.queue import Job
+from labcore.data.library.importing import add_dataset
+from labcore.jobs.queue import Job, Owner, TrainingJob, process_owner
+from labcore.jobs.runs import new_runs, train_here
+from labcore.jobs.worker import Worker, warm_up
 from labcore.paths import home
 from labcore.store.path_files import PathFiles
 from labcore.store.run import RunFolder
+from labcore.store.schema.run import Status
 from labcore.training import loop
 from labcore.training.learner import Learner
 
@@ -98,7 +98,7 @@ def record(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def be_victim(moment: Moment, pipe: int) -> None:
+def be_victim(owner: Owner, moment: Moment, pipe: int) -> None:
     """Works as usual, and writes to `pipe` when its moment has come."""
     steps, writes = 0, 0
     take_step, set_state = Learner.step, RunFolder.set_state
@@ -114,8 +114,8 @@ def be_victim(moment: Moment, pipe: int) -> None:
             os.write(pipe, b"!")
         return take_step(learner, *arguments)
 
-    def never_finishing(run: RunFolder, status: str, *arguments: Any, **fields: Any) -> None:
-        if status == "finished":
+    def never_finishing(run: RunFolder, status: Status, *arguments: Any, **fields: Any) -> None:
+        if status is Status.FINISHED:
             wait_for_death()
         set_state(run, status, *arguments, **fields)
 
@@ -132,15 +132,15 @@ def be_victim(moment: Moment, pipe: int) -> None:
     setattr(RunFolder, "set_state", never_finishing)  # noqa: B010
     loop.CHECKPOINT_SECONDS = CHECKPOINT_SECONDS
     sys.addaudithook(watch)
-    worker.main(home() / "workers" / "slot-0-kills.lock", home() / "workers" / "no-server.lock")
+    Worker(owner, "victim").serve_lab()
 
 
-def kill_at(moment: Moment) -> None:
+def kill_at(owner: Owner, moment: Moment) -> None:
     listening, pipe = os.pipe()
     victim = os.fork()
     if victim == 0:
         try:
-            be_victim(moment, pipe)
+            be_victim(owner, moment, pipe)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -163,7 +163,7 @@ def kills(count: int, seed: int) -> Iterator[Outcome]:
     """In the current store. Every other kill is aimed at a write, and the rest go by the clock."""
     add_blobs()
     warm_up()
-    expected, chance = [], random.Random(seed)
+    owner, expected, chance = process_owner(), [], random.Random(seed)
     for case in CASES[:count]:
         train_here(straight := new_run(case))
         expected.append(record(straight))
@@ -175,11 +175,12 @@ def kills(count: int, seed: int) -> Iterator[Outcome]:
         else:
             moment = Moment(step, write=chance.randint(1, 4))
         run = new_run(case)
-        (job := Job(f"train-{run.id}")).submit(kind="train", run=run.id)
-        kill_at(moment)
+        job = Job(f"train-{run.id}")
+        job.submit(TrainingJob(kind="train", run=run.id, owner=owner.id))
+        kill_at(owner, moment)
         inside_write = is_inside_write(run)
-        job.attempt(perform)  # as the worker that replaces it would
-        faults = [] if run.status == "interrupted" else [f"shown as {run.status}"]
+        job.attempt(Worker(owner).perform)  # as the worker that replaces it would
+        faults = [] if run.status is Status.INTERRUPTED else [f"shown as {run.status}"]
         train_here(run)
         faults += [f"other {key}" for key, value in record(run).items() if value != wanted[key]]
         yield Outcome(case["method.name"], moment, inside_write, faults)

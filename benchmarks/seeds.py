@@ -6,16 +6,16 @@ from typing import Any
 
 from labcore.config.experiment import Experiment
 from labcore.config.sweep_files import SweepOptions
-from labcore.jobs.sweeps import prepare_study, run_study
+from labcore.jobs.sweeps import prepare_sweep, run_sweep
 
 
 def train_all(
     experiments: Sequence[Experiment], options: SweepOptions, jobs: int
 ) -> list[dict[str, Any]]:
     """Their summaries, in order. Always new runs, since a benchmark is of today's code."""
-    study = prepare_study(experiments, options, fresh=True)
-    run_study(study, jobs)
-    return [run.summary() for run in study.runs()]
+    sweep = prepare_sweep(experiments, options, fresh=True)
+    run_sweep(sweep, jobs)
+    return [run.summary() for run in sweep.runs()]
 
 
 def spread(values: list[float], decimals: int = 1) -> str:

@@ -1,6 +1,6 @@
-"""Train a study and print its runs' means and standard deviations over seeds, as Markdown.
+"""Train a sweep and print its runs' means and standard deviations over seeds, as Markdown.
 
-python benchmarks/table.py STUDY.toml [--curvature] [--cost] [--report KEY]
+python benchmarks/table.py SWEEP.toml [--curvature] [--cost] [--report KEY]
     [--set KEY=VALUE]... [--jobs N]
 """
 
@@ -17,10 +17,11 @@ from labcore.config.naming import run_names
 from labcore.config.sweep_files import SweepOptions, expand
 from labcore.config.toml import parse_overrides, read_toml
 from labcore.store.runs import stored_run
+from labcore.store.schema.events import TaskEnd
 
 
 def figures(summary: dict[str, Any], curvature: bool) -> dict[str, float]:
-    # A study with a validation split is for tuning, so the test split stays out of sight.
+    # A sweep with a validation split is for tuning, so the test split stays out of sight.
     scores, split = summary.get("validation", summary), " (validation)" * ("validation" in summary)
     row = {
         f"Last accuracy{split}": scores["last_accuracy"],
@@ -36,8 +37,8 @@ def figures(summary: dict[str, Any], curvature: bool) -> dict[str, float]:
 
 def reported(summary: dict[str, Any], key: str) -> float | None:
     """The mean of all numbers that the method reported under `key` at its tasks' ends."""
-    ends = stored_run(summary["id"]).history().events("task_end")
-    reports = (end.get("method") or {} for end in ends)
+    ends = stored_run(summary["id"]).history().events(TaskEnd)
+    reports = (end.method for end in ends)
     values = [value for report in reports for value in np.ravel(report.get(key, []))]
     return float(np.mean(np.array(values, dtype=float))) if values else None
 
@@ -52,7 +53,7 @@ def costs(summary: dict[str, Any]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=Path)
+    parser.add_argument("sweep", type=Path)
     parser.add_argument("--curvature", action="store_true", help="add λmax and the trace")
     parser.add_argument(
         "--report",
@@ -66,11 +67,11 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs to train at once")
     arguments = parser.parse_args()
 
-    experiments = expand(read_toml(arguments.study), overrides=parse_overrides(arguments.set))
+    experiments = expand(read_toml(arguments.sweep), overrides=parse_overrides(arguments.set))
     names = run_names([experiment.model_copy(update={"seed": 0}) for experiment in experiments])
     reports = {f"Mean of {key}": key for key in arguments.report}
     rows, unfinished = defaultdict(list), []
-    options = SweepOptions(name=arguments.study.stem, curvature=arguments.curvature)
+    options = SweepOptions(name=arguments.sweep.stem, curvature=arguments.curvature)
     for name, summary in zip(names, train_all(experiments, options, arguments.jobs), strict=True):
         if summary["status"] == "finished":
             means = {column: reported(summary, key) for column, key in reports.items()}

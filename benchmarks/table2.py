@@ -15,7 +15,7 @@ from labcore.config.toml import parse_overrides
 
 METHODS = ["replay", "icarl", "wa", "podnet", "der", "foster", "memo"]
 STEPS = {"plain": "SGD", "cflat": "C-Flat", "cflat++": "C-Flat++"}
-NO_INSTRUMENTS = {"probe.enabled": False, "train.snapshots": 0, "train.evaluations": 1}
+NO_PROBES = {"probe.enabled": False, "train.snapshots": 0, "train.evaluations": 1}
 Runs = list[dict[str, Any]]
 
 
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
 
-    overrides = NO_INSTRUMENTS | parse_overrides(arguments.set)
+    overrides = NO_PROBES | parse_overrides(arguments.set)
     seeds = list(range(arguments.seeds))
     experiments = expand(
         {"method": {"name": "finetune"}, "sweep": {"seed": seeds}}, overrides=overrides

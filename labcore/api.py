@@ -48,8 +48,8 @@ class Run:
         name: str | None = None,
     ) -> "Run":
         """Train a new run from the checkpoint after `task`, with `changes` to the config."""
-        from labcore.jobs.foreground import train_here
-        from labcore.jobs.forking import fork_run
+        from labcore.jobs.forks import fork_run
+        from labcore.jobs.runs import train_here
 
         folder = fork_run(self._folder, task, changes, name)
         train_here(folder)
@@ -67,7 +67,7 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
     """
     from labcore.config.sweep_files import expand, is_sweep
     from labcore.config.toml import read_toml
-    from labcore.jobs.foreground import new_runs, train_here
+    from labcore.jobs.runs import new_runs, train_here
 
     if isinstance(experiment, str | os.PathLike):
         experiment = read_toml(Path(experiment))

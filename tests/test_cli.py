@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 import labcore
 from labcore import registry
+from labcore.cli.analyses import PLANES
 from labcore.cli.listing import LISTS
-from labcore.cli.measuring import PLANES
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
 from labcore.store.studies import save_sweep
@@ -60,11 +60,11 @@ def test_lists_have_names_and_descriptions(flatlab, what):
     assert entries[0]["name"] in flatlab("list", what)
 
 
-def test_studies_are_listed_with_their_runs(flatlab):
+def test_sweeps_are_listed_with_their_runs(flatlab):
     assert flatlab("list", "studies", "--json") == []
-    study = save_sweep("[b]Two[/b] seeds", ["one", "two"], {})
+    sweep = save_sweep("[b]Two[/b] seeds", ["one", "two"], {})
     (entry,) = flatlab("list", "studies", "--json")
-    assert (entry["id"], entry["name"], entry["run_ids"]) == (study.id, study.name, ["one", "two"])
+    assert (entry["id"], entry["name"], entry["run_ids"]) == (sweep.id, sweep.name, ["one", "two"])
     assert "[b]Two[/b] seeds" in flatlab("list", "studies")
 
 
@@ -170,7 +170,7 @@ def test_data_is_added_trained_on_and_removed(flatlab, tmp_path):
     assert "flatlab data get cifar10" in flatlab("train", "--set", "data.name=cifar10", code=2)
 
 
-def test_every_instrument_is_measured_by_a_command_and_exports(flatlab, tmp_path):
+def test_every_analysis_is_measured_by_a_command_and_exports(flatlab, tmp_path):
     run = tiny.train().id
     assert f"flatlab hessian {run} --density" in flatlab(
         "export", "spectrum", run, "-o", "x.csv", code=2

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import tiny
@@ -10,11 +11,10 @@ from streamlit.testing.v1 import AppTest
 import labcore
 from labcore import registry
 from labcore.jobs import control, pool
-from labcore.jobs.foreground import train_here
-from labcore.jobs.queue import pending_jobs
-from labcore.jobs.worker import takeable
+from labcore.jobs.queue import command_owner, jobs_of, pending_jobs, process_owner
+from labcore.jobs.runs import train_here
 from labcore.paths import BUNDLE
-from labcore.store import locks
+from labcore.store.schema.run import Status
 
 EXAMPLE = BUNDLE / "examples" / "plugin.py"
 OWN = {"method.name": "mix", "model.name": "shallow", "model.units": 8}
@@ -77,35 +77,31 @@ def test_it_appears_in_the_widgets(monkeypatch):
     assert page.number_input(key="flatness/model.shallow.units").value == 128
 
 
-def test_workers_load_the_same_files(private_store, monkeypatch):
+def test_the_labs_workers_load_the_same_files(monkeypatch):
     labcore.load_plugin(EXAMPLE)
-    workers = pool._Pool(private_store / "workers")
-    monkeypatch.setattr(pool, "worker_slots", lambda: 1)
-    monkeypatch.setattr(control, "ensure_workers", workers.fill)
-    (run,) = control.start([tiny.experiment(OWN, {"data.name": "fashion-mini", "train.epochs": 1})])
-    deadline = time.monotonic() + 120
-    while pending_jobs() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    workers._server_lock.release()
-    assert [child.wait(60) for child in workers._children.values()] == [0]
-    assert run.status == "finished", run.state()["message"]
+    monkeypatch.setattr(pool, "MOST_AT_ONCE", 1)
+    with command_owner() as owner:  # whose lock, unlike this process's, can be freed
+        workers = pool.LabPool(replace(owner, is_command=False))
+        monkeypatch.setattr(control, "process_owner", lambda: workers.owner)
+        monkeypatch.setattr(control, "ensure_workers", workers.fill)
+        changes = {"data.name": "fashion-mini", "train.epochs": 1}
+        (run,) = control.start([tiny.experiment(OWN, changes)])
+        deadline = time.monotonic() + 120
+        while pending_jobs() and time.monotonic() < deadline:
+            time.sleep(0.1)
+    assert [worker.wait(60) for worker in workers.workers.values()] == [0]
+    assert run.status is Status.FINISHED, run.state().message
 
 
-def test_a_worker_leaves_jobs_to_those_with_other_plugins(tmp_path, monkeypatch):
+def test_a_worker_leaves_the_jobs_of_other_owners_whose_plugins_may_differ(monkeypatch):
     monkeypatch.setattr(control, "ensure_workers", lambda: None)
+    (of_the_lab,) = control.start([tiny.experiment()])
     labcore.load_plugin(EXAMPLE)
-    control.start([tiny.experiment(), tiny.experiment(OWN)])
-    unload()
-    slot, server = tmp_path / "slot-0-.lock", tmp_path / "server.lock"
-
-    def taken():
-        return [job in list(takeable(slot, server)) for job in pending_jobs()]
-
-    assert taken() == [True, True]
-    held = [locks.try_lock(tmp_path / "slot-0-abc.lock")]
-    assert taken() == [False, False]
-    held.append(locks.try_lock(server))
-    assert taken() == [True, False]
+    with command_owner() as command:
+        ((_, of_the_command),) = control.submit([tiny.new_run(OWN)], command, False, False)
+        assert command.plugin_files == (str(EXAMPLE),)
+        for owner, run in ((process_owner(), of_the_lab), (command, of_the_command)):
+            assert [job.read().run for job in jobs_of(owner)] == [run.id]
 
 
 @pytest.mark.parametrize(

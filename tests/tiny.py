@@ -9,8 +9,11 @@ import labcore
 from labcore.config.sweep_files import expand
 from labcore.data.dataset import Split, load_dataset, make_dataset
 from labcore.data.stream import Stream
-from labcore.jobs.foreground import new_runs, train_here
+from labcore.jobs.queue import pending_jobs, process_owner
+from labcore.jobs.runs import new_runs, train_here
+from labcore.jobs.worker import Worker
 from labcore.registry import register
+from labcore.store.schema.run import Status
 from labcore.training.learner import Learner
 
 # Three tasks of two classes, 40 samples each: 3 steps an epoch, 6 a task, 18 in all.
@@ -48,20 +51,28 @@ def new_run(*overrides):
 def train(*overrides):
     run = new_run(*overrides)
     train_here(run)
-    assert run.status == "finished", run.state()["message"]
+    assert run.status is Status.FINISHED, run.state().message
     return run
 
 
-def train_sweep_here(study, *_):
-    """Stands in for `run_study`: the tiny data set is known to this process alone."""
-    for run in study.runs():
-        if run.status != "finished":
+def train_sweep_here(sweep, *_):
+    """Stands in for `run_sweep`: the tiny data set is known to this process alone."""
+    for run in sweep.runs():
+        if run.status is not Status.FINISHED:
             train_here(run)
+
+
+def work():
+    """Empties the lab's queue in this process, as a worker would."""
+    worker = Worker(process_owner())
+    while worker.work():
+        pass
+    assert pending_jobs() == []
 
 
 def train_until(run, step, monkeypatch):
     """Carries on until `step` steps are done in all, and pauses there."""
-    taken, take_step = [run.summary()["steps"]], Learner.step
+    taken, take_step = [run.state().results.steps], Learner.step
 
     def counting(self, *arguments):
         taken[0] += 1
@@ -72,7 +83,8 @@ def train_until(run, step, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "step", counting)
         train_here(run)
-    assert (run.status, run.summary()["steps"]) == ("paused", step), run.state()["message"]
+    state = run.state()
+    assert (state.status, state.results.steps) == (Status.PAUSED, step), state.message
 
 
 def learner(*overrides):
@@ -81,7 +93,7 @@ def learner(*overrides):
 
 
 def weights_hash(run):
-    return run.summary()["weights_sha256"]
+    return run.state().results.weights_sha256
 
 
 def all_series(run):

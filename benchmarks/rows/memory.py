@@ -7,15 +7,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 from labcore.config.experiment import Experiment
 from labcore.config.presets import presets
 from labcore.config.sweep_files import expand
-from labcore.jobs.foreground import new_runs
+from labcore.jobs.control import submit
 from labcore.jobs.pool import spawn
-from labcore.jobs.queue import Job
+from labcore.jobs.queue import command_owner
+from labcore.jobs.runs import new_runs
+from labcore.store.schema.run import Status
 from rows.timing import Bench, Row
 
 FLAT = 1.05
@@ -49,16 +52,16 @@ def peak_gigabytes(experiments: list[Experiment]) -> float:
 def one_peak(experiments: list[Experiment]) -> float:
     """Of a new worker in a store of its own. With no server, it exits when the queue is empty."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, FLATLAB_HOME=folder):
-        store, runs = Path(folder), list(new_runs(experiments))
-        for run in runs:
-            Job(f"train-{run.id}").submit(kind="train", run=run.id)
-        worker = spawn("labcore.jobs.worker", (store / "slot.lock", store / "server.lock"), store)
+        runs = list(new_runs(experiments))
+        with command_owner() as owner:
+            list(submit(runs, owner, sweep=False, curvature=False))
+        worker = spawn(replace(owner, is_command=False), "measured")
         peak, status = 0, Path(f"/proc/{worker.pid}/status")
         # The peak that wait4 reports starts from the parent's, so the kernel's own mark is read.
         while worker.poll() is None:
             if mark := re.search(r"VmHWM:\s*(\d+) kB", status.read_text()):
                 peak = 1024 * int(mark[1])
             time.sleep(0.05)
-        if unfinished := [run.status for run in runs if run.status != "finished"]:
+        if unfinished := [run.status for run in runs if run.status is not Status.FINISHED]:
             raise RuntimeError(f"The worker left runs {', '.join(unfinished)}.")
     return peak / 1e9

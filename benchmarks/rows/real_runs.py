@@ -1,4 +1,4 @@
-"""Flatlab's side of the training rows: whole runs, as `flatlab run` trains them."""
+"""Flatlab's side of the training rows: whole runs, as `flatlab train` trains them."""
 
 from functools import cache
 from typing import Any
@@ -10,8 +10,9 @@ import torch
 from labcore.config.experiment import Experiment
 from labcore.config.sweep_files import expand
 from labcore.data.dataset import Dataset, Split, make_dataset
-from labcore.jobs.foreground import new_runs, train_here
+from labcore.jobs.runs import new_runs, train_here
 from labcore.registry import register
+from labcore.store.schema.run import Status
 from rows.timing import Bench
 
 RESNET = {
@@ -58,8 +59,8 @@ def trained(bench: Bench, experiment: Experiment) -> dict[str, Any]:
     (run,) = new_runs([experiment])
     with patch("time.perf_counter", bench.clock):
         train_here(run)
-    if run.status != "finished":
-        raise RuntimeError(f"The run is {run.status}: {run.state()['message']}")
+    if run.status is not Status.FINISHED:
+        raise RuntimeError(f"The run is {run.status}: {run.state().message}")
     return run.summary()
 
 

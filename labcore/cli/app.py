@@ -1,25 +1,50 @@
-"""The commands, and their exit codes."""
+"""The table of commands, the options that they share, and the entry point."""
 
+import inspect
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import labcore
-from labcore.cli import (
-    claims,
-    comparing,
-    data,
-    forking,
-    listing,
-    measuring,
-    sharing,
-    sweeping,
-    training,
-)
-from labcore.cli.plugin_option import PluginFiles, load_all, with_plugins
+from labcore.cli import analyses, comparisons, data, listing, sharing, sweeps, training
 from labcore.errors import UserError
+
+PluginFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Load your own methods and models. Repeatable."
+    ),
+]
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    for file in files or []:
+        from labcore.registry.loading import load_plugin
+
+        load_plugin(file)
+
+
+def _with_plugins(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--plugin` to a command, so that it may come before the command's name or after it."""
+
+    @wraps(command)
+    def loading(plugins: list[Path] | None = None, **arguments: Any) -> None:
+        _load_plugins(plugins)
+        command(**arguments)
+
+    signature = inspect.signature(command)
+    option = inspect.Parameter(
+        "plugins", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=PluginFiles
+    )
+    extended = signature.replace(parameters=[*signature.parameters.values(), option])
+    vars(loading)["__signature__"] = extended
+    loading.__annotations__ = {**command.__annotations__, "plugins": PluginFiles}
+    return loading
+
 
 app = typer.Typer(
     add_completion=False,
@@ -30,21 +55,21 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "resume": training.resume,
-    "fork": forking.fork,
-    "sweep": sweeping.sweep,
+    "fork": training.fork,
+    "sweep": sweeps.sweep,
     "show": listing.show,
     "list": listing.list_entries,
-    "hessian": measuring.hessian,
-    "surface": measuring.surface,
-    "compare": comparing.compare,
-    "export": measuring.export,
+    "hessian": analyses.hessian,
+    "surface": analyses.surface,
+    "compare": comparisons.compare,
+    "export": sharing.export,
     "report": sharing.report,
     "pack": sharing.pack,
     "import": sharing.import_runs,
-    "claims": claims.claims,
+    "claims": comparisons.claims,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(with_plugins(_command))
+    app.command(_name)(_with_plugins(_command))
 app.add_typer(data.app, name="data")
 
 
@@ -65,9 +90,9 @@ def lab(
     if version:
         print(labcore.__version__)
         raise typer.Exit
-    load_all(plugins)
+    _load_plugins(plugins)
     if context.invoked_subcommand is None:
-        from labcore.ui.server import serve
+        from labcore.ui.server.launch import serve
 
         serve(address, port, browser)
 

@@ -4,15 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import TaskProgressColumn
 
-from labcore.cli.output import AsJson, console, print_json
+from labcore.cli.output import AsJson, print_json, progress_bars, say
 
 if TYPE_CHECKING:
-    from labcore.data import source
+    from labcore.data.library import DatasetManifest
+    from labcore.data.readers.raw import Progress
 
 app = typer.Typer(help="Add, download and remove data sets.", no_args_is_help=True)
 
@@ -30,7 +31,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Copy your own images or features into the store."""
-    from labcore.data.importing import add_dataset
+    from labcore.data.library.importing import add_dataset
 
     with _progress_bar() as progress:
         manifest = add_dataset(
@@ -51,19 +52,20 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Download a benchmark once, or read it from a folder that has it."""
-    from labcore.data import library, limits
-    from labcore.data.catalogue.obtain import entries, needs_download, obtain
+    from labcore.data import library
+    from labcore.data.catalogue.obtain import BENCHMARKS, needs_download, obtain
+    from labcore.data.readers import limits
     from labcore.errors import unknown
 
-    if name not in entries():
-        raise unknown("benchmark", name, entries())
+    if name not in BENCHMARKS:
+        raise unknown("benchmark", name, BENCHMARKS)
     stored = library.manifests().get(name)
-    if stored and not (stored["own"] or replace or folder or size):
+    if stored and not (stored.own or replace or folder or size):
         _report(stored, as_json)
         return
-    download_bytes = entries()[name].download_bytes
+    download_bytes = BENCHMARKS[name].download_bytes
     if folder is None and download_bytes and needs_download(name):
-        print(f"{name} is a download of {limits.in_units(download_bytes)}.", file=sys.stderr)
+        say(f"{name} is a download of {limits.in_units(download_bytes)}.")
         if not yes and sys.stdin.isatty():
             typer.confirm("Go on?", default=True, abort=True, err=True)
     with _progress_bar() as progress:
@@ -84,23 +86,20 @@ def remove(name: str, as_json: AsJson = False) -> None:
 
 
 @contextmanager
-def _progress_bar() -> "Iterator[source.Progress]":
-    errors = console(stderr=True)
-    text = TextColumn("{task.description}", markup=False)
-    columns = (text, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+def _progress_bar() -> "Iterator[Progress]":
+    with progress_bars(TaskProgressColumn()) as bar:
         line = bar.add_task("Reading", total=None)
         yield lambda doing, done, total: bar.update(
             line, description=doing, completed=done, total=total
         )
 
 
-def _report(manifest: dict[str, Any], as_json: bool) -> None:
+def _report(manifest: "DatasetManifest", as_json: bool) -> None:
     from labcore.data import library
 
-    for note in manifest["notes"]:
-        print(f"Note: {note}", file=sys.stderr)
+    for note in manifest.notes:
+        say(f"Note: {note}")
     if as_json:
         print_json(library.summary(manifest))
     else:
-        print(f"'{manifest['name']}' is stored. {library.describe(manifest)}")
+        print(f"'{manifest.name}' is stored. {library.describe(manifest)}")

@@ -1,12 +1,13 @@
 """`show` and `list`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from labcore.cli.output import AsJson, RunArgument, print_json, print_run, print_runs, print_table
 from labcore.errors import unknown
 from labcore.store.runs import find_run, run_summaries
+from labcore.store.schema.base import Table
 from labcore.store.studies import stored_sweeps
 
 LISTS = [
@@ -26,7 +27,11 @@ LISTS = [
 
 def show(run: RunArgument, as_json: AsJson = False) -> None:
     """Print a run's status and results."""
-    (print_json if as_json else print_run)(find_run(run).summary())
+    folder = find_run(run)
+    if as_json:
+        print_json(folder.summary())
+    else:
+        print_run(folder)
 
 
 def list_entries(
@@ -39,7 +44,7 @@ def list_entries(
         (print_json if as_json else print_runs)(run_summaries())
         return
     if what == "studies":
-        _list_studies(as_json)
+        _list_sweeps(as_json)
         return
     entries = _presets() if what == "presets" else _declared(_singular(what))
     if as_json:
@@ -48,20 +53,20 @@ def list_entries(
         print_table(["Name", "Description"], ([e["name"], _describe(e)] for e in entries))
 
 
-def _list_studies(as_json: bool) -> None:
-    studies = stored_sweeps()
+def _list_sweeps(as_json: bool) -> None:
+    sweeps = stored_sweeps()
     if as_json:
-        print_json([study.model_dump() for study in studies])
+        print_json([sweep.model_dump() for sweep in sweeps])
     else:
-        rows = ([study.id, study.name, str(len(study.run_ids))] for study in studies)
-        print_table(["Study", "Name", "Runs"], rows)
+        rows = ([sweep.id, sweep.name, str(len(sweep.run_ids))] for sweep in sweeps)
+        print_table(["Sweep", "Name", "Runs"], rows)
 
 
 def _singular(plural: str) -> str:
     return "analysis" if plural == "analyses" else plural.removesuffix("s")
 
 
-def _describe(entry: dict[str, Any]) -> str:
+def _describe(entry: Table) -> str:
     keys = ", ".join(f"{key['name']} = {key['default']}" for key in entry.get("parameters", []))
     if (paper := entry.get("paper")) and paper["figures"]:
         figures = "; ".join(f"{step} {figure}" for step, figure in paper["figures"].items())
@@ -69,7 +74,7 @@ def _describe(entry: dict[str, Any]) -> str:
     return entry["description"] + (f"\n  {keys}" if keys else "")
 
 
-def _presets() -> list[dict[str, Any]]:
+def _presets() -> list[Table]:
     from labcore.config.presets import presets
 
     return [
@@ -83,7 +88,7 @@ def _presets() -> list[dict[str, Any]]:
     ]
 
 
-def _declared(kind: str) -> list[dict[str, Any]]:
+def _declared(kind: str) -> list[Table]:
     from labcore import registry
     from labcore.settings import parameters
 

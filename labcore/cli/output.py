@@ -1,13 +1,21 @@
-"""Tables for people and JSON for programs."""
+"""What commands print and write: tables for people, JSON for programs, progress and files."""
 
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table as RichTable
 
-from labcore.store.files import to_json
+from labcore.errors import UserError
+from labcore.store.files import to_json, write_bytes
+from labcore.store.listing import disk_bytes
+from labcore.store.run import RunFolder
+from labcore.store.schema.base import Table
+from labcore.store.schema.run import Scores
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.")]
@@ -29,12 +37,34 @@ def console(stderr: bool = False) -> Console:
     return plain
 
 
+def say(text: str) -> None:
+    """Print progress on standard error, since standard output may be promised to --json."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def progress_bars(*extra: ProgressColumn) -> Progress:
+    """Bars that show only in a terminal, and vanish at the end."""
+    errors, text = console(stderr=True), TextColumn("{task.description}", markup=False)
+    columns = (text, BarColumn(), *extra, TimeRemainingColumn())
+    return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        write_bytes(path, content)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path} ({error.strerror}). "
+            "Choose a file in a folder that exists and that you can write to."
+        ) from None
+
+
 def print_json(value: Any) -> None:
     print(to_json(value))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=None, pad_edge=False)
+    table = RichTable(box=None, pad_edge=False)
     for index, column in enumerate(columns):
         table.add_column(column, overflow="fold", no_wrap=index == 0)
     for row in rows:
@@ -46,7 +76,7 @@ def number(value: float | None, form: str = ".1f") -> str:
     return "–" if value is None else format(value, form)
 
 
-def print_runs(summaries: Sequence[dict[str, Any]]) -> None:
+def print_runs(summaries: Sequence[Table]) -> None:
     figures = ("last_accuracy", "average_accuracy", "forgetting")
     print_table(
         ["Run", "Name", "Status", "Last %", "Average %", "Forgetting"],
@@ -57,29 +87,31 @@ def print_runs(summaries: Sequence[dict[str, Any]]) -> None:
     )
 
 
-def print_run(summary: dict[str, Any]) -> None:
-    print(f"{summary['name']} ({summary['id']}): {summary['status']}. {summary['message']}".strip())
+def print_run(run: RunFolder) -> None:
+    state = run.state()
+    results = state.results
+    print(f"{run.name} ({run.id}): {state.status}. {state.message}".strip())
     print(
-        f"{summary['steps']:,} steps, {summary['gradient_passes']:,} gradient passes, "
-        f"{summary['gate_rate']:.0%} sharpness-aware, "
-        f"{number(summary['images_per_second'], ',.0f')} images/s on {summary['device'] or '–'}"
+        f"{results.steps:,} steps, {results.gradient_passes:,} gradient passes, "
+        f"{results.gate_rate:.0%} sharpness-aware, "
+        f"{number(results.images_per_second, ',.0f')} images/s on {run.manifest.device or '–'}"
     )
-    print(f"{summary['disk_bytes'] / 1e6:,.1f} MB on disk")
-    matrix = summary["accuracy_matrix"]
+    print(f"{disk_bytes(run.path) / 1e6:,.1f} MB on disk")
+    matrix = results.accuracy_matrix
     if not matrix:
         return
-    rows = {
-        "Class-incremental": summary["class_incremental"],
-        "Task-incremental": summary["task_incremental"],
-        **{name.capitalize(): row for name, row in summary.get("other_classifiers", {}).items()},
-        "Validation": summary.get("validation"),
+    rows: dict[str, Scores | None] = {
+        "Class-incremental": results.class_incremental,
+        "Task-incremental": results.task_incremental,
+        **{name.capitalize(): row for name, row in results.other_classifiers.items()},
+        "Validation": results.validation,
     }
     print()
     print_table(
-        [f"By {summary['classifier']}", *_FIGURES.values()],
-        ([name, *(number(row[f]) for f in _FIGURES)] for name, row in rows.items() if row),
+        [f"By {results.classifier}", *_FIGURES.values()],
+        ([name, *(number(getattr(row, f)) for f in _FIGURES)] for name, row in rows.items() if row),
     )
-    print(f"Forward transfer {number(summary['forward_transfer'])}")
+    print(f"Forward transfer {number(results.forward_transfer)}")
     print()
     print_table(
         ["Accuracy on task", *map(str, range(1, len(matrix) + 1))],

@@ -1,39 +1,111 @@
-"""`report`, `pack` and `import`."""
+"""`export`, `report`, `pack` and `import`, which take results out of the lab and bring them in."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import typer
 
-from labcore.cli.output import AsJson, print_json, print_runs
+from labcore.cli.output import AsJson, print_json, print_runs, write_file
 from labcore.errors import UserError
-from labcore.store.files import write_bytes
+from labcore.figures.print_style import DEFAULT_STYLE, PrintStyle
+from labcore.settings import validate
 from labcore.store.studies import find_runs, find_sweep
 
 References = Annotated[
-    list[str], typer.Argument(metavar="RUN...|STUDY", help="Runs' ids or folders, or a study's id.")
+    list[str], typer.Argument(metavar="RUN...|STUDY", help="Runs' ids or folders, or a sweep's id.")
 ]
+
+
+def _styling(key: str, metavar: str | None = None) -> Any:
+    field = PrintStyle.model_fields[key]
+    choices = "|".join(get_args(field.annotation))
+    return typer.Option(help=field.description, metavar=choices or metavar)
+
+
+def export(
+    figure: Annotated[str, typer.Argument(help="See 'flatlab list figures'.")],
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Ids or folders, or a sweep's id.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", help="Ends in .pdf, .svg, .png, .html, .csv, or .zip for a bundle."
+        ),
+    ],
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option of the figure, as in log=true."),
+    ] = None,
+    record: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A stored analysis to draw. Default: each run's latest."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OLD=NEW",
+            help="Reword a title, axis label or legend entry. OLD may be a run's id.",
+        ),
+    ] = None,
+    width: Annotated[str, _styling("width", "WIDTH")] = DEFAULT_STYLE.width,
+    height: Annotated[str, _styling("height", "HEIGHT")] = DEFAULT_STYLE.height,
+    font_size: Annotated[float, _styling("font_size")] = DEFAULT_STYLE.font_size,
+    font: Annotated[str, _styling("font")] = DEFAULT_STYLE.font,
+    colour_map: Annotated[str, _styling("colour_map")] = DEFAULT_STYLE.colour_map,
+    elevation: Annotated[int, _styling("elevation")] = DEFAULT_STYLE.elevation,
+    azimuth: Annotated[int, _styling("azimuth")] = DEFAULT_STYLE.azimuth,
+    title: Annotated[bool, _styling("title")] = DEFAULT_STYLE.title,
+    legend: Annotated[bool, _styling("legend")] = DEFAULT_STYLE.legend,
+    notes: Annotated[bool, _styling("notes")] = DEFAULT_STYLE.notes,
+    caption: Annotated[bool, _styling("caption")] = DEFAULT_STYLE.caption,
+    dpi: Annotated[int, _styling("dpi")] = DEFAULT_STYLE.dpi,
+    as_json: AsJson = False,
+) -> None:
+    """Write a figure of one or more runs to a file."""
+    from labcore import registry
+    from labcore.config.toml import parse_overrides
+    from labcore.figures import export as exporting
+    from labcore.figures.build import chosen_variant
+    from labcore.figures.export.request import ExportRequest, find_records
+    from labcore.figures.print_style import parse_labels
+    from labcore.sharing.bundle import bundle
+
+    options, folders = parse_overrides(assignments or []), find_runs(runs)
+    if output.suffix.lower().removeprefix(".") not in (suffixes := [*exporting.FORMATS, "zip"]):
+        raise exporting.no_format(output, suffixes)
+    looks = {"width": width, "height": height, "font_size": font_size, "font": font, "dpi": dpi}
+    looks |= {"colour_map": colour_map, "elevation": elevation, "azimuth": azimuth}
+    looks |= {"title": title, "legend": legend, "notes": notes, "caption": caption}
+    chosen = registry.get("figure", figure) if record else chosen_variant(figure, folders, options)
+    records = find_records(chosen.name, folders, record or [])
+    order = ExportRequest(chosen.name, folders, records, options)
+    drawn = order.figure()
+    style = validate(PrintStyle, looks | {"labels": parse_labels(drawn, label or [])})
+    if output.suffix.lower() == ".zip":
+        exporting.save(output, bundle(replace(order, style=style)))
+    else:
+        exporting.export(drawn, output, style)
+    if as_json:
+        print_json({"figure": chosen.name, "path": str(output.resolve())})
+    else:
+        print(f"Wrote {output}: the figure '{chosen.name}' ({chosen.label})")
 
 
 def report(
     references: References,
     output: Annotated[Path, typer.Option("--output", "-o", help="Ends in .html.")],
-    title: Annotated[str | None, typer.Option(help="Default: the run's or study's name.")] = None,
+    title: Annotated[str | None, typer.Option(help="Default: the run's or sweep's name.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write runs or a study as one self-contained HTML report."""
+    """Write runs or a sweep as one self-contained HTML report."""
     from labcore.sharing.report import report_html, title_of
 
     _require_suffix(output, ".html")
-    runs, study = find_runs(references), find_sweep(references)
-    page = report_html(runs, title or title_of(runs, study), study)
-    try:
-        write_bytes(output, page.encode(errors="replace"))
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {output} ({error.strerror}). "
-            "Choose a file in a folder that exists and that you can write to."
-        ) from None
+    runs, sweep = find_runs(references), find_sweep(references)
+    page = report_html(runs, title or title_of(runs, sweep), sweep)
+    write_file(output, page.encode(errors="replace"))
     _wrote(output, [run.id for run in runs], as_json)
 
 
@@ -45,8 +117,8 @@ def pack(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Write runs or a study as a zip that another lab imports."""
-    from labcore.sharing.archive import write_archive
+    """Write runs or a sweep as a zip that another lab imports."""
+    from labcore.sharing.packing import write_archive
 
     _require_suffix(output, ".zip")
     runs = find_runs(references)
@@ -61,7 +133,7 @@ def import_runs(
     as_json: AsJson = False,
 ) -> None:
     """Add another lab's runs to this one. None of them starts."""
-    from labcore.sharing.archive import import_archive
+    from labcore.sharing.importing import import_archive
 
     imported = import_archive(file)
     if as_json:
@@ -72,7 +144,7 @@ def import_runs(
     print(imported.headline)
     print_runs([run.summary() for run in (*imported.added, *imported.present)])
     if imported.study:
-        print(f"They form the study '{imported.study.name}' ({imported.study.id}).")
+        print(f"They form the sweep '{imported.study.name}' ({imported.study.id}).")
     for note in imported.notes:
         print(f"Note: {note}")
 

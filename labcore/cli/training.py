@@ -1,36 +1,36 @@
-"""`train` and `resume`."""
+"""`train`, `resume` and `fork`."""
 
 import signal
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from labcore.cli.output import AsJson, RunArgument, console, print_json, print_run, print_runs
+from labcore.cli.output import (
+    AsJson,
+    RunArgument,
+    print_json,
+    print_run,
+    print_runs,
+    progress_bars,
+    say,
+)
+from labcore.errors import UserError
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
+from labcore.store.schema.base import Table
+from labcore.store.schema.events import Note
+from labcore.store.schema.run import Progress, Status
 
 INTERRUPTED_EXIT_CODE = 130
+MOST_BARS = 16
 PresetName = Annotated[str | None, typer.Option(help="See 'flatlab list presets'.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.lr=0.01."),
 ]
-
-
-def read_layers(
-    file: Path | None, preset: str | None, assignments: list[str] | None
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The layers and the overrides that `expand` takes."""
-    from labcore.config import presets, toml
-
-    layers = [presets.preset(preset)] if preset is not None else []
-    layers += [toml.read_toml(file)] if file else []
-    return layers, toml.parse_overrides(assignments or [])
 
 
 def train(
@@ -43,67 +43,80 @@ def train(
     layers, overrides = read_layers(file, preset, assignments)
 
     from labcore.config.sweep_files import expand, is_sweep
-    from labcore.jobs.foreground import new_runs
+    from labcore.jobs.runs import all_or_none, new_runs
 
     experiments = expand(*layers, overrides=overrides)
-    train_all(new_runs(experiments), as_json, several=is_sweep(*layers))
+    if len(experiments) > 1:
+        from labcore.jobs.wait import gains_from_workers
+
+        if gains_from_workers(experiments):
+            runs = all_or_none(new_runs(experiments))
+            _train_in_workers(runs)
+            _conclude(runs, as_json, several=True)
+            return
+    _conclude(_train_in_turn(new_runs(experiments)), as_json, several=is_sweep(*layers))
 
 
 def resume(run: RunArgument, as_json: AsJson = False) -> None:
     """Carry on a paused, interrupted or failed run from its newest checkpoint."""
-    train_all([find_run(run)], as_json, several=False)
+    _conclude(_train_in_turn([find_run(run)]), as_json)
 
 
-def train_all(runs: Iterable[RunFolder], as_json: bool, several: bool) -> None:
-    summaries: list[dict[str, Any]] = []
+def fork(
+    run: RunArgument,
+    task: Annotated[
+        int | None,
+        typer.Option(
+            help="Start from the weights after this task; 0 is the initialisation. Default: the "
+            "newest checkpoint that has training left after it."
+        ),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in step.name=cflat."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The new run's name.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Continue a checkpoint as a new run, with another step, optimizer or value. Ctrl-C pauses."""
+    from labcore.config.toml import parse_overrides
+
+    parent, changes = find_run(run), parse_overrides(assignments or [])
+
+    from labcore.jobs.forks import fork_run
+
+    _conclude(_train_in_turn([fork_run(parent, task, changes, name)]), as_json)
+
+
+def read_layers(
+    file: Path | None, preset: str | None, assignments: list[str] | None
+) -> tuple[list[Table], Table]:
+    """The layers and the overrides that `expand` takes."""
+    from labcore.config import presets, toml
+
+    layers = [presets.preset(preset)] if preset is not None else []
+    layers += [toml.read_toml(file)] if file else []
+    return layers, toml.parse_overrides(assignments or [])
+
+
+def _train_in_turn(runs: Iterable[RunFolder]) -> list[RunFolder]:
+    """Train the runs in this process. Once one is paused, the rest are paused too."""
+    seen: list[RunFolder] = []
     for run in runs:
-        if summaries and summaries[-1]["status"] == "paused":
-            run.set_state("paused")
-            print(f"{run.name} has not started: flatlab resume {run.id}", file=sys.stderr)
-            summaries.append(run.summary())
+        if seen and seen[-1].status is Status.PAUSED:
+            run.set_state(Status.PAUSED)
+            _say_not_started(run)
         else:
-            summaries.append(_train_one(run))
-    if as_json:
-        print_json(summaries if several else summaries[0])
-    elif several:
-        print_runs(summaries)
-    else:
-        print_run(summaries[0])
-    statuses = {summary["status"] for summary in summaries}
-    if statuses != {"finished"}:
-        raise typer.Exit(INTERRUPTED_EXIT_CODE if "paused" in statuses else 1)
+            _say_start(run)
+            _train_one(run)
+            _say_end(run)
+        seen.append(run)
+    return seen
 
 
-def _train_one(run: RunFolder) -> dict[str, Any]:
-    from labcore.jobs.foreground import train_here
-
-    print(f"Training {run.name} as {run.id}", file=sys.stderr)
-    errors = console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn())
-    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    line = bar.add_task("starting", total=None)
-
-    def watch(progress: dict[str, Any]) -> None:
-        where = f"task {progress['task']} of {progress['tasks']}"
-        bar.update(
-            line, description=where, completed=progress["step"], total=progress["total_steps"]
-        )
-
-    with bar, _pausing_on_interrupt(run):
-        train_here(run, watch)
-    summary = run.summary()
-    for note in run.history().events("note"):
-        print(f"Note: {note['text']}", file=sys.stderr)
-    if summary["status"] == "paused":
-        print(f"Paused. Carry on with: flatlab resume {run.id}", file=sys.stderr)
-    elif summary["status"] != "finished":
-        print(f"Run {run.id} {summary['status']}. {summary['message']}", file=sys.stderr)
-    return summary
-
-
-@contextmanager
-def _pausing_on_interrupt(run: RunFolder) -> Iterator[None]:
+def _train_one(run: RunFolder) -> None:
     """The first Ctrl-C pauses after the current step; a second one stops at once."""
+    from labcore.jobs.runs import train_here
 
     def pause(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -111,6 +124,101 @@ def _pausing_on_interrupt(run: RunFolder) -> Iterator[None]:
 
     before = signal.signal(signal.SIGINT, pause)
     try:
-        yield
+        with progress_bars() as bars:
+            bar = bars.add_task("starting", total=None)
+            train_here(run, lambda progress: bars.update(bar, **_bar_fields(progress)))
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def _train_in_workers(runs: Sequence[RunFolder]) -> None:
+    """Train the runs side by side. They are reported in their order, however they end."""
+    from labcore.jobs.wait import train_and_wait
+
+    unreported, ended, bars = list(runs), set[str](), progress_bars()
+    bar_of = {run.id: bars.add_task("", visible=False) for run in runs}
+
+    def report(run: RunFolder, _problem: str) -> None:
+        ended.add(run.id)
+        bars.update(bar_of[run.id], visible=False)
+        while unreported and unreported[0].id in ended:
+            _say_end(unreported.pop(0))
+            if unreported:
+                _say_start(unreported[0])
+
+    def draw() -> None:
+        for run in [run for run in unreported if run.id not in ended][:MOST_BARS]:
+            with suppress(UserError):  # deleted meanwhile
+                if progress := run.state().progress:
+                    fields = _bar_fields(progress, f"{run.name}: ")
+                    bars.update(bar_of[run.id], visible=True, **fields)
+
+    _say_start(runs[0])
+    with suppress(KeyboardInterrupt), bars, pausing_on_signals():
+        train_and_wait(runs, on_end=report, on_poll=None if bars.disable else draw)
+    for index, run in enumerate(unreported):
+        with suppress(UserError):  # deleted meanwhile
+            if run.status is Status.PAUSED and not run.state().progress:
+                _say_not_started(run)
+                continue
+            if index:
+                _say_start(run)
+            _say_end(run)
+
+
+@contextmanager
+def pausing_on_signals() -> Iterator[None]:
+    """Raise KeyboardInterrupt at Ctrl-C, and at SIGTERM, which is how Slurm and containers ask."""
+
+    def interrupt(*_: object) -> None:
+        say("Pausing after the current steps.")
+        raise KeyboardInterrupt
+
+    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+def _bar_fields(progress: Progress, prefix: str = "") -> Table:
+    where = f"{prefix}task {progress.task} of {progress.tasks}"
+    return {"description": where, "completed": progress.step, "total": progress.total_steps}
+
+
+def _say_start(run: RunFolder) -> None:
+    with suppress(UserError):  # deleted meanwhile
+        say(f"Training {run.name} as {run.id}")
+
+
+def _say_not_started(run: RunFolder) -> None:
+    say(f"{run.name} has not started: flatlab resume {run.id}")
+
+
+def _say_end(run: RunFolder) -> None:
+    state = run.state()
+    for note in run.history().events(Note):
+        say(f"Note: {note.text}")
+    if state.status is Status.PAUSED:
+        say(f"Paused. Carry on with: flatlab resume {run.id}")
+    elif state.status is not Status.FINISHED:
+        say(f"Run {run.id} {state.status}. {state.message}")
+
+
+def _conclude(runs: Sequence[RunFolder], as_json: bool, several: bool = False) -> None:
+    """Print the results, and exit with the code that they call for."""
+    kept = [run for run in runs if run.path.is_dir() or not several]
+    for run in kept:
+        run.reread_manifest()  # a worker has filled in the device
+    if as_json:
+        print_json([run.summary() for run in kept] if several else kept[0].summary())
+    elif several:
+        print_runs([run.summary() for run in kept])
+    else:
+        print_run(kept[0])
+    if deleted := len(runs) - len(kept):
+        say(f"{deleted} of the runs were deleted meanwhile.")
+    statuses = {run.status for run in kept}
+    if deleted or statuses != {Status.FINISHED}:
+        raise typer.Exit(INTERRUPTED_EXIT_CODE if Status.PAUSED in statuses else 1)

@@ -1,1 +1,1 @@
-"""The job queue and the worker processes that empty it."""
+"""The job queue, the worker processes that empty it, and the sweeps and forks that fill it."""

@@ -1,87 +1,84 @@
-"""What a page may ask for: start, pause and resume runs, and have them measured."""
+"""What a page may ask for: start, pause and resume runs, and have them analysed."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from labcore.analysis.measure import key_of
 from labcore.analysis.subject import Request
 from labcore.config.experiment import Experiment
-from labcore.config.naming import run_names
-from labcore.errors import UserError
 from labcore.jobs.pool import ensure_workers
-from labcore.jobs.queue import Job
-from labcore.jobs.runs import plan_all
+from labcore.jobs.queue import AnalysisJob, Job, Owner, TrainingJob, process_owner
+from labcore.jobs.runs import all_or_none, new_runs
 from labcore.store.files import DiskFull
-from labcore.store.results import AnalysisRecord
-from labcore.store.run import RESUMABLE, Claimed, RunFolder
-from labcore.store.runs import create_run, delete_run
+from labcore.store.run import Claimed, RunFolder
+from labcore.store.schema.analyses import AnalysisRecord
+from labcore.store.schema.run import Status
 
 
 def start(experiments: Sequence[Experiment]) -> list[RunFolder]:
     """Queue all the experiments, or none if one cannot run."""
-    plan_all(experiments)
-    named = zip(experiments, run_names(experiments), strict=True)
-    runs: list[RunFolder] = []
-    try:
-        for experiment, name in named:
-            runs.append(create_run(experiment.to_table(), name))
-    except UserError:
-        for run in runs:
-            delete_run(run.id)
-        raise
-    _submit(runs)
+    runs = all_or_none(new_runs(experiments))
+    queue_runs(runs)
     return runs
 
 
 def queue_run(run: RunFolder) -> None:
-    """Hand a run whose status is `queued` to the lab's workers."""
-    _submit([run])
+    queue_runs([run])
 
 
-def queue_sweep(runs: Sequence[RunFolder], curvature: bool) -> None:
-    """Likewise, but they give way to whatever else is asked for."""
-    _submit(runs, sweep=True, curvature=curvature)
+def queue_runs(runs: Sequence[RunFolder], sweep: bool = False, curvature: bool = False) -> None:
+    """Hand runs to the lab's workers. A sweep's give way to whatever else is asked for."""
+    for number, _ in enumerate(submit(runs, process_owner(), sweep, curvature), start=1):
+        if number in (1, len(runs)):  # early, so that they load while the rest is written
+            ensure_workers()
 
 
-def _submit(runs: Sequence[RunFolder], **fields: bool) -> None:
+def submit(
+    runs: Sequence[RunFolder], owner: Owner, sweep: bool, curvature: bool
+) -> Iterator[tuple[Job, RunFolder]]:
+    """Put a training job for each run in the queue."""
+    record = TrainingJob(kind="train", run="", owner=owner.id, sweep=sweep, curvature=curvature)
     for index, run in enumerate(runs):
+        job = Job(f"train-{run.id}-{secrets.token_hex(3)}")
         try:
-            Job(f"train-{run.id}-{secrets.token_hex(3)}").submit(kind="train", run=run.id, **fields)
+            job.submit(record.replace(run=run.id))
         except DiskFull:
             for jobless in runs[index:]:  # or they would show as queued for ever
                 jobless.mark_out_of_space()
             raise
-        if index in (0, len(runs) - 1):
-            ensure_workers()
+        yield job, run
 
 
 def pause(run: RunFolder) -> None:
     """A running run saves a checkpoint after its current step; a queued one leaves the queue."""
-    if run.status == "queued":
+    if run.status is Status.QUEUED:
         with suppress(Claimed), run.claim():  # a worker may have taken it this instant
-            if run.stored_status == "queued":
-                run.set_state("paused")
+            if run.stored_status is Status.QUEUED:
+                run.set_state(Status.PAUSED)
             return
-    if run.status in ("queued", "running"):
+    if run.status.active:
         run.request_pause()
 
 
 def resume(run: RunFolder) -> None:
     """Does nothing to a run that is already on its way, so a second click is harmless."""
-    if requeue(run):
+    if run.status.resumable and mark_queued(run):
         queue_run(run)
 
 
-def requeue(run: RunFolder) -> bool:
-    """Mark a paused, interrupted or failed run as queued; False for any other."""
-    if run.status in RESUMABLE:
+def mark_queued(run: RunFolder) -> bool:
+    """Have a run wait for this process, unless it is training or has ended.
+
+    True if it was paused, interrupted or failed, and so has no job that would train it.
+    """
+    if run.status.resumable or run.status is Status.QUEUED:
         with suppress(Claimed), run.claim():  # someone else may have taken it up this instant
-            if run.stored_status in (*RESUMABLE, "running"):
+            if not (before := run.status).ended:
                 run.clear_pause()
-                run.set_state("queued")
-                return True
+                run.set_queued(process_owner().id)
+                return before is not Status.QUEUED
     return False
 
 
@@ -99,17 +96,17 @@ class RunAnalysis:
 
     @property
     def record(self) -> AnalysisRecord | None:
-        return self.run.results.read(key_of(self.run, self.kind, self.request))
+        return self.run.analyses.read(key_of(self.run, self.kind, self.request))
 
     @property
     def complete(self) -> bool:
         record = self.record
-        return record is not None and record["complete"]
+        return record is not None and record.complete
 
     def submit(self) -> None:
         if not self.complete:
-            self.job.submit(kind=self.kind, run=self.run.id, request=self.request.model_dump())
+            request, owner = self.request.model_dump(), process_owner().id
+            self.job.submit(
+                AnalysisJob(kind=self.kind, run=self.run.id, request=request, owner=owner)
+            )
             ensure_workers()
-
-
-Measurement = RunAnalysis  # MOVED

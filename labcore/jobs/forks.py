@@ -11,10 +11,11 @@ from labcore.config.naming import run_names
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import check_data
 from labcore.errors import UserError
+from labcore.jobs.runs import new_run
 from labcore.store.checkpoints import task_name
-from labcore.store.forks import Changes, ForkPoint, copy_past, fork_points, notable, point_at
+from labcore.store.forks import ForkPoint, copy_past, fork_points, notable, point_at
 from labcore.store.run import LONGEST_NAME, RunFolder
-from labcore.store.runs import create_run
+from labcore.store.schema.run import Changes, Fork
 from labcore.training.estimate import plan
 from labcore.training.forks import changed, checked_changes, undone
 
@@ -26,7 +27,7 @@ class ForkPlan:
     experiment: Experiment
     changes: Changes
     """Against the settings that the checkpoint was trained with."""
-    earlier: dict[str, Any] | None
+    earlier: Fork | None
     """The last fork in the checkpoint's own past."""
 
     @property
@@ -42,32 +43,35 @@ class ForkPlan:
         return start[: LONGEST_NAME - len(place)] + place
 
     def create(self, name: str | None = None) -> RunFolder:
-        """The fork's folder, queued but not yet handed to a trainer."""
-        record = {"parent": self.parent.id, **asdict(self.point), "changes": self.changes}
+        """Create the fork's folder, queued but not yet handed to a trainer."""
+        record = Fork(
+            parent=self.parent.id, **asdict(self.point), changes=self.changes, earlier=self.earlier
+        )
 
         def fill(fork: RunFolder) -> None:
             if name is not None:
                 fork.rename(name)
             copy_past(self.parent, self.point, fork)
-            shared = ("tasks", "data_fingerprint")
-            inherited = {key: value for key, value in self.parent.manifest.items() if key in shared}
-            fork.update_manifest(**inherited, fork=record | {"earlier": self.earlier})
+            shared = self.parent.manifest
+            fork.update_manifest(
+                tasks=shared.tasks, data_fingerprint=shared.data_fingerprint, fork=record
+            )
 
-        return create_run(self.experiment.to_table(), self.name, fill)
+        return new_run(self.experiment, self.name, fill)
 
 
 def outline_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
-    """From the configs alone, so it reads no data and fetches no model."""
+    """Plan a fork from the configs alone, which reads no data and fetches no model."""
     before = parse_experiment(parent.config)
     after = changed(before, changes, point)
     earlier = parent.fork
-    while earlier and point.events_offset <= earlier["events_offset"]:  # an inherited checkpoint
-        before, earlier = undone(before, earlier["changes"]), earlier["earlier"]
+    while earlier and point.events_offset <= earlier.events_offset:  # an inherited checkpoint
+        before, earlier = undone(before, earlier.changes), earlier.earlier
     return ForkPlan(parent, point, after, checked_changes(before, after, point), earlier)
 
 
 def plan_fork(parent: RunFolder, point: ForkPoint, changes: Mapping[str, Any]) -> ForkPlan:
-    """Checks everything and writes nothing. `changes` apply to the parent's config."""
+    """Check everything and write nothing. `changes` apply to the parent's config."""
     outline = outline_fork(parent, point, changes)
     after = outline.experiment
     plan(after)
@@ -82,7 +86,7 @@ def choose_point(run: RunFolder, task: int | None = None) -> ForkPoint:
         raise UserError(f"Run {run.id} has no checkpoint to fork yet. Let it start training first.")
     if task is None:
         return points[-1]
-    last = len(run.manifest.get("tasks", []))
+    last = len(run.manifest.tasks)
     latest = min(max(run.checkpoints.tasks(), default=0), max(last - 1, 0))
     if isinstance(task, Integral) and not isinstance(task, bool) and 0 <= task <= latest:
         return point_at(run, task_name(task))
@@ -99,7 +103,7 @@ def fork_run(
     changes: Mapping[str, Any] | None = None,
     name: str | None = None,
 ) -> RunFolder:
-    """A new run that continues `parent` from a checkpoint. It is not yet trained."""
+    """Create a run that continues `parent` from a checkpoint. It is not yet trained."""
     if not isinstance(changes, Mapping | None):
         raise UserError(f'changes must be a dict such as {{"step.name": "sam"}}, not {changes!r}.')
     return plan_fork(parent, choose_point(parent, task), changes or {}).create(name)

@@ -1,73 +1,88 @@
-"""How far a study has come, and what it has found."""
+"""How long a sweep will take, how far it has come, and what it has found."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from labcore.comparison.groups import Group, has_validation
 from labcore.comparison.metrics import CURVATURE, METRICS
-from labcore.comparison.tables import Table, comparison_table
-from labcore.comparison.winners import pick_winner
+from labcore.comparison.sweeps import pick_winner
+from labcore.comparison.tables import TextTable, comparison_table
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.sweep_files import SweepOptions
 from labcore.errors import UserError
-from labcore.jobs.attendance import ENDED, attended_runs, lacks_curvature
-from labcore.jobs.runs import plan_all
+from labcore.jobs.queue import runs_in_queue
+from labcore.jobs.runs import lacks_curvature, plan_all
 from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of, usable_cores
-from labcore.store.run import ACTIVE, RunFolder
+from labcore.store.run import RunFolder
+from labcore.store.schema.run import State, Status
 from labcore.training.estimate import Plan
 
 _SCORES = ("last_accuracy", "average_accuracy", "forgetting")
 
 
+def to_train(found: Sequence[RunFolder | None]) -> list[int]:
+    """The positions of the experiments that have no run that has ended."""
+    return [index for index, run in enumerate(found) if run is None or not run.status.ended]
+
+
+def estimate_seconds(
+    experiments: Sequence[Experiment], plans: Sequence[Plan], jobs: int | None = None
+) -> float:
+    """The time until the last of these runs is done, if the machine has nothing else to do."""
+    lanes, cores = [0.0] * min(jobs or MOST_AT_ONCE, len(plans)), [0.0] * len(usable_cores())
+    gpus: dict[str, float] = {}
+    for experiment, planned in zip(experiments, plans, strict=True):
+        need = need_of(experiment.model_dump(include={"device", "train"}))
+        gpu = min(need.gpus, key=lambda gpu: gpus.get(gpu, 0.0), default="")
+        end = max(lanes[0], cores[need.cores - 1], gpus.get(gpu, 0.0)) + planned.seconds
+        lanes = sorted([*lanes[1:], end])
+        cores = sorted([*cores[need.cores :], *[end] * need.cores])
+        if gpu:
+            gpus[gpu] = end
+    return max(cores)
+
+
 class SweepProgress:
-    """A study's runs at one moment."""
+    """A sweep's runs at one moment."""
 
     def __init__(self, runs: Sequence[RunFolder], options: SweepOptions) -> None:
-        attended = attended_runs()
+        in_queue = runs_in_queue()
         self.states = {run: run.state() for run in runs}
-        self.counts = Counter(state["status"] for state in self.states.values())
+        self.counts = Counter(state.status for state in self.states.values())
         self.under_way: list[RunFolder] = []
         self.stalled: list[RunFolder] = []
         """Those with work left that nobody is going to do."""
         for run, state in self.states.items():
-            status = state["status"]
+            status = state.status
             unmeasured = options.curvature and lacks_curvature(run)
-            if status == "running" or (run.id in attended and (status in ACTIVE or unmeasured)):
+            if status is Status.RUNNING or (run.id in in_queue and (status.active or unmeasured)):
                 self.under_way.append(run)
-            elif status not in ENDED or unmeasured:
+            elif not status.ended or unmeasured:
                 self.stalled.append(run)
 
     @property
     def share_done(self) -> float:
-        return sum(map(_share_done, self.states.values())) / max(len(self.states), 1)
+        return sum(state.share_done for state in self.states.values()) / max(len(self.states), 1)
 
     def seconds_left(self) -> float | None:
-        """For the runs under way; None if this machine cannot plan them."""
+        """The time that the runs under way still need; None if this machine cannot plan them."""
         try:
             each = [_seconds_left(run, self.states[run]) for run in self.under_way]
             fitting = most_at_once(need_of(run.config) for run in self.under_way[:MOST_AT_ONCE])
         except UserError:
             return None
         # A cluster trains more at once than fit here.
-        return max([*each, sum(each) / max(self.counts["running"], fitting, 1)])
+        return max([*each, sum(each) / max(self.counts[Status.RUNNING], fitting, 1)])
 
 
-def _share_done(state: dict[str, Any]) -> float:
-    if state["status"] in ENDED:
-        return 1.0
-    progress = state.get("progress")
-    return min(progress["step"] / progress["total_steps"], 1.0) if progress else 0.0
-
-
-def _seconds_left(run: RunFolder, state: dict[str, Any]) -> float:
-    measured = state.get("progress", {}).get("seconds_left")
-    if state["status"] == "running" and measured is not None:
+def _seconds_left(run: RunFolder, state: State) -> float:
+    measured = state.progress.seconds_left if state.progress else None
+    if state.status is Status.RUNNING and measured is not None:
         return measured
-    return _planned_seconds(run.path) * (1 - _share_done(state))
+    return _planned_seconds(run.path) * (1 - state.share_done)
 
 
 @lru_cache(maxsize=4096)
@@ -75,8 +90,8 @@ def _planned_seconds(folder: Path) -> float:
     return plan_all([parse_experiment(RunFolder(folder).config)])[0].seconds
 
 
-def sweep_table(groups: Sequence[Group], options: SweepOptions) -> Table:
-    """With validation data the study is for tuning, so test scores stay out of sight."""
+def sweep_table(groups: Sequence[Group], options: SweepOptions) -> TextTable:
+    """The sweep's scores. With validation data it is for tuning, so test scores stay hidden."""
     metrics = dict.fromkeys([*_SCORES, options.select, *CURVATURE * options.curvature])
     split = "validation" if has_validation(groups) else "test"
     return comparison_table(groups, list(metrics), None, split)
@@ -84,9 +99,11 @@ def sweep_table(groups: Sequence[Group], options: SweepOptions) -> Table:
 
 @dataclass(frozen=True)
 class Selection:
+    """A sweep's winner, if it has one, and a sentence about it."""
+
     winner: Group | None
     text: str
-    test_scores: Table | None = None
+    test_scores: TextTable | None = None
     """Of the winner alone."""
 
 
@@ -108,34 +125,8 @@ def choose_winner(groups: Sequence[Group], options: SweepOptions) -> Selection:
         )
     score = f"validation {metric.label.lower()} {mean.mean:.{metric.decimals}f}{metric.unit}"
     outcomes = [outcome for group in groups for outcome in group.outcomes.values()]
-    if unfinished := sum(outcome.status not in ENDED for outcome in outcomes):
+    if unfinished := sum(not outcome.status.ended for outcome in outcomes):
         left = f"{unfinished} of {len(outcomes)} runs unfinished"
         return Selection(winner, f"Leading, with {left}: {winner.label} ({score}).")
     scores = comparison_table([winner], list(dict.fromkeys([*_SCORES, metric.key])), None, "test")
     return Selection(winner, f"Winner: {winner.label} ({score}).", scores)
-
-
-def to_train(found: Sequence[RunFolder | None]) -> list[int]:
-    """The positions of the experiments that have no run that has ended."""
-    return [index for index, run in enumerate(found) if run is None or run.status not in ENDED]
-
-
-def estimate_seconds(
-    experiments: Sequence[Experiment], plans: Sequence[Plan], jobs: int | None = None
-) -> float:
-    """Until the last of these runs is done, if the machine has nothing else to do."""
-    lanes, cores = [0.0] * min(jobs or MOST_AT_ONCE, len(plans)), [0.0] * len(usable_cores())
-    gpus: dict[str, float] = {}
-    for experiment, planned in zip(experiments, plans, strict=True):
-        need = need_of(experiment.model_dump(include={"device", "train"}))
-        gpu = min(need.gpus, key=lambda gpu: gpus.get(gpu, 0.0), default="")
-        end = max(lanes[0], cores[need.cores - 1], gpus.get(gpu, 0.0)) + planned.seconds
-        lanes = sorted([*lanes[1:], end])
-        cores = sorted([*cores[need.cores :], *[end] * need.cores])
-        if gpu:
-            gpus[gpu] = end
-    return max(cores)
-
-
-Standing = SweepProgress  # MOVED
-study_table = sweep_table  # MOVED

@@ -1,87 +1,100 @@
-"""Keeps worker processes alive for a server."""
+"""Starting worker processes for an owner, and noticing when they die."""
 
+import json
 import os
+import secrets
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import astuple
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from labcore.jobs.queue import pending_jobs
+from labcore.jobs.queue import Owner, jobs_of, process_owner
 from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of_job, usable_cores
-from labcore.paths import home
-from labcore.registry import loading
-from labcore.store import locks
 
-# A new worker needs several seconds and about 700 MB, so a few wait ready.
+# A new worker needs several seconds and about 700 MB, so the lab keeps a few ready.
 WARM_WORKERS = 2
 RESPAWN_SECONDS = 2.0
 
 
-def worker_slots() -> int:
-    return min(len(usable_cores()), MOST_AT_ONCE)
+def spawn(owner: Owner, name: str, node: Path | None = None) -> subprocess.Popen[bytes]:
+    """Start a worker. A command's writes to standard error, and the lab's to a log."""
+    arguments = [json.dumps(astuple(owner)), name, *([str(node)] if node else [])]
+    # First on the path, and with -P, so that it runs this very labcore from any directory.
+    path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
+    settings = {"FLATLAB_HOME": owner.store, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+    with ExitStack() as files:
+        log = owner.folder / f"{name}.log"
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "labcore.jobs.worker", *arguments],
+            env=os.environ | settings,
+            stdin=subprocess.DEVNULL,
+            stdout=2 if owner.is_command else files.enter_context(log.open("wb")),
+            stderr=subprocess.STDOUT,
+            # Apart from its parent's group, so that Ctrl-C there does not end a run.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
 
 
 class Pool:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
-        self._children: dict[Path, subprocess.Popen[bytes]] = {}
-        self._guard = threading.Lock()
-        for stale in folder.glob("server-*.lock"):
-            if not locks.is_held(stale):
-                stale.unlink(missing_ok=True)
-        self._server_lock_path = folder / f"server-{os.getpid()}.lock"
-        self._server_lock = locks.try_lock(self._server_lock_path)
+    """The workers that this process has started for one owner."""
+
+    def __init__(self, owner: Owner, node: Path | None = None) -> None:
+        self.owner, self._node = owner, node
+        self.workers: dict[str, subprocess.Popen[bytes]] = {}
+
+    def grow(self, size: int) -> list[subprocess.Popen[bytes]]:
+        """Start workers until there are `size`, and give the new ones."""
+        names = [f"worker-{secrets.token_hex(3)}" for _ in range(size - len(self.workers))]
+        for name in names:
+            self.workers[name] = spawn(self.owner, name, self._node)
+        return [self.workers[name] for name in names]
+
+    def reap(self) -> dict[str, str]:
+        """Drop the workers that have exited. Gives a message for each one's job, by its name."""
+        dead = [name for name, worker in self.workers.items() if worker.poll() is not None]
+        message = "Its process died (exit code {}), perhaps out of memory."
+        return {name: message.format(self.workers.pop(name).returncode) for name in dead}
+
+    def close(self) -> None:
+        """End the workers at once. One that is still loading would take seconds to leave."""
+        for worker in self.workers.values():
+            worker.terminate()
+            worker.wait()
+
+
+class LabPool(Pool):
+    """Follows the length of the lab's queue. Any of the server's threads may fill it."""
+
+    _guard = threading.Lock()
 
     def fill(self) -> None:
         with self._guard:
-            next_up = [need_of_job(job) for job in pending_jobs()[:MOST_AT_ONCE]]
-            for slot in range(min(worker_slots(), max(WARM_WORKERS, most_at_once(next_up)))):
-                # Workers of a server with other plugins cannot stand in for this one's.
-                slot_lock = self._folder / f"slot-{slot}-{loading.fingerprint()}.lock"
-                child = self._children.get(slot_lock)
-                if (child is None or child.poll() is not None) and not locks.is_held(slot_lock):
-                    self._children[slot_lock] = child = self._spawn(slot_lock)
-                    threading.Thread(target=self._replace, args=(child,), daemon=True).start()
+            self.reap()
+            records = (job.read() for job in jobs_of(self.owner)[:MOST_AT_ONCE])
+            fitting = most_at_once(need_of_job(record) for record in records if record)
+            size = min(max(WARM_WORKERS, fitting), len(usable_cores()), MOST_AT_ONCE)
+            for worker in self.grow(size):
+                threading.Thread(target=self._replace, args=(worker,), daemon=True).start()
 
-    def _replace(self, child: subprocess.Popen[bytes]) -> None:
+    def _replace(self, worker: subprocess.Popen[bytes]) -> None:
         """A worker killed for its memory must not stall a sweep that no page is watching."""
-        if child.wait() < 0:
+        if worker.wait() < 0:
             time.sleep(RESPAWN_SECONDS)
-            if pending_jobs():
+            if jobs_of(self.owner):
                 self.fill()
 
-    def _spawn(self, slot_lock: Path) -> subprocess.Popen[bytes]:
-        arguments = (slot_lock, self._server_lock_path, *loading.loaded_files())
-        with slot_lock.with_suffix(".log").open("wb") as log:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
-            return spawn("labcore.jobs.worker", arguments, self._folder.parent, **streams)
 
-
-def spawn(
-    module: str, arguments: Iterable[object], store: Path, **streams: Any
-) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, arguments)],
-        cwd=Path(__file__).resolve().parents[2],  # so that it runs this very labcore
-        env={**os.environ, "FLATLAB_HOME": str(store)},
-        # Apart from its parent's group, so that Ctrl-C there does not end a run.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        **streams,
-    )
-
-
-_pool = cache(Pool)
+_lab_pool = cache(LabPool)
 
 
 def ensure_workers() -> None:
-    """Start workers that are missing, or that died."""
-    _pool(home() / "workers").fill()
+    """Start the lab's workers that are missing, or that died."""
+    _lab_pool(process_owner()).fill()
 
 
-_Pool = Pool  # MOVED
+_Pool = LabPool  # MOVED

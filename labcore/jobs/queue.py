@@ -1,46 +1,189 @@
-"""The queue: a folder of JSON files, each claimed through a lock while it is worked on."""
+"""The queue: a folder of JSON files, each locked while a worker performs it, and their owners."""
 
 import os
+import secrets
+import shutil
+import socket
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
+
+from filelock import FileLock
 
 from labcore.paths import home
+from labcore.registry import loading
 from labcore.store import locks
-from labcore.store.files import DiskFull, read_json, write_json
+from labcore.store.files import DiskFull, read_json, write_bytes, write_json
+from labcore.store.run import owner_is_alive, owners_folder
+from labcore.store.schema.base import Stored, Table
+
+# An owner's folder that is younger may be about to get its first lock.
+FORGET_AFTER_SECONDS = 60
+_one_thread = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Whoever queued a job: the lab, or a command that waits for it.
+
+    Workers take only their own owner's jobs, so each job is performed with its owner's plugins
+    and environment. The lab's workers finish its queue if it dies, and a command's stop with it.
+    """
+
+    store: str
+    id: str
+    is_command: bool
+    plugin_files: tuple[str, ...]
+    plugin_fingerprint: str
+
+    @property
+    def folder(self) -> Path:
+        return owners_folder(Path(self.store)) / self.id
+
+    @property
+    def lock(self) -> Path:
+        """Held for as long as the server or the command lives."""
+        return self.folder / "owner.lock"
+
+    def stop(self, error: str = "") -> None:
+        """Have a command's workers pause their runs and exit. The command reports `error`."""
+        if error:
+            write_bytes(self.folder / "stop", f"On {socket.gethostname()}: {error}".encode())
+        else:
+            (self.folder / "stop").touch()
+
+    @property
+    def stopped(self) -> bool:
+        return (self.folder / "stop").exists()
+
+    @property
+    def error(self) -> str:
+        return (self.folder / "stop").read_text("utf-8") if self.stopped else ""
+
+
+def process_owner() -> Owner:
+    """This process, until it ends: the owner of the runs that it queues, and of the lab's jobs."""
+    with _one_thread:
+        return _describe(_process_lock(home(), os.getpid()), is_command=False)
+
+
+@contextmanager
+def command_owner() -> Iterator[Owner]:
+    """An owner for the jobs that a command waits for."""
+    lock = _new_owner_lock(home())
+    try:
+        yield _describe(lock, is_command=True)
+    finally:
+        lock.release()
+
+
+def _describe(lock: FileLock, is_command: bool) -> Owner:
+    plugins = tuple(map(str, loading.loaded_files()))
+    owner_id = Path(lock.lock_file).parent.name
+    return Owner(str(home()), owner_id, is_command, plugins, loading.fingerprint())
+
+
+@cache
+def _process_lock(store: Path, _process: int) -> FileLock:
+    return _new_owner_lock(store)
+
+
+def _new_owner_lock(store: Path) -> FileLock:
+    _forget_dead_owners(store)
+    folder = owners_folder(store) / secrets.token_hex(6)
+    folder.mkdir(parents=True)
+    lock = locks.try_lock(folder / "owner.lock")
+    assert lock is not None
+    return lock
+
+
+def _forget_dead_owners(store: Path) -> None:
+    for folder in owners_folder(store).glob("*"):
+        with suppress(OSError):  # another process is doing the same
+            age = time.time() - folder.stat().st_mtime
+            if age > FORGET_AFTER_SECONDS and not owner_is_alive(store, folder.name):
+                for job, record in _listing():
+                    if record.owner == folder.name:
+                        job.clear()
+                shutil.rmtree(folder)
+
+
+class JobRecord(Stored):
+    """`jobs/NAME.json`."""
+
+    kind: str
+    run: str
+    owner: str | None = None
+    """None in a file of the first release, which any of the lab's workers may take."""
+    submitted: float = 0.0
+    started: float | None = None
+    worker: str | None = None
+    """The name of the worker that started it."""
+
+    @property
+    def abandoned(self) -> bool:
+        return self.owner is not None and not owner_is_alive(home(), self.owner)
+
+
+class TrainingJob(JobRecord):
+    kind: Literal["train"]
+    sweep: bool = False
+    curvature: bool = False
+    """Whether to measure the curvature once the run has finished."""
+
+
+class AnalysisJob(JobRecord):
+    """Its kind is the analysis's name."""
+
+    request: Table
 
 
 class Job:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._path = _folder() / f"{name}.json"
-        self._lock_path = _folder() / f"{name}.lock"
-        self._failure_path = _folder() / f"{name}.failed"
+    """A job's files."""
 
-    def submit(self, **fields: Any) -> None:
-        """Does nothing if the job is already waiting or being worked on."""
-        if self.fields() is None:  # a damaged file is replaced
-            _folder().mkdir(parents=True, exist_ok=True)
+    def __init__(self, name: str, store: Path | None = None) -> None:
+        self.name, folder = name, (store or home()) / "jobs"
+        self._path = folder / f"{name}.json"
+        self._lock_path = folder / f"{name}.lock"
+        self._failure_path = folder / f"{name}.failed"
+
+    def submit(self, record: JobRecord) -> None:
+        """Does nothing if the job is pending. A damaged or abandoned one is replaced."""
+        if not self.pending:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             self._failure_path.unlink(missing_ok=True)
-            write_json(self._path, {**fields, "submitted": time.time()}, durable=False)
+            self._write(record.replace(submitted=time.time()))
 
-    def fields(self) -> dict[str, Any] | None:
+    def _write(self, record: JobRecord) -> None:
+        write_json(self._path, record.to_table(), durable=False)
+
+    def read(self) -> JobRecord | None:
+        """None if it is done, cancelled or damaged."""
         try:
-            fields = read_json(self._path)
-            fields["kind"].lower(), fields["run"].lower(), float(fields["submitted"])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            table = read_json(self._path)
+            return (TrainingJob if table["kind"] == "train" else AnalysisJob).model_validate(table)
+        except (OSError, ValueError, KeyError, TypeError):
             return None
-        return fields
+
+    @property
+    def removed(self) -> bool:
+        return not self._path.exists()
 
     @property
     def pending(self) -> bool:
-        return self._path.exists()
+        """Whether it is waiting or being performed, for an owner that lives."""
+        record = self.read()
+        return record is not None and not record.abandoned
 
     @property
     def started(self) -> bool:
-        return "started" in (self.fields() or {})
+        record = self.read()
+        return record is not None and record.started is not None
 
     @property
     def taken(self) -> bool:
@@ -58,70 +201,78 @@ class Job:
             self._failure_path.write_text(message, "utf-8")
 
     def remove(self) -> None:
+        """Takes it off the queue, which also stops an analysis that is under way."""
         self._path.unlink(missing_ok=True)
 
-    def attempt(self, perform: Callable[["Job", dict[str, Any]], None]) -> bool:
-        """Claim, perform and remove the job; False if another worker has it.
+    def clear(self) -> None:
+        """Deletes all its files, once nobody is going to perform it or ask how it went."""
+        for path in (self._path, self._lock_path, self._failure_path):
+            with suppress(OSError):
+                path.unlink()
 
-        The fields given to `perform` include `started` only if an earlier worker died at it.
+    def attempt(self, perform: Callable[["Job", JobRecord], bool], worker: str = "") -> None:
+        """Lock and perform the job, unless another worker has it. If it is done, remove it.
+
+        The record given to `perform` has `started` only if an earlier worker died at it.
         """
         lock = locks.try_lock(self._lock_path, wait=0)
         if lock is None:
-            return False
+            return
         try:
-            if fields := self.fields():
+            if record := self.read():
                 with suppress(DiskFull):  # the job itself will meet it, and say so
-                    write_json(self._path, {**fields, "started": time.time()}, durable=False)
-                perform(self, fields)
-                self.remove()
-            return True
+                    self._write(record.replace(started=time.time(), worker=worker))
+                if perform(self, record):
+                    self.remove()
+                elif not self.removed:
+                    with suppress(DiskFull):
+                        self._write(record)
         finally:
             lock.release()
-            if not self.pending:
+            if self.removed:
                 with suppress(OSError):
                     self._lock_path.unlink()
 
 
-def _folder() -> Path:
-    return home() / "jobs"
-
-
-class _Entry(NamedTuple):
-    rank: tuple[bool, bool, float]
-    run_id: str
-    job: Job
-
-
-# By path and inode, which every rewrite changes. So a poll lists the folder and opens no old file.
-_entries: dict[tuple[str, int], _Entry] = {}
-
-
-def _listing() -> list[_Entry]:
-    global _entries
-    found = {}
-    with suppress(FileNotFoundError), os.scandir(_folder()) as files:
-        for file in files:
-            if file.name.endswith(".json"):
-                key = (file.path, file.inode())
-                if entry := _entries.get(key) or _read_entry(file.name.removesuffix(".json")):
-                    found[key] = entry
-    _entries = found
-    return sorted(found.values(), key=lambda entry: entry.rank)
-
-
-def _read_entry(name: str) -> _Entry | None:
-    job = Job(name)
-    if not (fields := job.fields()):
-        return None
-    rank = (fields["kind"] == "train", fields.get("sweep", False), fields["submitted"])
-    return _Entry(rank, fields["run"], job)
-
-
 def pending_jobs() -> list[Job]:
-    """Measurements first, since someone is waiting to see them; sweeps last; else oldest first."""
-    return [entry.job for entry in _listing()]
+    """Those of all living owners, in the order of their priority."""
+    return [job for job, record in _listing() if not record.abandoned]
+
+
+def jobs_of(owner: Owner) -> list[Job]:
+    """What the owner's workers may take, in the order of priority."""
+    accepted = (owner.id,) if owner.is_command else (owner.id, None)
+    return [job for job, record in _listing() if record.owner in accepted]
 
 
 def runs_in_queue() -> set[str]:
-    """The ids of the runs that have a training job."""
-    return {entry.run_id for entry in _listing() if entry.rank[0]}
+    """The ids of the runs that have a pending training job."""
+    training = (record for _, record in _listing() if isinstance(record, TrainingJob))
+    return {record.run for record in training if not record.abandoned}
+
+
+# A training job's name is used once, so a poll of a long queue need not open its file again.
+_known: dict[str, tuple[Job, JobRecord]] = {}
+
+
+def _listing() -> list[tuple[Job, JobRecord]]:
+    """The records may be out of date in `started` and `worker`."""
+    global _known
+    found = {}
+    with suppress(FileNotFoundError), os.scandir(home() / "jobs") as files:
+        for file in files:
+            if known := _known.get(file.path):
+                found[file.path] = known
+            elif file.name.endswith(".json"):
+                job = Job(file.name.removesuffix(".json"))
+                if record := job.read():
+                    found[file.path] = (job, record)
+    _known = {path: entry for path, entry in found.items() if isinstance(entry[1], TrainingJob)}
+    return sorted(found.values(), key=lambda entry: _priority(entry[1]))
+
+
+def _priority(record: JobRecord) -> tuple[int, float]:
+    """Analyses first, since someone is waiting to see them; sweeps last; else oldest first."""
+    if isinstance(record, TrainingJob):
+        return (2 if record.sweep else 1, record.submitted)
+    return (0, record.submitted)

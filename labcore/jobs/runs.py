@@ -1,21 +1,33 @@
-"""Checking experiments, creating their runs, and training a run in this process."""
+"""Checking experiments, creating their runs, and training a run in this process.
 
-from collections.abc import Iterator, Sequence
+Torch is imported on first use, since a worker must take its lock before that slow import.
+"""
 
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from labcore.comparison.metrics import has_curvature
 from labcore.config.experiment import Experiment
 from labcore.config.naming import run_names
 from labcore.errors import UserError
+from labcore.jobs.queue import process_owner
 from labcore.store.run import RunFolder
-from labcore.store.runs import create_run
-from labcore.training.estimate import Plan, plan
-from labcore.training.runner import Watcher, train_run
+from labcore.store.runs import create_run, delete_run
+from labcore.store.schema.run import Status
+from labcore.store.writer import Watcher
+
+if TYPE_CHECKING:
+    from labcore.training.estimate import Plan
 
 
-def plan_all(experiments: Sequence[Experiment], elsewhere: bool = False) -> list[Plan]:
-    """Raises a UserError that names the first that cannot run.
+def plan_all(experiments: Sequence[Experiment], elsewhere: bool = False) -> "list[Plan]":
+    """Plan each experiment, and raise a UserError that names the first that cannot run.
 
     `elsewhere` is for a cluster, whose GPUs this machine may lack: the plans are for a CPU.
     """
+    from labcore.training.estimate import plan
+
     known: dict[str, Plan] = {}
     plans = []
     for index, experiment in enumerate(experiments):
@@ -33,19 +45,66 @@ def plan_all(experiments: Sequence[Experiment], elsewhere: bool = False) -> list
     return plans
 
 
+def new_run(
+    experiment: Experiment, name: str, fill: Callable[[RunFolder], None] | None = None
+) -> RunFolder:
+    """Create a run, which reads as queued for as long as this process lives."""
+
+    def complete(run: RunFolder) -> None:
+        if fill:
+            fill(run)
+        run.set_queued(process_owner().id)
+
+    return create_run(experiment.to_table(), name, complete, labels=experiment.labels())
+
+
 def new_runs(experiments: Sequence[Experiment]) -> Iterator[RunFolder]:
-    """Checks them all first, then creates each run only when its turn comes."""
+    """Check them all first, then create each run only when its turn comes."""
     plan_all(experiments)
-    for experiment, name in zip(experiments, run_names(experiments), strict=True):
-        yield create_run(experiment.to_table(), name)
+    yield from map(new_run, experiments, run_names(experiments))
 
 
-def train_here(run: RunFolder, watcher: Watcher | None = None) -> None:
-    """Train a new, paused, interrupted or failed run. A finished one stays as it is."""
+def all_or_none(runs: Iterator[RunFolder]) -> list[RunFolder]:
+    """Create the runs that `runs` yields, and delete them again if it fails part-way."""
+    created: list[RunFolder] = []
+    try:
+        created.extend(runs)
+    except BaseException:
+        for run in created:
+            delete_run(run.id)
+        raise
+    return created
+
+
+def train_here(
+    run: RunFolder, watcher: Watcher | None = None, only: Collection[Status] | None = None
+) -> None:
+    """Claim and train a new, paused, interrupted or failed run. A finished one stays as it is.
+
+    A worker gives the statuses that it may train as `only`, since a pause may have been asked for
+    after its job was queued.
+    """
+    from labcore.training.runner import train_run
+
     with run.claim():
         run.reread_manifest()  # another process may have trained it since it was opened
-        if run.stored_status == "diverged":
-            raise UserError(f"Run {run.id} diverged and would again. {run.state()['message']}")
-        if run.stored_status != "finished":
+        status = run.stored_status
+        if only is None:
+            if status is Status.DIVERGED:
+                raise UserError(f"Run {run.id} diverged and would again. {run.state().message}")
             run.clear_pause()
+        if not status.ended and (only is None or status in only):
             train_run(run, watcher)
+
+
+def change_status(run: RunFolder, old: Collection[Status], new: Status, message: str = "") -> bool:
+    """Set the status if it is one of `old`. False also if the run is claimed or deleted."""
+    with suppress(UserError), run.claim():
+        if run.stored_status in old:
+            run.set_state(new, message)
+            return True
+    return False
+
+
+def lacks_curvature(run: RunFolder) -> bool:
+    return run.status is Status.FINISHED and not has_curvature(run)

@@ -1,25 +1,25 @@
 """This machine's cores and GPUs, shared out through one file lock each.
 
-The lab's workers and every sweep on the same store take the same locks, so together they stay
-within the machine, and a process that is killed gives its share back.
+All workers on a store take the same locks, so together they stay within the machine, and a
+process that is killed gives its share back.
 """
 
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from labcore.errors import UserError
-from labcore.jobs.queue import Job
+from labcore.jobs.queue import JobRecord, TrainingJob
 from labcore.paths import home
 from labcore.store import locks
 from labcore.store.runs import stored_run
+from labcore.store.schema.base import Table
 
 # Each process needs about 700 MB, so more than this must be asked for.
 MOST_AT_ONCE = 8
@@ -27,7 +27,7 @@ CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cores() -> list[int]:
-    """Those this process may run on, or as many of them as a container's quota pays for."""
+    """The cores that this process may use, or as many of them as a container's quota allows."""
     if hasattr(os, "sched_getaffinity"):
         cores = sorted(os.sched_getaffinity(0))
     else:
@@ -40,7 +40,7 @@ def usable_cores() -> list[int]:
 
 @cache
 def gpus() -> list[str]:
-    """As devices. Does not start CUDA."""
+    """The GPUs' device names, found without starting CUDA."""
     import torch
 
     found = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -54,24 +54,24 @@ class Need:
     """Any one of these."""
 
 
-def need_of(config: Mapping[str, Any]) -> Need:
+def need_of(config: Table) -> Need:
     """A run with more threads than there are cores has the machine to itself."""
     device = "cuda:0" if config["device"] == "cuda" else config["device"]
     suitable = () if device == "cpu" else tuple(gpu for gpu in gpus() if device in ("auto", gpu))
     return Need(min(config["train"]["threads"], len(usable_cores())), suitable)
 
 
-def need_of_job(job: Job) -> Need:
-    """A page's measurement shares a GPU, since the run that has it may train for hours."""
+def need_of_job(record: JobRecord) -> Need:
+    """A page's analysis shares a GPU, since the run that has it may train for hours."""
     try:
-        fields = job.fields() or {}
-        config = stored_run(fields["run"]).config
-        return need_of(config if fields["kind"] == "train" else {**config, "device": "cpu"})
+        config = stored_run(record.run).config
+        return need_of(config if isinstance(record, TrainingJob) else {**config, "device": "cpu"})
     except (UserError, KeyError, TypeError):
         return Need()  # performing the job reports what is wrong with it
 
 
 def most_at_once(needs: Iterable[Need]) -> int:
+    """How many of these jobs fit on this machine together."""
     cores, busy, count = len(usable_cores()), set[str](), 0
     for need in sorted(needs, key=lambda need: (need.cores, len(need.gpus))):
         free = [gpu for gpu in need.gpus if gpu not in busy]
@@ -80,8 +80,8 @@ def most_at_once(needs: Iterable[Need]) -> int:
     return count
 
 
-class Usher:
-    """Finds room for one process's jobs.
+class Slots:
+    """Acquires cores and a GPU for one worker's jobs.
 
     Whoever waits for cores holds the head of the line and gets the next that come free. So a
     sweep cannot keep them from the lab, nor small jobs from a large one.
@@ -96,8 +96,8 @@ class Usher:
         self._last_gpu = ""
 
     @contextmanager
-    def seat(self, need: Need) -> Iterator[bool]:
-        """Whether there is room now. If not, ask again soon or `leave_line`."""
+    def acquire(self, need: Need) -> Iterator[bool]:
+        """Hold what a job needs, if it is free. After False, ask again soon or `leave_line`."""
         with ExitStack() as held:
             # The GPU it had before, if free: a process keeps some memory on each that it has used.
             in_order = sorted(need.gpus, key=lambda gpu: gpu != self._last_gpu)
@@ -118,6 +118,9 @@ class Usher:
             self._head_of_line = None
 
     def _take_cores(self, count: int, held: ExitStack) -> bool:
+        if count == 0:
+            self.leave_line()
+            return True
         self._head_of_line = self._head_of_line or locks.try_lock(self._folder / "line.lock", 0)
         if self._head_of_line:
             for core in usable_cores():
@@ -134,7 +137,7 @@ class Usher:
 
 
 def _lock_name(gpu: str) -> str:
-    """By the machine's own numbering, which processes that see different GPUs agree on."""
+    """Numbers GPUs as the machine does, so that processes that see different ones agree."""
     kind, _, index = gpu.partition(":")
     if index and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")):
         index = "".join(filter(str.isalnum, visible.split(",")[int(index)]))

@@ -1,84 +1,209 @@
-"""A worker process: `python -m labcore.jobs.worker SLOT_LOCK SERVER_LOCK [PLUGIN...]`.
+"""A worker process, which performs its owner's jobs one at a time.
 
-It empties the queue, outliving the server if need be, and exits once it is idle and the server
-is gone.
+`pool.py` starts it as `python -m labcore.jobs.worker OWNER NAME [NODE]`.
 """
 
+import json
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from labcore import registry
+from filelock import FileLock
+
 from labcore.errors import UserError
-from labcore.jobs.queue import Job, pending_jobs
-from labcore.jobs.slots import Usher, need_of_job
-from labcore.registry.loading import load_plugin
+from labcore.jobs.queue import AnalysisJob, Job, JobRecord, Owner, TrainingJob, jobs_of
+from labcore.jobs.runs import change_status, lacks_curvature, train_here
+from labcore.jobs.slots import Need, Slots, need_of_job
+from labcore.registry import loading
 from labcore.store import locks
+from labcore.store.run import ABANDONED, Claimed, RunFolder
 from labcore.store.runs import stored_run
+from labcore.store.schema.base import Table
+from labcore.store.schema.run import Status
 
 POLL_SECONDS = 0.05
+WATCH_SECONDS = 0.25
+# Not paused or failed, which it has become since its job was queued.
+_TRAINABLE = (Status.QUEUED, Status.RUNNING, Status.INTERRUPTED)
 
 
-def main(slot_lock: Path, server_lock: Path, *plugin_files: Path) -> None:
-    slot = locks.try_lock(slot_lock)
-    if slot is None:
-        return
-    # Imported only once the slot is taken, because torch needs seconds to load.
-    from labcore.jobs.perform import perform, warm_up
+class _Cancelled(BaseException):
+    """Not an Exception, so that no fallback within an analysis takes it for a failure."""
 
-    for file in plugin_files:
+
+class Worker:
+    """`node` is the folder through which a Dask task tells its worker which job to take."""
+
+    def __init__(self, owner: Owner, name: str = "", node: Path | None = None) -> None:
+        self._owner, self._name, self._node = owner, name, node
+        self._slots = Slots()
+        self._orphaned = threading.Event()
+
+    def serve_lab(self) -> None:
+        """Work until the queue is empty and the server is gone."""
+        # While this is held, the lab's runs read as queued even if the server has died.
+        with FileLock(self._owner.folder / f"{self._name}.lock"):
+            for file in self._owner.plugin_files:
+                try:
+                    loading.load_plugin(file)
+                except UserError as error:  # edited since the start; only its own runs need fail
+                    print(error, file=sys.stderr)
+            warm_up()
+            while self.work() or locks.is_held(self._owner.lock):
+                time.sleep(POLL_SECONDS)
+
+    def serve_command(self) -> None:
+        """Work until the command stops its workers or dies, or the Dask worker dies."""
         try:
-            load_plugin(file)
-        except UserError as error:  # edited since the server started; only its own runs need fail
-            print(error, file=sys.stderr, flush=True)
-    warm_up()
+            for file in self._owner.plugin_files:
+                loading.load_plugin(file)
+            if loading.fingerprint() != self._owner.plugin_fingerprint:
+                raise UserError(
+                    "A plugin differs from the one the command began with. Start again."
+                )
+        except UserError as error:
+            self._owner.stop(str(error))  # no run would fare better
+        threading.Thread(target=self._watch_parents, daemon=True).start()
+        while not self._stopping:
+            self.work()
+            time.sleep(POLL_SECONDS)
 
-    usher = Usher()
-    while work(takeable(slot_lock, server_lock), usher, perform) or locks.is_held(server_lock):
-        time.sleep(POLL_SECONDS)
-    slot.release()
+    def _watch_parents(self) -> None:
+        watched = [self._owner.lock, *([self._node / "node.lock"] if self._node else [])]
+        while all(map(locks.is_held, watched)):
+            time.sleep(WATCH_SECONDS)
+        self._orphaned.set()
 
+    @property
+    def _stopping(self) -> bool:
+        return self._orphaned.is_set() or self._owner.stopped
 
-def work(jobs: Iterable[Job], usher: Usher, perform: Callable[[Job, dict[str, Any]], None]) -> bool:
-    """Performs the first free job if there is room for it; False if there is no such job.
+    def work(self) -> bool:
+        """Perform the first free job if there is room for it; False if there is no such job.
 
-    Later jobs do not overtake it, or one with many threads would wait for ever.
-    """
-    job = next((job for job in jobs if not job.taken), None)
-    if job is None:
-        usher.leave_line()
+        Later jobs do not overtake it, or one with many threads would wait for ever.
+        """
+        for job in self._candidates():
+            if need := self._need_if_free(job):
+                with self._slots.acquire(need) as acquired:
+                    if acquired:
+                        job.attempt(self.perform, self._name)
+                return True
+        self._slots.leave_line()
         return False
-    with usher.seat(need_of_job(job)) as seated:
-        if seated:
-            job.attempt(perform)
-    return True
+
+    def _candidates(self) -> list[Job]:
+        return [Job((self._node / "job").read_text())] if self._node else jobs_of(self._owner)
+
+    def _need_if_free(self, job: Job) -> Need | None:
+        """None for a job that must be left for the moment."""
+        record = job.read()
+        if record is None:
+            return None
+        if record.started and self._owner.is_command and not self._node:
+            return None  # it is under way, or its worker has died and the command will fail it
+        if job.taken:
+            return None
+        if isinstance(record, TrainingJob):
+            with suppress(UserError):  # performing the job reports what is wrong with it
+                run = stored_run(record.run)
+                if run.is_claimed():
+                    return None  # another process is training it
+                if run.stored_status not in _TRAINABLE and not _wants_curvature(record, run):
+                    return Need(cores=0)
+        return need_of_job(record)
+
+    def perform(self, job: Job, record: JobRecord) -> bool:
+        """False leaves the job in the queue. One job's failure never ends the worker."""
+        try:
+            if self._stopping:
+                return False
+            run = stored_run(record.run)
+            if isinstance(record, TrainingJob):
+                self._train(run, record)
+            elif isinstance(record, AnalysisJob) and not record.started:
+                _analyse(run, record.kind, record.request, lambda: job.removed)
+            else:
+                job.fail(
+                    "The worker stopped unexpectedly, perhaps out of memory. Try fewer samples."
+                )
+        except Claimed:
+            return False
+        except Exception as error:
+            expected = isinstance(error, UserError)
+            if not expected:
+                with suppress(OSError):  # the lab's log is on the same disk
+                    traceback.print_exc()
+            if self._owner.is_command or isinstance(record, AnalysisJob):  # else nobody reads it
+                job.fail(str(error) if expected else f"{type(error).__name__}: {error}")
+        return not self._stopping
+
+    def _train(self, run: RunFolder, record: TrainingJob) -> None:
+        from labcore.training.runner import record_failure
+
+        def pause_if_stopping(_: object) -> None:
+            if self._stopping:
+                run.request_pause()
+
+        # What killed one of the lab's workers would kill the next, so that run waits for Resume.
+        crashed = record.started and not self._owner.is_command
+        try:
+            train_here(run, pause_if_stopping, only=[Status.QUEUED] if crashed else _TRAINABLE)
+        except Claimed:
+            raise
+        except Exception as error:  # before training began, so the run does not show it yet
+            with run.claim():
+                record_failure(run, error)
+        if self._orphaned.is_set() and not self._owner.stopped:
+            change_status(run, [Status.PAUSED], Status.INTERRUPTED, ABANDONED)
+        elif not crashed and _wants_curvature(record, run):
+            _analyse(run, "hessian", {}, lambda: self._stopping)
 
 
-def takeable(slot_lock: Path, server_lock: Path) -> Iterable[Job]:
-    """Leaves to workers with other plugins what this one cannot run, or would with stale code."""
-    jobs = pending_jobs()
-    others = (
-        lock for lock in slot_lock.parent.glob("slot-*.lock") if _tag(lock) != _tag(slot_lock)
-    )
-    if not jobs or not any(map(locks.is_held, others)):
-        return jobs
-    return (job for job in jobs if not _lacks_plugin(job)) if locks.is_held(server_lock) else []
+def _wants_curvature(record: TrainingJob, run: RunFolder) -> bool:
+    return record.curvature and lacks_curvature(run)
 
 
-def _tag(slot_lock: Path) -> str:
-    """The fingerprint of the slot's plugins."""
-    return slot_lock.stem.rpartition("-")[2]
+def _analyse(run: RunFolder, kind: str, options: Table, cancelled: Callable[[], bool]) -> None:
+    from labcore.analysis.measure import make_request, measure
+    from labcore.landscape.problem.interruptions import cancellable
+
+    def stop_if_cancelled() -> None:
+        if cancelled():
+            raise _Cancelled
+
+    with suppress(_Cancelled), cancellable(stop_if_cancelled):
+        for _ in measure(run, kind, make_request(run, kind, options)):
+            stop_if_cancelled()
 
 
-def _lacks_plugin(job: Job) -> bool:
-    try:
-        config = stored_run((job.fields() or {})["run"]).config
-        return any(config[kind]["name"] not in registry.names(kind) for kind in ("method", "model"))
-    except (UserError, OSError, KeyError, TypeError):
-        return False  # performing the job reports what is wrong with it
+def warm_up() -> None:
+    """Pay for torch's lazy imports before the first job arrives."""
+    import torch
+
+    import labcore.analysis.measure
+    import labcore.training.runner  # noqa: F401
+    from labcore.config.experiment import parse_experiment
+    from labcore.training.estimate import plan
+
+    plan(parse_experiment({}))
+    weight = torch.ones(1, requires_grad=True)
+    weight.sum().backward()
+    torch.optim.SGD([weight]).step()
+
+
+def main(owner_json: str, name: str, node: str | None = None) -> None:
+    owner = Owner(*json.loads(owner_json))
+    worker = Worker(owner, name, Path(node) if node else None)
+    if owner.is_command:
+        worker.serve_command()
+    else:
+        worker.serve_lab()
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])

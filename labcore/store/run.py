@@ -1,10 +1,11 @@
 """One run's folder."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +23,9 @@ LONGEST_NAME = 120
 ACTIVE = ("queued", "running")  # MOVED: use status.active
 RESUMABLE = ("paused", "interrupted", "failed")  # MOVED: use status.resumable
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
+ABANDONED = "The lab or command that was to train it has stopped. Resume it to carry on."
+_TRAINER_DIED = "Training stopped unexpectedly. Resume it to carry on."
+OWNER_CHECK_SECONDS = 0.25
 # A summary has these also before the first step.
 _ALWAYS_SUMMARISED = {
     *("accuracy_matrix", "last_accuracy", "average_accuracy", "forgetting", "backward_transfer"),
@@ -40,6 +44,28 @@ class OtherFormat(UserError):
 
 class Claimed(UserError):
     pass
+
+
+def owners_folder(store: Path) -> Path:
+    """Has a folder for each lab or command that queues runs, named by its id."""
+    return store / "workers" / "owners"
+
+
+def owner_is_alive(store: Path, owner: str) -> bool:
+    """Whether any process holds a lock in the owner's folder."""
+    # Looking at a held lock takes 10 ms, too long to repeat for each of a thousand queued runs.
+    return _owner_was_alive(store, owner, time.monotonic() // OWNER_CHECK_SECONDS)
+
+
+@lru_cache(maxsize=64)
+def _owner_was_alive(store: Path, owner: str, _period: float) -> bool:
+    is_id = re.fullmatch("[0-9a-f]{12}", owner)  # a stranger's run must not lead elsewhere
+    return bool(is_id) and any(map(locks.is_held, (owners_folder(store) / owner).glob("*.lock")))
+
+
+def _owners(state: State) -> list[str]:
+    listed = (state.model_extra or {}).get("owners")
+    return list(map(str, listed)) if isinstance(listed, list) else []
 
 
 class RunFolder:
@@ -170,14 +196,21 @@ class RunFolder:
             (self.path / "disk-full").touch()
 
     def state(self) -> State:
-        """A run whose trainer has died is interrupted."""
+        """A run is interrupted if its trainer has died, or all the owners that queued it."""
         state = self._stored_state()
         if state.status is Status.RUNNING and not self.is_claimed():
-            state = self._stored_state()  # it may have ended properly in between
-            if state.status is Status.RUNNING:
-                message = "Training stopped unexpectedly. Resume it to carry on."
-                return state.replace(status=Status.INTERRUPTED, message=message)
-        return state
+            message = _TRAINER_DIED
+        elif state.status is Status.QUEUED and _owners(state) and not self._living_owners(state):
+            message = ABANDONED
+        else:
+            return state
+        again = self._stored_state()  # it may have ended properly, or been resumed, in between
+        if again.status is state.status and _owners(again) == _owners(state):
+            return again.replace(status=Status.INTERRUPTED, message=message)
+        return again
+
+    def _living_owners(self, state: State) -> list[str]:
+        return [owner for owner in _owners(state) if owner_is_alive(self.path.parent.parent, owner)]
 
     @property
     def status(self) -> Status:
@@ -203,10 +236,17 @@ class RunFolder:
         return finished[-1] if task is None else task
 
     def set_state(self, status: Status, message: str = "", **fields: Any) -> None:
-        state = self._read("state.json", State)
-        state = state.replace(status=status, message=message, updated=time.time(), **fields)
-        write_json(self.path / "state.json", state.to_table())
+        table = self._read("state.json", State).to_table()
+        table.pop("owners", None)  # they last only while the run is queued
+        table |= {"status": status, "message": message, "updated": time.time(), **fields}
+        write_json(self.path / "state.json", State.model_validate(table).to_table())
         (self.path / "disk-full").unlink(missing_ok=True)
+
+    def set_queued(self, owner: str) -> None:
+        """It reads as queued while `owner` lives, or another owner that has queued it too."""
+        owners = _owners(state := self._stored_state())
+        if state.status is not Status.QUEUED or owner not in owners:
+            self.set_state(Status.QUEUED, owners=sorted({*self._living_owners(state), owner}))
 
     def summary(self) -> Table:
         """What `flatlab show --json` prints."""

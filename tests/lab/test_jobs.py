@@ -1,14 +1,18 @@
 """The queue, worked in this process. The browser test runs real workers."""
 
+import json
+
 import pytest
 import tiny
 
 from labcore.analysis.measure import make_request
+from labcore.comparison.metrics import has_curvature
 from labcore.jobs import control
-from labcore.jobs.perform import perform
-from labcore.jobs.queue import Job, pending_jobs
-from labcore.landscape.chain_plane import ChainPlane
+from labcore.jobs.queue import AnalysisJob, Job, command_owner, pending_jobs, process_owner
+from labcore.jobs.worker import Worker
+from labcore.landscape.fast_relu.evaluator import ChainPlane
 from labcore.store.runs import delete_run
+from labcore.store.schema.run import Status
 
 
 @pytest.fixture(autouse=True)
@@ -16,57 +20,51 @@ def no_workers(monkeypatch):
     monkeypatch.setattr(control, "ensure_workers", lambda: None)
 
 
-def work():
-    for job in pending_jobs():
-        assert job.attempt(perform)
-    assert pending_jobs() == []
-
-
 def test_a_queued_run_can_be_paused_resumed_twice_or_deleted():
     paused, deleted = control.start([tiny.experiment(), tiny.experiment({"seed": 1})])
     control.pause(paused)
     delete_run(deleted.id)
-    work()
-    assert (paused.status, paused.summary()["steps"]) == ("paused", 0)
+    tiny.work()
+    assert (paused.status, paused.summary()["steps"]) == (Status.PAUSED, 0)
     control.resume(paused)
     control.resume(paused)
     assert len(pending_jobs()) == 1
-    work()
+    tiny.work()
     assert tiny.weights_hash(paused) == tiny.weights_hash(tiny.train())
 
 
-def test_measurements_go_first_and_are_made_once():
+def test_analyses_go_first_and_are_made_once():
     run = tiny.train()
     control.start([tiny.experiment()])
-    measurement = control.Measurement(run, "hessian", make_request(run, "hessian", {}))
-    measurement.submit()
-    measurement.submit()
-    assert [job.fields()["kind"] for job in pending_jobs()] == ["hessian", "train"]
-    work()
-    measurement.submit()
-    assert measurement.complete
+    analysis = control.RunAnalysis(run, "hessian", make_request(run, "hessian", {}))
+    analysis.submit()
+    analysis.submit()
+    assert [job.read().kind for job in pending_jobs()] == ["hessian", "train"]
+    tiny.work()
+    analysis.submit()
+    assert analysis.complete
     assert pending_jobs() == []
 
 
-def test_a_measurement_that_killed_its_worker_is_not_tried_forever():
+def test_an_analysis_that_killed_its_worker_is_not_tried_forever():
     run = tiny.train()
-    measurement = control.Measurement(run, "surface", make_request(run, "surface", {}))
-    measurement.submit()
+    analysis = control.RunAnalysis(run, "surface", make_request(run, "surface", {}))
+    analysis.submit()
 
-    def die(job, fields):
+    def die(job, record):
         raise SystemExit
 
     with pytest.raises(SystemExit):
-        measurement.job.attempt(die)
-    work()
-    assert "stopped unexpectedly" in measurement.job.failure
-    assert measurement.record is None
+        analysis.job.attempt(die)
+    tiny.work()
+    assert "stopped unexpectedly" in analysis.job.failure
+    assert analysis.record is None
 
 
-def test_a_cancelled_measurement_stops_within_a_stage_and_is_no_failure(monkeypatch):
+def test_a_cancelled_analysis_stops_within_a_stage_and_is_no_failure(monkeypatch):
     run, passes, outputs = tiny.train(), [], ChainPlane.outputs
     job = Job("surface")
-    job.submit(kind="surface", run=run.id, request={"plane": "random", "radius": 1.0})
+    job.submit(AnalysisJob(kind="surface", run=run.id, request={"plane": "random", "radius": 1.0}))
 
     def cancelling(self, *point):
         passes.append(point)
@@ -75,5 +73,45 @@ def test_a_cancelled_measurement_stops_within_a_stage_and_is_no_failure(monkeypa
         return outputs(self, *point)
 
     monkeypatch.setattr(ChainPlane, "outputs", cancelling)
-    job.attempt(perform)
-    assert (len(passes), job.failure, run.results.latest("surface")) == (10, None, None)
+    job.attempt(Worker(process_owner()).perform)
+    assert (len(passes), job.failure, run.analyses.latest("surface")) == (10, None, None)
+
+
+def test_the_job_files_of_the_first_release_are_performed(private_store):
+    trained, run = tiny.train(), tiny.new_run()
+    run.set_state(Status.QUEUED)  # with no owner
+    (private_store / "jobs").mkdir()
+    for name, fields in {
+        f"train-{run.id}-0a1b2c": {
+            "kind": "train",
+            "run": run.id,
+            "sweep": True,
+            "curvature": True,
+        },
+        f"{trained.id}-hessian-0": {"kind": "hessian", "run": trained.id, "request": {"top": 1}},
+    }.items():
+        (private_store / "jobs" / f"{name}.json").write_text(
+            json.dumps(fields | {"submitted": 1.5})
+        )
+    assert (run.status, len(pending_jobs())) == (Status.QUEUED, 2)
+    tiny.work()
+    assert tiny.weights_hash(run) == tiny.weights_hash(trained) and has_curvature(run)
+    assert len(trained.analyses.latest("hessian").result.eigenvalues) == 1
+
+
+def test_a_dead_owners_analysis_can_be_asked_for_again_and_its_files_go(monkeypatch):
+    monkeypatch.setattr("labcore.store.run.OWNER_CHECK_SECONDS", 1e-6)
+    run = tiny.train()
+    analysis = control.RunAnalysis(run, "hessian", make_request(run, "hessian", {"top": 1}))
+    with command_owner() as owner:
+        record = AnalysisJob(kind="hessian", run=run.id, request={}, owner=owner.id)
+        for job in (analysis.job, forgotten := Job("forgotten")):
+            job.submit(record)
+        assert len(pending_jobs()) == 2
+    assert pending_jobs() == [] and not analysis.job.pending
+    analysis.submit()
+    monkeypatch.setattr("labcore.jobs.queue.FORGET_AFTER_SECONDS", -1)
+    with command_owner():
+        assert forgotten.removed and not owner.folder.exists()
+    tiny.work()
+    assert analysis.complete

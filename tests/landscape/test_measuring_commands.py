@@ -4,7 +4,8 @@ import pytest
 import tiny
 
 from labcore.analysis.measure import make_request, measure
-from labcore.cli.measuring import export, hessian, surface
+from labcore.cli.analyses import hessian, surface
+from labcore.cli.sharing import export
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 
@@ -32,8 +33,8 @@ def test_results_and_notes_are_printed(capsys):
     printed = capsys.readouterr().out
     for figure in ("layers", "sharpness", "forgetting", "spectrum", "interpolation"):
         assert all(note in printed for note in build_figure(figure, [run]).notes)
-    layers, sharp, forgot = (run.results.latest(kind)["result"] for kind in list(flags)[:3])
-    for value in (layers["eigenvalues"][0], sharp["r1"][0], forgot["tasks"][1]["rise"]):
+    layers, sharp, forgot = (run.analyses.latest(kind).result for kind in list(flags)[:3])
+    for value in (layers.eigenvalues[0], sharp.r1[0], forgot.tasks[1].rise):
         assert f" {value:.4g} " in printed
     with pytest.raises(UserError, match="The plane 'tasks' does not take --on-task"):
         surface(run.id, plane="tasks", on_task=1)
@@ -44,8 +45,8 @@ def test_the_memory_is_that_of_the_latest_checkpoint_in_the_view():
 
     def result(kind, **options):
         request = make_request(run, kind, {"split": "memory", "points": 3, **options})
-        return list(measure(run, kind, request))[-1]["result"]
+        return list(measure(run, kind, request))[-1].result
 
-    forwards = result("interpolation", task=3, from_task=1)["losses"]
-    assert result("interpolation", task=1, from_task=3)["losses"] == pytest.approx(forwards[::-1])
+    forwards = result("interpolation", task=3, from_task=1).losses
+    assert result("interpolation", task=1, from_task=3).losses == pytest.approx(forwards[::-1])
     assert result("tasks", task=1, through=[1, 2, 3]) == result("tasks", task=3)

@@ -8,13 +8,14 @@ import torch
 import labcore
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
-from labcore.jobs.forking import fork_run
+from labcore.jobs.forks import fork_run
+from labcore.jobs.runs import train_here
 from labcore.models.serialization import Checkpoint
-from labcore.sharing.archive import import_archive, write_archive
+from labcore.sharing.importing import import_archive
+from labcore.sharing.packing import write_archive
 from labcore.store import checkpoints
 from labcore.store.forks import fork_points
-from labcore.training.parts.thinning import thin_old_tasks
+from labcore.training.parts.retention import thin_old_tasks
 
 FIVE_TASKS = {"data.tasks": 5, "data.scenario": "permuted", "train.epochs": 1}
 NO_BUDGET = {"train.checkpoint_mib": 0}
@@ -27,7 +28,7 @@ def forkable(run):
 def test_thinning_keeps_what_analyses_read_and_changes_no_result(tmp_path, monkeypatch):
     whole, thin = tiny.train(FIVE_TASKS), tiny.train(FIVE_TASKS, NO_BUDGET)
     assert (forkable(whole), forkable(thin)) == ([0, 1, 2, 3, 4], [0, 4])
-    assert ["thinned_from" in r.checkpoints.header("task-0005") for r in (thin, whole)] == [1, 0]
+    assert [bool(r.checkpoints.header("task-0005").thinned_from) for r in (thin, whole)] == [1, 0]
     assert tiny.weights_hash(thin) == tiny.weights_hash(whole)
     assert thin.summary()["disk_bytes"] < whole.summary()["disk_bytes"]
     models = (labcore.open_run(run.id).model(2).state_dict() for run in (whole, thin))
@@ -71,7 +72,7 @@ def test_a_crash_between_its_two_writes_leaves_a_sound_checkpoint(monkeypatch):
         patch.setattr(checkpoints, "write_bytes", crashing)
         train_here(run)
     header, before = run.checkpoints.read("task-0001")
-    assert "thinned_from" in header
+    assert header.thinned_from
     train_here(run)
     assert len(run.checkpoints.read("task-0001")[1]) < len(before)
 

@@ -7,9 +7,10 @@ from app_pages import open_page
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
-from labcore.jobs.foreground import train_here
 from labcore.jobs.queue import pending_jobs
+from labcore.jobs.runs import train_here
 from labcore.store.runs import delete_run, run_ids
+from labcore.store.schema.events import Note, Unreadable
 from labcore.store.studies import save_sweep
 
 ESSENTIAL = ("config.toml", "manifest.json", "label.json", "state.json")
@@ -34,12 +35,12 @@ def test_damaged_folders_break_no_page_and_no_listing(flatlab, private_store):
     *_, record = measure(sound, "hessian", make_request(sound, "hessian", {"top": 1}))
     others = ("events.jsonl", "checkpoints/task-0003.json", "checkpoints/task-0003.safetensors")
     unreadable, readable = [], []
-    for name in (*ESSENTIAL, *others, f"analysis/{record['key']}.json"):
+    for name in (*ESSENTIAL, *others, f"analysis/{record.key}.json"):
         for how in WAYS:
             copy = shutil.copytree(sound.path, sound.path.with_name(f"copy-{len(run_ids())}"))
             spoil(copy / name, how)
             (unreadable if name in ESSENTIAL else readable).append(copy.name)
-    study = save_sweep("All", run_ids(), {})
+    sweep = save_sweep("All", run_ids(), {})
     (private_store / "jobs").mkdir()
     (private_store / "jobs" / "damaged.json").write_text('{"kind": 7}')
     assert pending_jobs() == []
@@ -52,7 +53,7 @@ def test_damaged_folders_break_no_page_and_no_listing(flatlab, private_store):
     chosen = [sound.id, *unreadable, *readable[2::5]]
     for name in ("live", "landscape", "compare", "print"):
         open_page(name, run=chosen)
-    open_page("sweeps", study=study.id)
+    open_page("sweeps", study=sweep.id)
     for name in ("setup", "claims"):
         open_page(name)
     for run_id in unreadable:
@@ -76,8 +77,8 @@ def test_a_run_falls_back_to_an_earlier_checkpoint_and_says_so(name, how, note, 
     train_here(run)
     assert tiny.weights_hash(run) == tiny.weights_hash(straight)
     assert tiny.all_series(run) == tiny.all_series(straight)
-    (only,) = run.history().events("note")
-    assert note in only["text"]
+    (only,) = run.history().events(Note)
+    assert note in only.text
 
 
 def test_a_torn_last_line_is_not_shown_and_is_cut_on_resuming(monkeypatch):
@@ -88,7 +89,7 @@ def test_a_torn_last_line_is_not_shown_and_is_cut_on_resuming(monkeypatch):
     assert len(run.history().series("loss")[0]) == 9
     train_here(run)
     assert tiny.all_series(run) == tiny.all_series(straight)
-    assert run.history().events("damaged") == []
+    assert run.history().events(Unreadable) == []
 
 
 def test_an_emptied_config_is_not_resumed_as_the_default_experiment():

@@ -11,10 +11,11 @@ import tiny
 from labcore.analysis.measure import make_request
 from labcore.errors import UserError
 from labcore.jobs import control
-from labcore.jobs.foreground import train_here
-from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
+from labcore.jobs.runs import train_here
 from labcore.store.runs import run_ids
+from labcore.store.schema.events import Unreadable
+from labcore.store.schema.run import Status
 
 
 class Filling:
@@ -61,29 +62,23 @@ def disk_full(monkeypatch):
     return from_write
 
 
-def work():
-    for job in pending_jobs():
-        job.attempt(perform)
-    assert pending_jobs() == []
-
-
 def test_wherever_it_fills_the_run_says_so_and_resumes(disk_full):
     straight = tiny.train()
     places = [("", 1), ("events", 11), ("state", 2), ("task-0002.safe", 1), ("task-0002.json", 1)]
     for place in [*places, ("task-0002-step", 1), ("manifest", 1)]:
         (run,) = control.start([tiny.experiment()])
         with disk_full(*place):
-            work()
-            assert run.status == "failed", place
-            assert "The disk is full. Free some space, then resume" in run.state()["message"]
+            tiny.work()
+            assert run.status is Status.FAILED, place
+            assert "The disk is full. Free some space, then resume" in run.state().message
             with pytest.raises(UserError, match="The disk is full"):
                 control.resume(run)
-            assert run.status == "failed"
+            assert run.status is Status.FAILED
         control.resume(run)
-        work()
+        tiny.work()
         assert tiny.weights_hash(run) == tiny.weights_hash(straight)
         assert tiny.all_series(run) == tiny.all_series(straight)
-        assert run.history().events("damaged") == list(run.path.rglob("*.tmp")) == []
+        assert run.history().events(Unreadable) == list(run.path.rglob("*.tmp")) == []
 
 
 def test_starting_creates_all_runs_or_none(disk_full):
@@ -96,20 +91,20 @@ def test_a_run_whose_job_found_no_room_does_not_wait_for_ever(disk_full):
     run = tiny.new_run()
     with disk_full(), pytest.raises(UserError, match="The disk is full"):
         control.queue_run(run)
-    assert run.status == "failed"
+    assert run.status is Status.FAILED
     train_here(run)
-    assert run.status == "finished"
+    assert run.status is Status.FINISHED
 
 
-def test_a_measurement_says_so_and_can_be_made_again(disk_full):
+def test_an_analysis_says_so_and_can_be_made_again(disk_full):
     run = tiny.train()
-    measurement = control.Measurement(run, "hessian", make_request(run, "hessian", {"top": 1}))
+    analysis = control.RunAnalysis(run, "hessian", make_request(run, "hessian", {"top": 1}))
     with disk_full(), pytest.raises(UserError, match="The disk is full"):
-        measurement.submit()
-    measurement.submit()
+        analysis.submit()
+    analysis.submit()
     with disk_full():
-        work()
-    assert "The disk is full" in measurement.job.failure
-    measurement.submit()
-    work()
-    assert (measurement.complete, measurement.job.failure) == (True, None)
+        tiny.work()
+    assert "The disk is full" in analysis.job.failure
+    analysis.submit()
+    tiny.work()
+    assert (analysis.complete, analysis.job.failure) == (True, None)

@@ -6,9 +6,8 @@ from app_pages import open_page
 
 from labcore.errors import UserError
 from labcore.jobs import control
-from labcore.jobs.foreground import train_here
-from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
+from labcore.jobs.runs import train_here
 from labcore.store.runs import delete_run, run_ids, stored_run
 
 
@@ -22,7 +21,7 @@ def test_a_double_click_on_start_starts_once(monkeypatch):
     monkeypatch.setattr(
         "streamlit.switch_page", lambda _, query_params: went_to.append(query_params)
     )
-    monkeypatch.setattr("labcore.ui.starting.DOUBLE_CLICK_SECONDS", 600)  # however slow the test
+    monkeypatch.setattr("labcore.ui.views.experiment_form.DOUBLE_CLICK_SECONDS", 600)
     page = open_page("setup")
     click(page, "Start")
     click(page, "Start")
@@ -32,19 +31,19 @@ def test_a_double_click_on_start_starts_once(monkeypatch):
 
 
 def test_two_tabs_resume_once_and_one_may_delete_what_the_other_shows(monkeypatch):
-    monkeypatch.setattr("labcore.ui.patience.Patience.wait_for", lambda *_: None)
+    monkeypatch.setattr("labcore.ui.widgets.refresh.BriefWait.until", lambda *_: None)
     run = tiny.new_run()
     control.pause(run)
     tabs = [open_page("live", run=run.id) for _ in range(2)]
     for tab in tabs:
         click(tab, "Resume")
-    (job,) = pending_jobs()
+    assert len(pending_jobs()) == 1
     delete_run(run.id)
     assert "may have been deleted" in tabs[1].run().warning[0].value
     for late in (control.resume, control.pause, train_here):
         with pytest.raises(UserError, match="has been deleted"):
             late(run)
-    job.attempt(perform)
+    tiny.work()
     assert run_ids() == pending_jobs() == []
 
 

@@ -8,10 +8,13 @@ import pytest
 from made_up_runs import CONFIG
 
 from labcore.errors import UserError
+from labcore.store import locks
 from labcore.store.events import EventWriter, History
 from labcore.store.listing import parse_config
+from labcore.store.run import ABANDONED, owners_folder
 from labcore.store.runs import create_run, delete_run, find_run, run_summaries, stored_run
 from labcore.store.schema.events import Event, Note, Steps, Unreadable
+from labcore.store.schema.run import Status
 
 
 class Unchecked(Event):
@@ -52,6 +55,31 @@ def test_a_running_run_is_interrupted_once_nobody_holds_it():
         with pytest.raises(UserError, match="is training now"), stored_run(run.id).claim():
             pass
     assert run.status == "interrupted"
+
+
+def test_a_queued_run_is_interrupted_once_all_its_owners_are_gone(private_store, monkeypatch):
+    monkeypatch.setattr("labcore.store.run.OWNER_CHECK_SECONDS", 1e-6)
+    run, held = create_run(CONFIG, "a"), []
+    for owner in ("a" * 12, "b" * 12):
+        held.append(locks.try_lock(owners_folder(private_store) / owner / "owner.lock"))
+        run.set_queued(owner)
+    for lock in reversed(held):
+        assert run.status is Status.QUEUED
+        lock.release()
+    assert (run.status, run.state().message) == (Status.INTERRUPTED, ABANDONED)
+    run.set_state(Status.PAUSED)
+    assert "owners" not in (run.path / "state.json").read_text()
+
+
+def test_a_listing_looks_at_an_owners_lock_once_for_many_runs(private_store, monkeypatch):
+    monkeypatch.setattr("labcore.store.run.OWNER_CHECK_SECONDS", 1e12)
+    with locks.try_lock(owners_folder(private_store) / ("a" * 12) / "owner.lock"):
+        for _ in range(5):
+            create_run(CONFIG, "a").set_queued("a" * 12)
+        looks, is_held = [], locks.is_held
+        monkeypatch.setattr(locks, "is_held", lambda path: looks.append(path) or is_held(path))
+        assert [summary["status"] for summary in run_summaries()] == ["queued"] * 5
+    assert len(looks) == 1
 
 
 def test_a_damaged_run_is_listed_beside_the_others_and_can_be_deleted():

@@ -7,7 +7,7 @@ import time
 import tomli_w
 
 from labcore.config.sweep_files import expand
-from labcore.jobs.foreground import new_runs, train_here
+from labcore.jobs.runs import new_runs, train_here
 
 BASE = {
     "device": "cpu",
@@ -23,7 +23,7 @@ from pathlib import Path
 
 from labcore.methods.finetune import FineTune
 from labcore.registry import register
-from labcore.registry.settings import setting
+from labcore.settings import setting
 from labcore import registry
 
 
@@ -39,6 +39,7 @@ class Fated(FineTune):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.settings.fate == "dawdle" and (store / "slow").exists():
             (store / f"parent-{os.getppid()}").touch()
+            (store / f"worker-{os.getpid()}").touch()
             time.sleep(0.4)
         return super().after_step(*arguments, **named)
 """
@@ -55,8 +56,8 @@ def write_plugin(folder):
     return path
 
 
-def launch(*arguments):
-    command = [sys.executable, "-m", "labcore.cli", "sweep", *map(str, arguments), "--json"]
+def launch(*arguments, verb="sweep"):
+    command = [sys.executable, "-m", "labcore.cli", verb, *map(str, arguments), "--json"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
@@ -66,7 +67,7 @@ def local_hashes(seeds):
     runs = list(new_runs(expand(table)))
     for run in runs:
         train_here(run)
-    return [run.summary()["weights_sha256"] for run in runs]
+    return [run.state().results.weights_sha256 for run in runs]
 
 
 def wait_until(condition, seconds=180):

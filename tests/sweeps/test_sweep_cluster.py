@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import pytest
 from small_sweeps import launch, local_hashes, wait_until, write, write_plugin
 
 from labcore.errors import UserError
-from labcore.jobs import cluster
-from labcore.jobs.errand import Order, check_reach
+from labcore.jobs import dask
+from labcore.jobs.queue import Owner
 from labcore.store import locks
 
 pytest.importorskip("distributed")
@@ -38,7 +39,7 @@ def dask_cluster(tmp_path):
         workers = [start("worker", *options) for _ in range(2)]
         wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         address = json.loads(file.read_text())["address"]
-        with cluster.connected(address) as client:
+        with dask.connected(address) as client:
             client.wait_for_workers(2, timeout=120)
         yield address, {worker.pid: worker for worker in workers}
     finally:
@@ -68,25 +69,46 @@ def test_killing_a_worker_midway_loses_nothing(dask_cluster, tmp_path, private_s
     assert not (tmp_path / "another-store").exists()
 
 
+@pytest.mark.cluster
+def test_a_run_that_kills_its_process_fails_alone_and_ctrl_c_pauses_the_rest(
+    dask_cluster, tmp_path, private_store
+):
+    arms = [{"method": {"name": "fated", "fate": fate}} for fate in ("die", "dawdle", "live")]
+    private_store.mkdir()
+    (private_store / "slow").touch()
+    arguments = ("--plugin", write_plugin(tmp_path), "--scheduler", dask_cluster[0], "--jobs", 1)
+    command = launch(write(tmp_path, runs=arms), *arguments)
+    try:
+        wait_until(lambda: list(private_store.glob("parent-*")) or command.poll())
+        command.send_signal(signal.SIGINT)
+        output, errors = command.communicate(timeout=60)
+    finally:
+        command.kill()
+    died, paused, unstarted = runs = json.loads(output)
+    assert command.returncode == 130, errors
+    assert [run["status"] for run in runs] == ["failed", "paused", "paused"]
+    assert "exit code -9" in died["message"] and paused["steps"] > unstarted["steps"] == 0
+
+
 def test_a_missing_scheduler_or_dask_is_explained(monkeypatch, tmp_path):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(UserError, match="No Dask scheduler answers"):
-            cluster.count_workers(address)
+            dask.count_workers(address)
         monkeypatch.setitem(sys.modules, "distributed", None)
         with pytest.raises(UserError, match=r"flatlab\[cluster\]"):
-            cluster.count_workers(address)
+            dask.count_workers(address)
 
 
 def test_a_worker_says_what_it_lacks(tmp_path):
-    lock = tmp_path / "command.lock"
-    order = Order(str(tmp_path), "study", str(lock), False, (str(tmp_path / "own.py"),), "")
+    owner = Owner(str(tmp_path), "0" * 12, True, (str(tmp_path / "own.py"),), "")
     with pytest.raises(UserError, match="cannot see the store"):
-        check_reach(order)
-    lock.touch()
+        dask.check_reach(owner)
+    owner.folder.mkdir(parents=True)
+    owner.lock.touch()
     with pytest.raises(UserError, match="file locks"):
-        check_reach(order)
-    with locks.try_lock(lock), pytest.raises(UserError, match="lacks the plugin"):
-        check_reach(order)
+        dask.check_reach(owner)
+    with locks.try_lock(owner.lock), pytest.raises(UserError, match="lacks the plugin"):
+        dask.check_reach(owner)

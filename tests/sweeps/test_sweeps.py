@@ -15,29 +15,39 @@ from labcore.comparison.groups import group_runs
 from labcore.comparison.metrics import has_curvature
 from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.errors import UserError
-from labcore.jobs import control, dispatch, sweeps
-from labcore.jobs.foreground import train_here
+from labcore.jobs import pool, sweeps, wait
 from labcore.jobs.overview import choose_winner
-from labcore.jobs.perform import perform
 from labcore.jobs.queue import pending_jobs
-from labcore.jobs.trainer import Trainer
-from labcore.store.runs import run_ids, stored_run
+from labcore.jobs.runs import train_here
+from labcore.jobs.worker import Worker
+from labcore.store.runs import run_ids
+from labcore.store.schema.run import Fork, Status
 from labcore.store.studies import stored_sweeps
 from labcore.training.runner import train_run
 
 RATES = {"data": {"validation": 0.2}, "sweep": {"optimizer.lr": [1e-6, 0.1], "seed": [0, 1]}}
 
 
+class ThreadWorker(threading.Thread):
+    """Stands in for a command's worker process, which would not know the tiny data set."""
+
+    def __init__(self, owner, name, _node):
+        super().__init__(target=Worker(owner, name).serve_command, daemon=True)
+        self.returncode, self.wait = 0, self.join
+        self.start()
+
+    def poll(self):
+        return None if self.is_alive() else self.returncode
+
+    def terminate(self):
+        pass
+
+
 @pytest.fixture(autouse=True)
 def no_processes(monkeypatch):
-    def finish_here(order, run_id):
-        Trainer(order).finish(stored_run(run_id))
-        return ""
-
-    monkeypatch.setattr(dispatch, "finish_run", finish_here)
-    monkeypatch.setattr(dispatch, "most_at_once", lambda _: 1)
-    monkeypatch.setattr(control, "ensure_workers", lambda: None)
-    monkeypatch.setattr("labcore.jobs.pool.ensure_workers", lambda: None)
+    monkeypatch.setattr(pool, "spawn", ThreadWorker)
+    monkeypatch.setattr(wait, "most_at_once", lambda _: 1)
+    monkeypatch.setattr(pool.LabPool, "fill", lambda self: None)
     monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", lambda *_, **__: None)
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
 
@@ -58,12 +68,7 @@ def seeds(*numbers):
     return [tiny.experiment({"seed": seed}) for seed in numbers]
 
 
-def work():
-    for job in pending_jobs():
-        job.attempt(perform)
-
-
-def test_a_restart_is_the_same_study_and_fresh_is_not(sweep):
+def test_a_restart_is_the_same_sweep_and_fresh_is_not(sweep):
     assert json.loads(sweep({}, "--dry-run", "--json").stdout)[0]["status"] == "new"
     assert run_ids() == []
     (first,) = json.loads(sweep({}, "--json").stdout)
@@ -72,12 +77,14 @@ def test_a_restart_is_the_same_study_and_fresh_is_not(sweep):
     assert again.stderr.startswith("1 run, 1 already finished. Nothing to train.")
     (fresh,) = json.loads(sweep({}, "--json", "--fresh").stdout)
     assert fresh["id"] != first["id"]
-    assert [(study.name, study.run_ids) for study in stored_sweeps()] == [("grid", (fresh["id"],))]
+    assert [(stored.name, stored.run_ids) for stored in stored_sweeps()] == [
+        ("grid", [fresh["id"]])
+    ]
 
 
 def test_it_carries_on_past_a_divergence_and_picks_no_winner_on_test_data(sweep):
     result = sweep({"sweep": {"optimizer.lr": [1e30, 0.1]}}, code=1)
-    assert [run.status for run in stored_sweeps()[0].runs()] == ["diverged", "finished"]
+    assert [run.status for run in stored_sweeps()[0].runs()] == [Status.DIVERGED, Status.FINISHED]
     assert "No winner is picked: data.validation is 0" in result.stdout
 
 
@@ -85,9 +92,9 @@ def test_the_winner_follows_validation_whatever_the_test_says(sweep):
     assert "Winner: lr 0.1 (validation average accuracy" in sweep(RATES).stdout
     runs = stored_sweeps()[0].runs()
     for run in runs[:2]:
-        run.set_state("finished", results=run.state()["results"] | {"average_accuracy": 100.0})
+        run.set_state(Status.FINISHED, results=run.state().results.replace(average_accuracy=100.0))
     assert choose_winner(group_runs(runs), SweepOptions()).winner.settings == {"optimizer.lr": 0.1}
-    runs[0].set_state("paused")
+    runs[0].set_state(Status.PAUSED)
     assert choose_winner(group_runs(runs), SweepOptions()).test_scores is None
 
 
@@ -105,7 +112,11 @@ def test_a_wrong_study_table_is_refused(table):
 
 def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
     fork, other, older = (tiny.new_run({"seed": seed}) for seed in range(3))
-    fork.update_manifest(fork={"parent": older.id})
+    fork.update_manifest(
+        fork=Fork(
+            parent=older.id, checkpoint="task-0000", task=0, step=0, events_offset=0, changes={}
+        )
+    )
     other.update_manifest(data_fingerprint="other")
     train_here(older)
     tiny.new_run({"seed": 2})
@@ -118,49 +129,39 @@ def test_forks_imports_and_other_data_do_not_match_but_older_configs_do():
 
 def test_simultaneous_starts_make_no_doubles():
     experiments = seeds(0, 1, 2)
-    with ThreadPoolExecutor(2) as pool:
-        a, b = pool.map(lambda _: sweeps.prepare_study(experiments, SweepOptions()), range(2))
+    with ThreadPoolExecutor(2) as threads:
+        a, b = threads.map(lambda _: sweeps.prepare_sweep(experiments, SweepOptions()), range(2))
     assert (a.id, a.run_ids) == (b.id, b.run_ids) and len(run_ids()) == 3
 
 
-def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried(monkeypatch):
-    study = sweeps.prepare_study(seeds(0, 1), SweepOptions(curvature=True))
-    busy, failed = study.runs()
-    failed.set_state("failed", "Disk full")
+def test_a_run_that_another_trains_is_waited_for_and_a_failed_one_retried():
+    stored = sweeps.prepare_sweep(seeds(0, 1), SweepOptions(curvature=True))
+    busy, failed = stored.runs()
+    failed.set_state(Status.FAILED, "Disk full")
     ended, other_ended = [], threading.Event()
-
-    opened_early, finish = threading.Event(), Trainer.finish
-
-    def finish_and_tell(self, run):
-        if run.id == busy.id:
-            opened_early.set()
-        finish(self, run)
-
-    monkeypatch.setattr(Trainer, "finish", finish_and_tell)
 
     def watch(run, problem):
         ended.append(run.id)
         other_ended.set()
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as threads:
         with busy.claim():
-            sweeping = pool.submit(sweeps.run_study, study, watcher=watch)
+            sweeping = threads.submit(sweeps.run_sweep, stored, on_end=watch)
             assert other_ended.wait(60) and not sweeping.done()
-            assert opened_early.wait(60)
             train_run(busy)
         sweeping.result(60)
-    assert ended == [failed.id, busy.id] and all(map(has_curvature, study.runs()))
+    assert ended == [failed.id, busy.id] and all(map(has_curvature, stored.runs()))
 
 
 def test_seeds_on_the_setup_page_make_one_sweep_however_often_start_is_clicked(monkeypatch):
     went = []
     monkeypatch.setattr("streamlit.switch_page", lambda *to, **query: went.append((*to, query)))
-    monkeypatch.setattr("labcore.ui.starting.DOUBLE_CLICK_SECONDS", 60)
+    monkeypatch.setattr("labcore.ui.views.experiment_form.DOUBLE_CLICK_SECONDS", 60)
     page = open_page("setup", seeds="3", seed="5")
     page.button[0].click().run().button[0].click().run()
-    (study,) = stored_sweeps()
-    assert [run.config["seed"] for run in study.runs()] == [5, 6, 7] * 3
-    assert went == [("pages/sweeps.py", {"query_params": {"study": study.id}})] * 2
+    (stored,) = stored_sweeps()
+    assert [run.config["seed"] for run in stored.runs()] == [5, 6, 7] * 3
+    assert went == [("pages/sweeps.py", {"query_params": {"study": stored.id}})] * 2
     page = open_page("setup")
     page.button[0].click().run().button[0].click().run()
     assert (len(run_ids()), len(pending_jobs()), went[-1][0]) == (12, 12, "pages/live.py")
@@ -168,39 +169,54 @@ def test_seeds_on_the_setup_page_make_one_sweep_however_often_start_is_clicked(m
 
 def test_the_form_downloads_as_a_file_that_uploads_as_the_same_sweep(monkeypatch):
     offered = []
-    monkeypatch.setattr("labcore.ui.downloads.file_link", lambda _, make, *__: offered.append(make))
+    monkeypatch.setattr(
+        "labcore.ui.widgets.downloads.file_link", lambda _, make, *__: offered.append(make)
+    )
     monkeypatch.setattr("streamlit.switch_page", lambda *_, **__: None)
     query = {"preset": "cold-frontier", "hold_out": "true"}
     open_page("setup", **query).button[0].click().run()
-    (study,) = stored_sweeps()
-    assert {run.config["data"]["validation"] for run in study.runs()} == {0.1}
+    (stored,) = stored_sweeps()
+    assert {run.config["data"]["validation"] for run in stored.runs()} == {0.1}
     page = open_page("setup")
     page.file_uploader[0].set_value(("own.toml", offered[0](), "text/plain")).run()
     page.button[0].click().run()
-    assert [each.run_ids for each in stored_sweeps()] == [study.run_ids]
+    assert [each.run_ids for each in stored_sweeps()] == [stored.run_ids]
     page.file_uploader[0].set_value(("own.toml", b"seed = ", "text/plain")).run()
     assert "not valid TOML" in page.error[0].value and page.button[0].disabled
 
 
-def test_the_sweeps_page_takes_a_study_from_abandoned_to_its_winner():
+def test_the_sweeps_page_takes_a_sweep_from_abandoned_to_its_winner():
     options = SweepOptions(name="Rates", select="last_accuracy")
-    study = sweeps.prepare_study(expand(tiny.BASE, RATES), options)
+    stored = sweeps.prepare_sweep(expand(tiny.BASE, RATES), options)
 
     def press(label):
-        page = open_page("sweeps", study=study.id)
+        page = open_page("sweeps", study=stored.id)
         next(button for button in page.button if button.label == label).click().run()
-        return {run.status for run in study.runs()}
+        return {run.status for run in stored.runs()}
 
     assert "Nobody is going to train" in open_page("sweeps").warning[0].value
-    assert press("Resume all") == {"queued"}
-    assert press("Pause all") == {"paused"}
-    assert press("Resume all") == {"queued"}
-    work()
+    assert press("Resume all") == {Status.QUEUED}
+    assert press("Pause all") == {Status.PAUSED}
+    assert press("Resume all") == {Status.QUEUED}
+    tiny.work()
     page = open_page("sweeps", study="gone")
     assert "gone" in page.warning[0].value and not page.error
     assert any("Winner" in text.value and "last accuracy" in text.value for text in page.markdown)
     assert page.selectbox(key="figure/sweep-figure.metric").value == "last_accuracy"
 
-    shared = sweeps.prepare_study(expand(tiny.BASE, RATES)[:1], SweepOptions())
-    sweeps.discard_study(study, with_runs=True)
+    shared = sweeps.prepare_sweep(expand(tiny.BASE, RATES)[:1], SweepOptions())
+    sweeps.discard_sweep(stored, with_runs=True)
     assert (stored_sweeps(), run_ids()) == ([shared], list(shared.run_ids))
+
+
+def test_a_paused_command_pauses_its_own_runs_and_leaves_the_labs_queued(monkeypatch):
+    def press_ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pool, "spawn", press_ctrl_c)
+    sweeps.start_sweep(sweeps.prepare_sweep(seeds(1), SweepOptions()))
+    stored = sweeps.prepare_sweep(seeds(0, 1), SweepOptions())
+    with pytest.raises(KeyboardInterrupt):
+        sweeps.run_sweep(stored)
+    assert [run.status for run in stored.runs()] == [Status.PAUSED, Status.QUEUED]
+    assert [job.read().run for job in pending_jobs()] == stored.run_ids[1:]

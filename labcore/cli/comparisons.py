@@ -1,0 +1,163 @@
+"""`compare` and `claims`, which judge stored runs against each other."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from labcore.cli.output import AsJson, print_json, print_table, say, write_file
+from labcore.cli.training import INTERRUPTED_EXIT_CODE
+from labcore.comparison.differences import verdict
+from labcore.comparison.groups import baseline_of, group_runs
+from labcore.comparison.metrics import METRICS, SPLITS, USUAL, metric_named
+from labcore.comparison.table_formats import FORMATS, to_text
+from labcore.comparison.tables import TextTable, comparison_table
+from labcore.errors import UserError, unknown
+from labcore.store.run import RunFolder
+from labcore.store.schema.base import Table
+from labcore.store.studies import find_runs
+
+if TYPE_CHECKING:
+    from labcore.claims.findings import Finding
+
+
+def compare(
+    references: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Runs' ids or folders, or a sweep's id.")
+    ],
+    baseline: Annotated[
+        int, typer.Option(help="A group's number. Default: the first with a plain step.")
+    ] = 0,
+    split: Annotated[str, typer.Option(help=" | ".join(SPLITS))] = "test",
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--metric", "-m", help=f"A column; may be repeated. {', '.join(METRICS)}."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Ends in .csv, .md or .tex.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare runs: means over seeds, and paired differences against a baseline."""
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    groups = group_runs(find_runs(references))
+    base = baseline_of(groups, baseline)
+    measured = [key for key in USUAL if any(group.by_seed(key, split) for group in groups)]
+    metrics = [metric_named(key) for key in dict.fromkeys(keys or measured or USUAL[:3])]
+    table = comparison_table(groups, metrics, base, split)
+    verdicts = [verdict(g, base, metrics[0], split) for g in groups if g is not base]
+    if output:
+        _write(table, output)
+    if as_json:
+        members = ([run.id for run in group.runs] for group in groups)
+        print_json(
+            {
+                "baseline": base.label,
+                "split": split,
+                "groups": [r | {"run_ids": m} for r, m in zip(table.records, members, strict=True)],
+                "verdicts": verdicts,
+                "notes": table.notes,
+                "cautions": table.cautions,
+                "path": str(output.resolve()) if output else None,
+            }
+        )
+        return
+    numbered = enumerate(table.rows, start=1)
+    print_table(
+        ["#", *table.columns], ([str(n) if n <= len(groups) else "", *row] for n, row in numbered)
+    )
+    written = [f"Wrote {output}"] if output else []
+    for lines in (verdicts, table.notes, [f"Caution: {text}" for text in table.cautions], written):
+        if lines:
+            print("", *lines, sep="\n")
+
+
+def _write(table: TextTable, path: Path) -> None:
+    format = path.suffix.lower().removeprefix(".")
+    if format not in FORMATS:
+        raise UserError(f"Cannot tell a format from '{path.name}'. End it with .csv, .md or .tex.")
+    write_file(path, to_text(table, format).encode())
+
+
+def claims(
+    numbers: Annotated[
+        list[int] | None, typer.Argument(metavar="[NUMBER]...", help="Default: all the claims.")
+    ] = None,
+    run: Annotated[bool, typer.Option("--run", help="First train what is missing.")] = False,
+    scale: Annotated[
+        Literal["quick", "paper"], typer.Option(help="For two cores, or for a GPU.")
+    ] = "quick",
+    jobs: Annotated[int | None, typer.Option(min=1, help="The most runs at once.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown table.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Judge the papers' claims by the stored runs."""
+    if markdown and as_json:
+        raise UserError("--markdown and --json are two forms of one answer. Choose one.")
+    if not run and (jobs or scheduler):
+        raise UserError("--jobs and --scheduler say how to train. Add --run.")
+
+    from labcore.claims import claim, wording
+    from labcore.claims.findings import assess, prepare_claim, read_sweep
+    from labcore.comparison.table_formats import to_text
+    from labcore.jobs.runs import plan_all
+    from labcore.jobs.sweeps import run_sweep
+
+    chosen = [claim.claim_numbered(number) for number in dict.fromkeys(numbers or claim.claims())]
+    if run:
+        for each in chosen:  # so that missing data is met before hours of training
+            plan_all(read_sweep(each.sweep_file(scale))[0])
+        try:
+            for each in chosen:
+                sweep = prepare_claim(each, scale)
+                say(f"{sweep.name} ({sweep.id})")
+                run_sweep(sweep, jobs, scheduler, _announce)
+        except KeyboardInterrupt:
+            say("Paused. The same command carries on.")
+            raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+
+    findings = assess(chosen, scale)
+    table = wording.findings_table(findings)
+    if as_json:
+        print_json([_fields(finding) for finding in findings])
+    elif markdown:
+        print(to_text(table, "md"), end="")
+    else:
+        print_table(table.columns, table.rows)
+        for caution in table.cautions:
+            print(caution)
+    if run and any(finding.done < len(finding.slots) for finding in findings):
+        raise typer.Exit(1)
+
+
+def _announce(run: RunFolder, problem: str) -> None:
+    say(f"  {run.name}: {run.status}. {problem}".rstrip())
+
+
+def _fields(finding: "Finding") -> Table:
+    told = {"number", "title", "statement", "source", "place", "reported", "caveat"}
+    return {
+        **finding.claim.model_dump(include=told),
+        "scale": finding.scale,
+        "protocol": finding.claim.setting(finding.scale).protocol,
+        "sweep": str(finding.claim.sweep_file(finding.scale)),
+        "verdict": finding.verdict,
+        "runs": [
+            {"id": slot.run and slot.run.id, "seed": slot.experiment.seed, "state": slot.state}
+            for slot in finding.slots
+        ],
+        "measures": [
+            {
+                **result.measure.model_dump(exclude={"scales"}, exclude_defaults=True),
+                "verdict": result.verdict,
+                "estimate": result.estimate and asdict(result.estimate),
+                "values": result.arms,
+            }
+            for result in finding.results
+        ],
+    }
