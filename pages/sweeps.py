@@ -45,7 +45,7 @@ def delete(sweep: Sweep) -> None:
 
 
 def show_progress(sweep: Sweep, progress: SweepProgress) -> None:
-    counts: dict[str, int] = {**progress.counts}
+    counts = {status.value: count for status, count in progress.counts.items()}
     parts = [f"{counts.pop(Status.FINISHED, 0):,} of {len(sweep.run_ids):,} finished"]
     counts["deleted or damaged"] = len(sweep.run_ids) - len(progress.states)
     parts += [f"{count:,} {status}" for status, count in sorted(counts.items()) if count]

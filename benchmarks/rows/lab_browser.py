@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from labcore.paths import home
 from labcore.store import locks
+from labcore.store.run import owners_folder
 from labcore.store.runs import run_ids, stored_run
 
 if TYPE_CHECKING:
@@ -105,7 +106,8 @@ def server(log: Path = Path(os.devnull), folder: Path | None = None) -> Iterator
         for run_id in run_ids():
             stored_run(run_id).request_pause()
     # Idle workers leave with their server, and must not slow what follows.
-    wait_until(lambda: not any(map(locks.is_held, home().glob("workers/slot-*.lock"))))
+    owners = owners_folder(home())
+    wait_until(lambda: not any(map(locks.is_held, owners.glob("*/worker*.lock"))))
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def test_the_search_finds_a_leak():
 
 
 def test_no_page_reads_a_name_as_markup(tmp_path, monkeypatch):
-    monkeypatch.setattr("labcore.jobs.pool.Pool.fill", lambda self: None)
+    monkeypatch.setattr("labcore.jobs.pool.LabPool.fill", lambda self: None)
     monkeypatch.setattr("streamlit.delta_generator.DeltaGenerator.page_link", as_markdown)
     monkeypatch.setattr("streamlit.page_link", as_markdown)
     sweep, runs = fill_store(tmp_path)
