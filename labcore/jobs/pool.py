@@ -95,6 +95,3 @@ _lab_pool = cache(LabPool)
 def ensure_workers() -> None:
     """Start the lab's workers that are missing, or that died."""
     _lab_pool(process_owner()).fill()
-
-
-_Pool = LabPool  # MOVED

@@ -75,7 +75,9 @@ def test_a_worker_is_replaced_and_outlives_a_killed_server_only_while_busy(priva
         assert "Pause" in [button.label for button in page.button]
     finally:
         control.pause(endless)
-    wait_until(lambda: not any(map(locks.is_held, private_store.glob("workers/owners/*/worker*.lock"))))
+    wait_until(
+        lambda: not any(map(locks.is_held, private_store.glob("workers/owners/*/worker*.lock")))
+    )
     assert (endless.status, short.status) == (Status.PAUSED, Status.FINISHED)
 
 
