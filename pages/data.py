@@ -11,7 +11,7 @@ import streamlit as st
 from labcore import registry
 from labcore.config.experiment import DataConfig
 from labcore.data import library
-from labcore.data.catalogue.obtain import Benchmark, entries, needs_download, obtain
+from labcore.data.catalogue.obtain import BENCHMARKS, Benchmark, needs_download, obtain
 from labcore.data.dataset import Dataset, load_dataset
 from labcore.data.library.importing import add_dataset, saved_uploads
 from labcore.data.preview import class_counts, preview_tasks
@@ -178,9 +178,9 @@ with main:
     try:
         dataset = load_dataset(name)
     except UserError:
-        if name not in entries() or name in library.manifests():
+        if name not in BENCHMARKS or name in library.names():
             raise
-        obtain_form(entries()[name])
+        obtain_form(BENCHMARKS[name])
         st.stop()
     with details:
         manifest = library.manifests().get(name)

@@ -7,6 +7,7 @@ import streamlit as st
 
 from labcore import registry
 from labcore.analysis.measure import make_request
+from labcore.comparison.labels import shown_names
 from labcore.figures.build import figures_of
 from labcore.jobs.control import RunAnalysis
 from labcore.settings import parameters
@@ -100,10 +101,10 @@ def with_residuals(label: str, values: list[Number], residuals: list[Number]) ->
     }
 
 
-def curvature_row(run: RunFolder, result: HessianResult) -> dict[str, str]:
+def curvature_row(name: str, result: HessianResult) -> dict[str, str]:
     error = f"± {result.trace_stderr:.2g}" if result.trace_stderr else "(exact)"
     return {
-        "Run": run.name,
+        "Run": name,
         **with_residuals("λ", result.eigenvalues, result.residuals),
         **with_residuals("Lowest ", result.lowest_eigenvalues, result.lowest_residuals),
         "Converged": "yes" if result.converged and result.lowest_converged is not False else "NO",
@@ -113,7 +114,8 @@ def curvature_row(run: RunFolder, result: HessianResult) -> dict[str, str]:
 
 
 def curvature_table(measured: dict[RunFolder, AnalysisRecord]) -> None:
-    rows = [curvature_row(run, each.result_as(HessianResult)) for run, each in measured.items()]
+    named = zip(shown_names(list(measured)), measured.values(), strict=True)
+    rows = [curvature_row(name, record.result_as(HessianResult)) for name, record in named]
     st.dataframe(rows, hide_index=True)
     st.caption(
         "The Hessian's largest eigenvalues, each with its relative residual ‖Hv − λv‖/|λ| in "

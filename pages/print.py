@@ -13,7 +13,6 @@ from labcore import registry
 from labcore.figures.description import Figure
 from labcore.figures.export.files import render
 from labcore.figures.export.request import ExportRequest, drawable_figures, find_records
-from labcore.figures.parts.notes import measured_on
 from labcore.figures.print_style import COLUMN_INCHES, PrintStyle, replaceable_texts
 from labcore.settings import validate
 from labcore.sharing.bundle import bundle
@@ -83,7 +82,7 @@ def choose_record(
     def describe(key: str) -> str:
         request = stored[key].request
         own = ", ".join(f"{name} {request[name]}" for name in request if name in differing)
-        return own or measured_on(stored[key])
+        return own or stored[key].measured_on.text
 
     keys, key = list(stored), f"print/record/{run.id}/{first.kind}"
     return stored[st.selectbox(literal(run.name), keys, keys.index(first.key), describe, key)]

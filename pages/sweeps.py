@@ -9,11 +9,12 @@ from pydantic import create_model
 
 from labcore import registry
 from labcore.comparison.groups import group_runs
+from labcore.comparison.sweeps import choose_winner, sweep_table
 from labcore.comparison.tables import TextTable
 from labcore.config.sweep_files import SweepOptions, sweep_options
 from labcore.durations import duration
 from labcore.jobs import sweeps
-from labcore.jobs.overview import SweepProgress, choose_winner, sweep_table
+from labcore.jobs.overview import SweepProgress
 from labcore.settings import setting
 from labcore.store.run import RunFolder
 from labcore.store.schema.run import Status

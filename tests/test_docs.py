@@ -31,8 +31,8 @@ from labcore import registry
 from labcore.cli.app import app
 from labcore.config.presets import preset
 from labcore.config.sweep_files import expand, sweep_options
-from labcore.data.source import Part, Source
-from labcore.data.storing import store_dataset
+from labcore.data.library.storing import store_dataset
+from labcore.data.readers.raw import RawDataset, RawSplit
 from labcore.jobs import sweeps
 from labcore.paths import BUNDLE
 
@@ -57,7 +57,7 @@ def measured_store(tmp_path_factory):
     table = {"data": {"validation": 0.2}, "sweep": {"seed": [0, 1], "step.name": ["plain", "sam"]}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLATLAB_HOME", str(home))
-        study = sweeps.prepare_study(expand(tiny.BASE, table), sweep_options())
+        study = sweeps.prepare_sweep(expand(tiny.BASE, table), sweep_options())
         train_sweep_here(study)
         for run in study.run_ids[:2]:
             arguments = ["surface", run, "--plane=random", "--points=7", *SHRINKING["surface"]]
@@ -72,8 +72,8 @@ def study(measured_store, tmp_path, monkeypatch):
     monkeypatch.setenv("FLATLAB_HOME", str(home))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sweeps, "run_study", train_sweep_here)
-    monkeypatch.setattr("labcore.ui.server.serve", lambda *_, **__: None)
+    monkeypatch.setattr(sweeps, "run_sweep", train_sweep_here)
+    monkeypatch.setattr("labcore.ui.server.launch.serve", lambda *_, **__: None)
     yield study
     unload()
 
@@ -127,7 +127,7 @@ def test_every_data_set_is_credited():
 
 
 def test_experiments_in_the_docs_and_benchmarks_are_valid():
-    stand_in = Source(["a", "b"], {"train": Part(np.eye(4, dtype="f"), np.arange(4) % 2)})
+    stand_in = RawDataset(["a", "b"], {"train": RawSplit(np.eye(4, dtype="f"), np.arange(4) % 2)})
     for name in ("cifar100-subset", "pacs-subset"):
         store_dataset(name, stand_in, "made up")
     texts = [text for page in PAGES for text in blocks(page, "toml")]

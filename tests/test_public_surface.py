@@ -19,9 +19,9 @@ import typer
 import labcore
 from labcore import plugin, registry
 from labcore.api import Run
+from labcore.cli.analyses import PLANES
 from labcore.cli.app import app
 from labcore.cli.listing import LISTS
-from labcore.cli.measuring import PLANES
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.config.presets import presets
 from labcore.config.sweep_files import SweepOptions

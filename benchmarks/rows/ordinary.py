@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from labcore.config.experiment import Experiment
-from labcore.data.augment import BRIGHTNESS
 from labcore.data.dataset import load_dataset
+from labcore.data.transforms import BRIGHTNESS
 from labcore.models.network import new_network
 from rows.timing import Bench
 

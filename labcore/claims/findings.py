@@ -8,6 +8,7 @@ from pathlib import Path
 
 from labcore.claims.claim import SCALES, Check, Claim, Measure, Scale
 from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed
+from labcore.comparison.groups import BROKEN
 from labcore.comparison.metrics import has_curvature, value_of
 from labcore.comparison.statistics import Estimate
 from labcore.config.dotted import flatten
@@ -20,10 +21,10 @@ from labcore.jobs.sweeps import matching_runs, prepare_sweep
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids
+from labcore.store.schema.run import Status
 from labcore.store.studies import Sweep
 
 DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
-FAILURES = ("failed", "diverged")
 _MATCH_SECONDS = 30
 
 
@@ -71,7 +72,7 @@ class Finding:
 
     @property
     def failures(self) -> list[RunFolder]:
-        return [slot.run for slot in self.slots if slot.run and slot.state in FAILURES]
+        return [slot.run for slot in self.slots if slot.run and slot.state in BROKEN]
 
     @property
     def verdict(self) -> Verdict:
@@ -135,8 +136,8 @@ def _fingerprint(name: str) -> str | None:
 def _slot(experiment: Experiment, run: RunFolder | None, needs_curvature: bool) -> Slot:
     if run is None:
         return Slot(experiment, None, MISSING)
-    state = run.status
-    if state == "finished":
+    state: str = run.status
+    if state == Status.FINISHED:
         state = AWAITING_CURVATURE if needs_curvature and not has_curvature(run) else DONE
     return Slot(experiment, run, state)
 

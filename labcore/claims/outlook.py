@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from labcore.claims.findings import AWAITING_CURVATURE, DONE, Finding, Slot
 from labcore.data.dataset import load_dataset
-from labcore.jobs.attendance import ENDED, attended_runs
 from labcore.jobs.overview import estimate_seconds
+from labcore.jobs.queue import runs_in_queue
 from labcore.jobs.runs import plan_all
 from labcore.models.network import SourcedSettings
+from labcore.store.schema.run import Status
 
 
 def data_needed(finding: Finding) -> list[str]:
@@ -19,7 +20,7 @@ def seconds_left(finding: Finding) -> float | None:
 
     None for a pretrained model: planning one may fetch its config, which looking must not do.
     """
-    trained = (DONE, AWAITING_CURVATURE, *ENDED)
+    trained = (DONE, AWAITING_CURVATURE, Status.DIVERGED)
     left = [slot.experiment for slot in finding.slots if slot.state not in trained]
     if any(isinstance(each.model, SourcedSettings) for each in left):
         for name in data_needed(finding):
@@ -29,21 +30,22 @@ def seconds_left(finding: Finding) -> float | None:
 
 
 def under_way(findings: Sequence[Finding]) -> bool:
-    return any(_attendance(findings))
+    return any(_in_progress(findings))
 
 
 def can_start(finding: Finding) -> bool:
     """Whether anything is left that nobody is seeing to."""
-    return not all(_attendance([finding]))
+    return not all(_in_progress([finding]))
 
 
-def _attendance(findings: Sequence[Finding]) -> list[bool]:
-    attended = attended_runs()
+def _in_progress(findings: Sequence[Finding]) -> list[bool]:
+    """For each run with work left, whether some process is going to do it."""
+    queued = runs_in_queue()
 
-    def is_attended(slot: Slot) -> bool:
-        if slot.state in ("queued", AWAITING_CURVATURE):
-            return slot.run is not None and slot.run.id in attended
-        return slot.state == "running"
+    def is_in_progress(slot: Slot) -> bool:
+        if slot.state in (Status.QUEUED, AWAITING_CURVATURE):
+            return slot.run is not None and slot.run.id in queued
+        return slot.state == Status.RUNNING
 
     slots = (slot for finding in findings for slot in finding.slots)
-    return [is_attended(slot) for slot in slots if slot.state not in (DONE, *ENDED)]
+    return [is_in_progress(slot) for slot in slots if slot.state not in (DONE, Status.DIVERGED)]

@@ -66,27 +66,27 @@ def export(
     """Write a figure of one or more runs to a file."""
     from labcore import registry
     from labcore.config.toml import parse_overrides
-    from labcore.figures import export as exporting
     from labcore.figures.build import chosen_variant
+    from labcore.figures.export import files
     from labcore.figures.export.request import ExportRequest, find_records
     from labcore.figures.print_style import parse_labels
     from labcore.sharing.bundle import bundle
 
     options, folders = parse_overrides(assignments or []), find_runs(runs)
-    if output.suffix.lower().removeprefix(".") not in (suffixes := [*exporting.FORMATS, "zip"]):
-        raise exporting.no_format(output, suffixes)
+    if output.suffix.lower().removeprefix(".") not in (suffixes := [*files.FORMATS, "zip"]):
+        raise files.unknown_suffix(output, suffixes)
     looks = {"width": width, "height": height, "font_size": font_size, "font": font, "dpi": dpi}
     looks |= {"colour_map": colour_map, "elevation": elevation, "azimuth": azimuth}
     looks |= {"title": title, "legend": legend, "notes": notes, "caption": caption}
     chosen = registry.get("figure", figure) if record else chosen_variant(figure, folders, options)
     records = find_records(chosen.name, folders, record or [])
-    order = ExportRequest(chosen.name, folders, records, options)
-    drawn = order.figure()
+    request = ExportRequest(chosen.name, folders, records, options)
+    drawn = request.figure()
     style = validate(PrintStyle, looks | {"labels": parse_labels(drawn, label or [])})
     if output.suffix.lower() == ".zip":
-        exporting.save(output, bundle(replace(order, style=style)))
+        files.save(output, bundle(replace(request, style=style)))
     else:
-        exporting.export(drawn, output, style)
+        files.export(drawn, output, style)
     if as_json:
         print_json({"figure": chosen.name, "path": str(output.resolve())})
     else:
@@ -139,12 +139,12 @@ def import_runs(
     if as_json:
         runs = {"added": imported.added, "present": imported.present}
         ids = {name: [run.id for run in each] for name, each in runs.items()}
-        print_json({**ids, "study": imported.study and imported.study.id, "notes": imported.notes})
+        print_json({**ids, "study": imported.sweep and imported.sweep.id, "notes": imported.notes})
         return
     print(imported.headline)
     print_runs([run.summary() for run in (*imported.added, *imported.present)])
-    if imported.study:
-        print(f"They form the sweep '{imported.study.name}' ({imported.study.id}).")
+    if imported.sweep:
+        print(f"They form the sweep '{imported.sweep.name}' ({imported.sweep.id}).")
     for note in imported.notes:
         print(f"Note: {note}")
 

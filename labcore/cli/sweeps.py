@@ -152,7 +152,7 @@ def _train(stored: Sweep, jobs: int | None, scheduler: str | None) -> bool | Non
 
 def _conclude(stored: Sweep, options: SweepOptions, went_well: bool | None, as_json: bool) -> None:
     from labcore.comparison.groups import group_runs
-    from labcore.jobs.overview import choose_winner, sweep_table
+    from labcore.comparison.sweeps import choose_winner, sweep_table
 
     runs = stored.runs()
     states, groups = {run: run.state() for run in runs}, group_runs(runs)

@@ -6,7 +6,6 @@ from typing import Any
 
 from labcore.config.dotted import Flat, flatten, value_words
 from labcore.config.naming import OWN_OPTIMIZER, Naming, differing_keys
-from labcore.config.naming import key_text as key_text  # MOVED
 from labcore.store.run import RunFolder
 
 # These watch a run, and never change it.
@@ -97,11 +96,3 @@ def told_apart(labels: Sequence[str]) -> list[str]:
 def some_of(items: Sequence[str], most: int = 6, separator: str = "; ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
-
-
-def step_text(config: Flat) -> str:  # MOVED: group.naming.step
-    return Naming(config, _first_labels(config)).step
-
-
-def value_text(key: str, value: Any) -> str:  # MOVED: group.naming.value(key)
-    return Naming({key: value}, _first_labels({key: value})).value(key)

@@ -115,7 +115,3 @@ def value_of(run: RunFolder, key: str, split: str = "test") -> float | None:
 
 def has_curvature(run: RunFolder) -> bool:
     return Outcome(run).curvature is not None
-
-
-MEASUREMENT = COMPARABLE_REQUEST  # MOVED
-MEASUREMENT_TEXT = CURVATURE_NOTE  # MOVED

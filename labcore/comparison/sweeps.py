@@ -1,15 +1,21 @@
-"""A sweep's groups: the keys that go on its summary's axes, and its winner."""
+"""A sweep's groups: the keys that go on its summary's axes, its table and its winner."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from labcore.comparison.groups import Group, label_of
-from labcore.comparison.metrics import metric_named
+from labcore.comparison.groups import Group, has_validation, label_of
+from labcore.comparison.metrics import CURVATURE, METRICS, metric_named
 from labcore.comparison.statistics import estimate
+from labcore.comparison.tables import TextTable, comparison_table
 from labcore.errors import UserError, suggestion
 
+if TYPE_CHECKING:
+    from labcore.config.sweep_files import SweepOptions
+
 NO_KEY = "none"
+_SCORES = ("last_accuracy", "average_accuracy", "forgetting")
 
 
 def is_number(value: Any) -> bool:
@@ -108,4 +114,43 @@ def pick_winner(groups: Sequence[Group], key: str) -> Group | None:
     return (max if higher_is_better else min)(means, key=means.__getitem__) if means else None
 
 
-is_sweep = sweeps_a_number  # MOVED
+def sweep_table(groups: Sequence[Group], options: "SweepOptions") -> TextTable:
+    """The sweep's scores. With validation data it is for tuning, so test scores stay hidden."""
+    metrics = dict.fromkeys([*_SCORES, options.select, *CURVATURE * options.curvature])
+    split = "validation" if has_validation(groups) else "test"
+    return comparison_table(groups, list(metrics), None, split)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A sweep's winner, if it has one, and a sentence about it."""
+
+    winner: Group | None
+    text: str
+    test_scores: TextTable | None = None
+    """Of the winner alone."""
+
+
+def choose_winner(groups: Sequence[Group], options: "SweepOptions") -> Selection:
+    if len(groups) < 2:
+        return Selection(None, "No winner is picked, as there is only one setting.")
+    if not any(group.config.get("data.validation") for group in groups):
+        return Selection(
+            None,
+            "No winner is picked: data.validation is 0, and picking on test data would flatter "
+            "the winner. Set data.validation = 0.1 to have one picked.",
+        )
+    winner, metric = pick_winner(groups, options.select), METRICS[options.select]
+    if winner is None or (mean := winner.estimate(metric.key, "validation")) is None:
+        return Selection(
+            None,
+            f"No winner is picked: no setting has validation {metric.label.lower()} for all its "
+            "seeds yet.",
+        )
+    score = f"validation {metric.label.lower()} {mean.mean:.{metric.decimals}f}{metric.unit}"
+    outcomes = [outcome for group in groups for outcome in group.outcomes.values()]
+    if unfinished := sum(not outcome.status.ended for outcome in outcomes):
+        left = f"{unfinished} of {len(outcomes)} runs unfinished"
+        return Selection(winner, f"Leading, with {left}: {winner.label} ({score}).")
+    scores = comparison_table([winner], list(dict.fromkeys([*_SCORES, metric.key])), None, "test")
+    return Selection(winner, f"Winner: {winner.label} ({score}).", scores)

@@ -103,6 +103,3 @@ def _cell(found: Estimate | None, metric: Metric, expected: int, signed: bool = 
 def _fields(name: str, found: Estimate | None) -> Flat:
     values = (found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)
     return dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_n"), values, strict=True))
-
-
-Table = TextTable  # MOVED

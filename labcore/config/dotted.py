@@ -22,9 +22,3 @@ def value_words(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def setting_words(key: str, value: Any) -> str:
-    """For a run's name: `rho 0.1`, or a choice's name alone."""
-    short = key.rpartition(".")[2]
-    return value_words(value) if short == "name" else f"{short} {value_words(value)}"

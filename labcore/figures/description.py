@@ -119,7 +119,7 @@ class Contours(Field):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Surface(Field):
+class Surface3D(Field):
     """Needs a panel with a z axis. With a `colour` it is translucent, and has no colour bar."""
 
 

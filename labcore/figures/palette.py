@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from labcore.comparison.labels import shown_names
 from labcore.store.run import RunFolder
 
 Dash = Literal["solid", "dash", "dot", "dashdot"]
@@ -40,7 +41,7 @@ def run_colour(run: RunFolder) -> str:
 
 def run_styles(runs: Sequence[RunFolder]) -> list[RunStyle]:
     """Runs that share a colour differ in dash; those that share a name, by the end of the id."""
-    names = [run.name for run in runs]
+    names = shown_names(runs)
     labels = [shorten(" ".join(name.split()), LONGEST_LABEL) for name in names]
     for suffixes in ([run.id[-6:] for run in runs], range(1, len(runs) + 1)):
         counts = Counter(labels)

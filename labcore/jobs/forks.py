@@ -5,9 +5,8 @@ from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
-from labcore.config.dotted import setting_words
 from labcore.config.experiment import Experiment, parse_experiment
-from labcore.config.naming import run_names
+from labcore.config.naming import Naming
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import check_data
 from labcore.errors import UserError
@@ -32,14 +31,8 @@ class ForkPlan:
 
     @property
     def name(self) -> str:
-        values = [
-            setting_words(key, new)
-            for key, (_, new) in notable(self.changes).items()
-            if key != "step.name"
-            and not (key == "optimizer.name" and self.experiment.step.name == "plain")
-        ]
         place = f", forked {self.point.words.partition(', ')[0]}"
-        start = ", ".join([run_names([self.experiment])[0], *values])
+        start = Naming.of(self.experiment).name(list(notable(self.changes)))
         return start[: LONGEST_NAME - len(place)] + place
 
     def create(self, name: str | None = None) -> RunFolder:

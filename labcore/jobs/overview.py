@@ -1,15 +1,10 @@
-"""How long a sweep will take, how far it has come, and what it has found."""
+"""How long a sweep will take, and how far it has come."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from labcore.comparison.groups import Group, has_validation
-from labcore.comparison.metrics import CURVATURE, METRICS
-from labcore.comparison.sweeps import pick_winner
-from labcore.comparison.tables import TextTable, comparison_table
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.sweep_files import SweepOptions
 from labcore.errors import UserError
@@ -19,8 +14,6 @@ from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of, usable_cores
 from labcore.store.run import RunFolder
 from labcore.store.schema.run import State, Status
 from labcore.training.estimate import Plan
-
-_SCORES = ("last_accuracy", "average_accuracy", "forgetting")
 
 
 def to_train(found: Sequence[RunFolder | None]) -> list[int]:
@@ -88,45 +81,3 @@ def _seconds_left(run: RunFolder, state: State) -> float:
 @lru_cache(maxsize=4096)
 def _planned_seconds(folder: Path) -> float:
     return plan_all([parse_experiment(RunFolder(folder).config)])[0].seconds
-
-
-def sweep_table(groups: Sequence[Group], options: SweepOptions) -> TextTable:
-    """The sweep's scores. With validation data it is for tuning, so test scores stay hidden."""
-    metrics = dict.fromkeys([*_SCORES, options.select, *CURVATURE * options.curvature])
-    split = "validation" if has_validation(groups) else "test"
-    return comparison_table(groups, list(metrics), None, split)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """A sweep's winner, if it has one, and a sentence about it."""
-
-    winner: Group | None
-    text: str
-    test_scores: TextTable | None = None
-    """Of the winner alone."""
-
-
-def choose_winner(groups: Sequence[Group], options: SweepOptions) -> Selection:
-    if len(groups) < 2:
-        return Selection(None, "No winner is picked, as there is only one setting.")
-    if not any(group.config.get("data.validation") for group in groups):
-        return Selection(
-            None,
-            "No winner is picked: data.validation is 0, and picking on test data would flatter "
-            "the winner. Set data.validation = 0.1 to have one picked.",
-        )
-    winner, metric = pick_winner(groups, options.select), METRICS[options.select]
-    if winner is None or (mean := winner.estimate(metric.key, "validation")) is None:
-        return Selection(
-            None,
-            f"No winner is picked: no setting has validation {metric.label.lower()} for all its "
-            "seeds yet.",
-        )
-    score = f"validation {metric.label.lower()} {mean.mean:.{metric.decimals}f}{metric.unit}"
-    outcomes = [outcome for group in groups for outcome in group.outcomes.values()]
-    if unfinished := sum(not outcome.status.ended for outcome in outcomes):
-        left = f"{unfinished} of {len(outcomes)} runs unfinished"
-        return Selection(winner, f"Leading, with {left}: {winner.label} ({score}).")
-    scores = comparison_table([winner], list(dict.fromkeys([*_SCORES, metric.key])), None, "test")
-    return Selection(winner, f"Winner: {winner.label} ({score}).", scores)

@@ -142,7 +142,3 @@ def discard_sweep(sweep: Sweep, with_runs: bool) -> None:
         for run in own:
             delete_run(run.id)
     delete_sweep(sweep.id)
-
-
-prepare_study = prepare_sweep  # MOVED
-run_study = run_sweep  # MOVED

@@ -54,7 +54,6 @@ class Imported:
     """Those of the archive's runs that the lab had already."""
     sweep: Sweep | None
     notes: list[str]
-    study = property(lambda self: self.sweep)  # MOVED: use sweep
 
     @property
     def headline(self) -> str:

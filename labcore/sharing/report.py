@@ -14,6 +14,7 @@ from jinja2 import Environment, StrictUndefined
 import labcore
 from labcore import registry
 from labcore.comparison.groups import Group, baseline_of, group_runs
+from labcore.comparison.labels import shown_names
 from labcore.comparison.metrics import METRICS, USUAL, Outcome
 from labcore.comparison.tables import comparison_table
 from labcore.errors import UserError
@@ -56,7 +57,10 @@ def report_html(runs: Sequence[RunFolder], title: str, sweep: Sweep | None = Non
     content = {
         "title": title,
         "comparison": _comparison(groups) if groups else None,
-        "runs": [_described(run, redactor, cells) for run in runs],
+        "runs": [
+            _described(run, name, redactor, cells)
+            for run, name in zip(runs, shown_names(runs), strict=True)
+        ],
         "left_out": left_out,
     }
     data = {"plots": plots, "templates": TEMPLATES}
@@ -150,7 +154,7 @@ def _comparison(groups: list[Group]) -> Table:
     }
 
 
-def _described(run: RunFolder, redactor: Redactor, most_cells: int) -> Table:
+def _described(run: RunFolder, name: str, redactor: Redactor, most_cells: int) -> Table:
     """Gives what the template shows of one run."""
     state, outcome = run.state(), Outcome(run)
     results = {}
@@ -165,7 +169,7 @@ def _described(run: RunFolder, redactor: Redactor, most_cells: int) -> Table:
     fits = sum(map(len, matrix)) <= most_cells
     return {
         "id": run.id,
-        "name": run.name,
+        "name": name,
         "status": state.status.value,
         "message": redactor.message(state.message),
         "seed": run.config.get("seed"),

@@ -127,9 +127,8 @@ class History:
             self._series[name].extend(first, column)
 
     def events(self, event_type: type[E]) -> list[E]:
-        name = getattr(event_type, "type", event_type)  # MOVED: a name, until all pass a class
         with self._guard:
-            return list(self._events.get(name, []))
+            return list(self._events.get(event_type.type, []))
 
     def series_names(self) -> list[str]:
         with self._guard:

@@ -11,7 +11,6 @@ from labcore.store.files import read_json, write_json
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.base import Table
 
-Record = AnalysisRecord  # MOVED
 KEY = re.compile(r"[a-z][a-z0-9_-]{0,60}-[a-z0-9]{1,64}")
 
 

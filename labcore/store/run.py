@@ -20,8 +20,6 @@ from labcore.store.schema.base import FORMAT, Stored, Table, cause_of
 from labcore.store.schema.run import ConfigOutline, Fork, Label, Manifest, Results, State, Status
 
 LONGEST_NAME = 120
-ACTIVE = ("queued", "running")  # MOVED: use status.active
-RESUMABLE = ("paused", "interrupted", "failed")  # MOVED: use status.resumable
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
 ABANDONED = "The lab or command that was to train it has stopped. Resume it to carry on."
 _TRAINER_DIED = "Training stopped unexpectedly. Resume it to carry on."
@@ -63,11 +61,6 @@ def _owner_was_alive(store: Path, owner: str, _period: float) -> bool:
     return bool(is_id) and any(map(locks.is_held, (owners_folder(store) / owner).glob("*.lock")))
 
 
-def _owners(state: State) -> list[str]:
-    listed = (state.model_extra or {}).get("owners")
-    return list(map(str, listed)) if isinstance(listed, list) else []
-
-
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -86,10 +79,6 @@ class RunFolder:
     @cached_property
     def analyses(self) -> Analyses:
         return Analyses(self.path / "analysis")
-
-    @property
-    def results(self) -> Analyses:  # MOVED: use analyses
-        return self.analyses
 
     def _read(self, name: str, model: type[S]) -> S:
         with self._reading(name):
@@ -200,17 +189,17 @@ class RunFolder:
         state = self._stored_state()
         if state.status is Status.RUNNING and not self.is_claimed():
             message = _TRAINER_DIED
-        elif state.status is Status.QUEUED and _owners(state) and not self._living_owners(state):
+        elif state.status is Status.QUEUED and state.owners and not self._living_owners(state):
             message = ABANDONED
         else:
             return state
         again = self._stored_state()  # it may have ended properly, or been resumed, in between
-        if again.status is state.status and _owners(again) == _owners(state):
+        if again.status is state.status and again.owners == state.owners:
             return again.replace(status=Status.INTERRUPTED, message=message)
         return again
 
     def _living_owners(self, state: State) -> list[str]:
-        return [owner for owner in _owners(state) if owner_is_alive(self.path.parent.parent, owner)]
+        return [owner for owner in state.owners if owner_is_alive(self.path.parent.parent, owner)]
 
     @property
     def status(self) -> Status:
@@ -244,8 +233,8 @@ class RunFolder:
 
     def set_queued(self, owner: str) -> None:
         """It reads as queued while `owner` lives, or another owner that has queued it too."""
-        owners = _owners(state := self._stored_state())
-        if state.status is not Status.QUEUED or owner not in owners:
+        state = self._stored_state()
+        if state.status is not Status.QUEUED or owner not in state.owners:
             self.set_state(Status.QUEUED, owners=sorted({*self._living_owners(state), owner}))
 
     def summary(self) -> Table:

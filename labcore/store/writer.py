@@ -106,7 +106,7 @@ class RunWriter:
         totals.gradient_passes += sum(passes[:kept])
         totals.sharp_steps += sum(count > 1 for count in passes[:kept])
         totals.images += sum(images[:kept])
-        columns = {name: list(column[:kept]) for name, column in values.items()}
+        columns: Table = {name: list(column[:kept]) for name, column in values.items()}
         self._events.write(Steps(**self._now, first=first, values=columns))
         if broken:
             raise Diverged(totals.steps)

@@ -17,8 +17,8 @@ from labcore.claims.figure import finding_figure
 from labcore.claims.findings import assess, prepare_claim
 from labcore.claims.verdicts import Verdict
 from labcore.cli.app import app
-from labcore.data.source import Part, Source
-from labcore.data.storing import store_dataset
+from labcore.data.library.storing import store_dataset
+from labcore.data.readers.raw import RawDataset, RawSplit
 from labcore.errors import UserError
 from labcore.figures.export.files import render
 from labcore.jobs import sweeps
@@ -57,7 +57,7 @@ def texts(page):
 
 
 def test_a_claim_is_run_judged_and_not_run_twice(tiny_claim, monkeypatch):
-    monkeypatch.setattr(sweeps, "run_study", train_sweep_here)
+    monkeypatch.setattr(sweeps, "run_sweep", train_sweep_here)
     assert "not measured (0 of 4 runs done)" in command()
     (answer,) = json.loads(command("3", "--run", "--json"))
     check, control = answer["measures"]
@@ -127,6 +127,6 @@ def test_looking_at_a_claim_fetches_no_pretrained_model(monkeypatch):
     monkeypatch.setattr(hub, "find_file", lambda *_: pytest.fail("asked for a file of the model"))
     with pytest.raises(UserError, match="imagenet-r"):
         outlook.seconds_left(*assess([claim_numbered(9)], "paper"))
-    images = Part(np.zeros((200, 3, 8, 8), np.uint8), np.arange(200) % 40)
-    store_dataset("imagenet-r", Source(list(map(str, range(40))), {"train": images}), "made up")
+    images = RawSplit(np.zeros((200, 3, 8, 8), np.uint8), np.arange(200) % 40)
+    store_dataset("imagenet-r", RawDataset(list(map(str, range(40))), {"train": images}), "made up")
     assert outlook.seconds_left(*assess([claim_numbered(9)], "paper")) is None

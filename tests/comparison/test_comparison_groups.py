@@ -4,7 +4,7 @@ from made_up_runs import accuracies, planned_task
 from scipy import stats
 from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 
-from labcore.analysis.curvature import HessianRequest
+from labcore.analysis.kinds.curvature import HessianRequest
 from labcore.comparison.cautions import cautions, curvature_cautions
 from labcore.comparison.curves import accuracy_curve
 from labcore.comparison.groups import baseline_of, group_runs, one_seed_each

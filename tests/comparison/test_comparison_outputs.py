@@ -9,7 +9,7 @@ from app_pages import open_page
 from markdown_it import MarkdownIt
 from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 
-from labcore.cli.comparing import compare
+from labcore.cli.comparisons import compare
 from labcore.comparison.groups import group_runs
 from labcore.comparison.table_formats import to_text
 from labcore.comparison.tables import TextTable, comparison_table
@@ -153,7 +153,7 @@ def test_the_command_takes_a_study_and_needs_no_torch(runs, tmp_path):
 
 def test_the_page_opens_on_the_newest_study(runs, monkeypatch):
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
-    monkeypatch.setattr("labcore.ui.downloads.chart", lambda *_, **__: None)
+    monkeypatch.setattr("labcore.ui.widgets.figures.chart", lambda *_, **__: None)
     save_sweep("Old", [runs[0].id], {})
     save_sweep(AWKWARD, [run.id for run in runs], {})
     page = open_page("compare")
@@ -168,8 +168,8 @@ def test_the_page_opens_on_the_newest_study(runs, monkeypatch):
 
 def test_one_click_widens_a_comparison_to_three_seeds(monkeypatch):
     started = []
-    monkeypatch.setattr("labcore.ui.more_seeds.start_study", started.append)
-    monkeypatch.setattr("labcore.ui.comparison_progress.ensure_workers", lambda: None)
+    monkeypatch.setattr("labcore.jobs.sweeps.start_sweep", started.append)
+    monkeypatch.setattr("labcore.jobs.pool.ensure_workers", lambda: None)
     experiments = expand({"seed": 1, "sweep": {"step.name": ["plain", "cflat"]}})
     first = [create_run(experiment.to_table(), "A run").id for experiment in experiments]
     page = open_page("compare")

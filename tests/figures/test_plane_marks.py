@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
-from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region, Surface
+from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region
 from labcore.figures.export.files import render
 from labcore.figures.render.geometry import outlines
 from labcore.figures.render.paper import to_matplotlib

@@ -40,6 +40,7 @@ def fill(scratch):
     with pytest.MonkeyPatch.context() as patch:
         tiny.train_until(runs["interrupted"], 8, patch)
     runs["interrupted"].set_state(Status.RUNNING)
+    runs["queued"].set_state(Status.QUEUED, owners=[])  # so that it waits in a copied store too
     runs["failed"].set_state(Status.FAILED, "The device ran out of memory.")
     (runs["damaged"].path / "state.json").write_text("{")
     delete_run(runs["deleted"].id)

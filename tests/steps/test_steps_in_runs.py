@@ -4,7 +4,7 @@ import tiny
 import torch
 
 from labcore.errors import UserError
-from labcore.figures.catalogue.gate import gate
+from labcore.figures.catalogue.per_step import gate
 from labcore.figures.plotted_run import plotted_runs
 from labcore.jobs.runs import train_here
 from labcore.methods.base import Method, Phase

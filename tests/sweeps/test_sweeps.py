@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 from labcore.cli.app import app
 from labcore.comparison.groups import group_runs
 from labcore.comparison.metrics import has_curvature
+from labcore.comparison.sweeps import choose_winner
 from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.errors import UserError
 from labcore.jobs import pool, sweeps, wait
-from labcore.jobs.overview import choose_winner
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.runs import train_here
 from labcore.jobs.worker import Worker

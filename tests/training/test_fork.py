@@ -83,7 +83,7 @@ def test_the_parent_is_untouched_and_not_needed(monkeypatch):
     passes = [event.gradient_passes for event in fork.history().events(Evaluation)]
     assert passes == [3, 6, 9, 12, 18, 24]
     text = f"Forked from {parent.id} after task 2: step.name plain → sam."
-    assert fork_notes(fork) == [{"type": "note", "task": 2, "step": 12, "text": text}]
+    assert fork_notes(fork) == [Note(task=2, step=12, text=text)]
     assert fork.name == "ER + SAM, forked after task 2"
 
 

@@ -10,9 +10,9 @@ from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import cut
 from labcore.landscape import quick_curvature as quick
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.hessian_operator import HessianOperator
-from labcore.landscape.narrowing import Narrowed
-from labcore.landscape.snapshot import Snapshot
+from labcore.landscape.operators.hessian_operator import HessianOperator
+from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.quick_curvature import Narrowed
 from labcore.store.schema.events import Note, Probe
 from labcore.training.estimate import plan
 from labcore.training.parts.model_cost import model_cost

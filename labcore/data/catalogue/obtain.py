@@ -194,7 +194,3 @@ for _order, _benchmark in enumerate(BENCHMARKS.values(), 10):
         citation=_benchmark.citation,
         order=_order,
     )(partial(open_benchmark, _benchmark.name))
-
-
-Entry = Benchmark  # MOVED
-entries = BENCHMARKS.copy  # MOVED

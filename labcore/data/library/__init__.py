@@ -46,10 +46,6 @@ class DatasetManifest(BaseModel):
     fingerprint: str
     notes: list[str]
 
-    def __getitem__(self, key: str) -> Any: return getattr(self, key)  # MOVED  # noqa  # fmt: skip
-
-    def get(self, key: str, default: Any = None) -> Any: return getattr(self, key, default)  # MOVED  # noqa  # fmt: skip
-
 
 def folder() -> Path:
     return home() / "datasets"

@@ -26,7 +26,7 @@ _SURE_RUN = 6
 
 
 @dataclass(frozen=True)
-class TextTable:
+class CellTable:
     """A table's cells as text, before any column has a use."""
 
     delimiter: str
@@ -38,7 +38,7 @@ class TextTable:
 
 
 @contextmanager
-def open_table(path: Path, label_names: Collection[str], name: str) -> Iterator[TextTable]:
+def open_table(path: Path, label_names: Collection[str], name: str) -> Iterator[CellTable]:
     """Opens a file as rows of cells. A row with one of `label_names` is likely its header."""
     try:
         with path.open("rb") as binary:
@@ -102,7 +102,7 @@ def _fitness(head: list[str], delimiter: str) -> float:
 
 def _find_table(
     rows: Iterator[Row], delimiter: str, label_names: Collection[str], file: str
-) -> TextTable:
+) -> CellTable:
     head = list(islice(rows, _HEAD_LINES))
     cells = [_trimmed([uncommented(row[0]), *row[1:]]) for _, row in head]
     wide = [row for row in cells if _filled(row) > 1]
@@ -131,7 +131,7 @@ def _find_table(
         width = len(header)
     top = start if header_at is None else header_at
     last_title = head[top - 1][0] if top else None
-    return TextTable(delimiter, header, width, last_title, chain(head[start:], rows))
+    return CellTable(delimiter, header, width, last_title, chain(head[start:], rows))
 
 
 def _header_in(

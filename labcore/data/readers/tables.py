@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from labcore.data.readers import limits, samples
-from labcore.data.readers.delimited import TextTable, numbers_in, open_table, uncommented
+from labcore.data.readers.delimited import CellTable, numbers_in, open_table, uncommented
 from labcore.data.readers.labels import Labels, encode, missing_value_notes
 from labcore.data.readers.naming import (
     listed,
@@ -199,7 +199,7 @@ def _read_table(path: Path, label: str | None, file: str) -> _ParsedTable:
 
 
 def _gather(
-    text: TextTable, columns: _Columns, file: str
+    text: CellTable, columns: _Columns, file: str
 ) -> tuple[list[int], list[TextBlock], dict[int, list[str]]]:
     """The rows' numbers, their features as text, and the cells of every other column."""
     width, features = text.width, len(columns.features)
@@ -266,7 +266,7 @@ def _ends_in_sums(x: np.ndarray) -> bool:
     return len(x) > 3 and bool(sums.any()) and np.allclose(x[-1], sums, rtol=1e-3, atol=0)
 
 
-def _assign_columns(text: TextTable, label: str | None, file: str) -> _Columns:
+def _assign_columns(text: CellTable, label: str | None, file: str) -> _Columns:
     names = text.header or [""] * text.width
     folded = [name.casefold() for name in names]
     roles = {"label": _usual_label(names, file) if label is None else _chosen(names, label, file)}

@@ -17,7 +17,7 @@ from labcore.figures.description import (
     Panel,
     Points,
     Region,
-    Surface,
+    Surface3D,
 )
 from labcore.figures.palette import ALERT
 from labcore.figures.parts.axes import stacked_cells
@@ -203,7 +203,7 @@ def _overlay(
         flat += _edges(relief, axes[0], look["colour"])
     flat.append(Points(x=np.zeros(1), y=np.zeros(1), label="Checkpoint"))
     # Surfaces first, so that they stand for their runs in the legend.
-    solid.sort(key=lambda mark: not isinstance(mark, Surface))
+    solid.sort(key=lambda mark: not isinstance(mark, Surface3D))
     x, y, z = axes
     panels = [
         Panel(tuple(solid), x, y, z, cell=Cell(0, 0, 2)),
@@ -224,12 +224,12 @@ def _common_levels(costs: list[_Relief]) -> tuple[float, ...]:
     return tuple(float(f"{share * min(reaches, default=1):.1g}") for share in (0.25, 1))
 
 
-def _solid(relief: _Relief, scale: ColourScale) -> tuple[Surface, Points]:
+def _solid(relief: _Relief, scale: ColourScale) -> tuple[Surface3D, Points]:
     """The surface in 3-D, and the checkpoint on it."""
     floor = scale.low if scale.log else -np.inf
     values, centre = (np.maximum(v, floor) for v in (relief.values, numbers([relief.centre])))
     return (
-        Surface(x=relief.x, y=relief.y, values=values, scale=scale),
+        Surface3D(x=relief.x, y=relief.y, values=values, scale=scale),
         Points(x=np.zeros(1), y=np.zeros(1), z=centre),
     )
 

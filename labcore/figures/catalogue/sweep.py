@@ -8,7 +8,7 @@ import numpy as np
 from labcore import registry
 from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group, has_validation
-from labcore.comparison.labels import some_of, step_text, told_apart, value_text
+from labcore.comparison.labels import some_of, told_apart
 from labcore.comparison.metrics import CURVATURE, CURVATURE_NOTE, METRICS, Metric
 from labcore.comparison.statistics import Estimate
 from labcore.comparison.sweeps import NO_KEY, choose_axes, is_number, pick_winner, slices, values_of
@@ -36,7 +36,7 @@ from labcore.settings import setting
 _MOST_TICKS = 12
 
 
-class SweepOptions(GroupOptions):
+class SweepFigureOptions(GroupOptions):
     metric: Literal[*METRICS] = setting(  # type: ignore[valid-type]
         "average_accuracy", "What to draw, and to pick the winner by."
     )
@@ -63,11 +63,11 @@ class _Summary:
     "sweep",
     label="Sweep summary",
     description="A metric along one swept key or over two, with the winner on validation data.",
-    settings=SweepOptions,
+    settings=SweepFigureOptions,
     order=89,
 )
 @of_groups
-def sweep(groups: list[Group], options: SweepOptions) -> Figure:
+def sweep(groups: list[Group], options: SweepFigureOptions) -> Figure:
     metric, split = METRICS[options.metric], options.split
     if split == "auto":
         split = "validation" if has_validation(groups) else "test"
@@ -123,8 +123,8 @@ def _winner_note(summary: _Summary, split: str) -> str:
 def _texts(groups: list[Group], key: str) -> list[str]:
     def text(value: object) -> str:
         holders = [group for group in groups if group.config.get(key) == value]
-        steps = {step_text(group.config) for group in holders} if key == "step.name" else set()
-        return shorten(steps.pop() if len(steps) == 1 else value_text(key, value), 18)
+        steps = {group.naming.step for group in holders} if key == "step.name" else set()
+        return shorten(steps.pop() if len(steps) == 1 else holders[0].naming.value(key), 18)
 
     return [text(value) for value in values_of(groups, key)]
 

@@ -59,7 +59,7 @@ def find_records(
     """Each run's record among `keys`, or else its latest. Empty for a figure of training."""
     recipe = registry.get("figure", name).target
     kind = recipe.analysis
-    stored = [{r.key: r for r in run.results.records(kind)} if kind else {} for run in runs]
+    stored = [{r.key: r for r in run.analyses.records(kind)} if kind else {} for run in runs]
     for key in keys:
         if not any(key in own for own in stored):
             raise UserError(
@@ -81,7 +81,7 @@ def drawable_figures(runs: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     for entry in registry.declared("figure"):
         recipe = entry.target
         if recipe.analysis:
-            if measured := [run for run in runs if run.results.latest(recipe.analysis)]:
+            if measured := [run for run in runs if run.analyses.latest(recipe.analysis)]:
                 able[entry.name] = measured
         elif (
             recipe.grouped

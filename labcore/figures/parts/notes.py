@@ -64,6 +64,3 @@ def count_range(counts: Iterable[int]) -> str:
     """Such as "3" or "3 to 5"."""
     least, *others = sorted(set(counts))
     return f"{least} to {others[-1]}" if others else str(least)
-
-
-measured_on = lambda record: record.measured_on.text  # MOVED: read it from the record  # noqa  # fmt: skip

@@ -24,7 +24,7 @@ from labcore.figures.description import (
     Points,
     Region,
     Strip,
-    Surface,
+    Surface3D,
 )
 from labcore.figures.render.geometry import (
     LEAST_STRIP_OPACITY,
@@ -84,7 +84,7 @@ def draw_mark(axes: Any, mark: Mark, panel: Panel) -> None:
             _heat_map(axes, mark)
         case Contours():
             _contours(axes, mark)
-        case Surface():
+        case Surface3D():
             _surface(axes, mark, panel)
         case Boundaries():
             _boundaries(axes, mark)
@@ -97,7 +97,7 @@ def legend_key(mark: Mark) -> Artist:
         return Line2D([], [], **_line_style(mark))
     if isinstance(mark, Points):
         return Line2D([], [], **_point_style(mark))
-    if isinstance(mark, Region | Surface):
+    if isinstance(mark, Region | Surface3D):
         edge: dict[str, Any] = {
             "color": mark.colour or INK,
             "linestyle": _DASHES[mark.dash],
@@ -207,9 +207,9 @@ def _contours(axes: Any, contours: Contours) -> None:
     axes.contour(*grid, levels[1:-1], colors="white", linewidths=0.3, alpha=0.5)
 
 
-def _surface(axes: Any, surface: Surface, panel: Panel) -> None:
+def _surface(axes: Any, surface: Surface3D, panel: Panel) -> None:
     """A panel's surfaces are drawn with its first, as one mesh, so that they sort by depth."""
-    surfaces = panel.marks_of(Surface)
+    surfaces = panel.marks_of(Surface3D)
     if surface is surfaces[0]:
         parts = zip(*(_facets(each, panel) for each in surfaces), strict=True)
         facets, fills, edges = map(np.concatenate, parts)
@@ -218,7 +218,7 @@ def _surface(axes: Any, surface: Surface, panel: Panel) -> None:
             axes.add_collection3d(mesh)
 
 
-def _facets(surface: Surface, panel: Panel) -> tuple[Array, Array, Array]:
+def _facets(surface: Surface3D, panel: Panel) -> tuple[Array, Array, Array]:
     """The corners, fills and edge colours of the cells that have four heights."""
 
     def at_corners(values: Array) -> Array:

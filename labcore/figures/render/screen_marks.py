@@ -18,7 +18,7 @@ from labcore.figures.description import (
     Points,
     Region,
     Strip,
-    Surface,
+    Surface3D,
 )
 from labcore.figures.palette import rgb
 from labcore.figures.render.geometry import (
@@ -64,7 +64,7 @@ def traces(mark: Mark, panel: Panel, box: Box) -> list[Json]:
             return _heat_map(mark, panel, box)
         case Contours():
             return [_contours(mark, panel)]
-        case Surface():
+        case Surface3D():
             return [_surface(mark, panel)]
     raise TypeError(f"Plotly has no trace for {type(mark).__name__}.")
 
@@ -218,7 +218,7 @@ def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
         "y": _json_numbers(field.y),
         "z": _json_numbers(field.scale.position(field.values).T),
         value: _json_numbers(field.values.T),
-        **({"cmin": 0, "cmax": 1} if isinstance(field, Surface) else {"zmin": 0, "zmax": 1}),
+        **({"cmin": 0, "cmax": 1} if isinstance(field, Surface3D) else {"zmin": 0, "zmax": 1}),
         "colorscale": colour_stops(field.scale),
         "showscale": False,
         "hovertemplate": _hover_text(
@@ -258,7 +258,7 @@ def _contours(contours: Contours, panel: Panel) -> Json:
     }
 
 
-def _surface(surface: Surface, panel: Panel) -> Json:
+def _surface(surface: Surface3D, panel: Panel) -> Json:
     trace = {
         "type": "surface",
         **_field(surface, panel, value="z"),

@@ -80,6 +80,3 @@ def find_file(source: str, name: str) -> Path | None:
             f"model.source '{source}' is not a folder, and its {name} could not be downloaded "
             f"({cause}). Check the connection. {hint}"
         ) from None
-
-
-_find = find_file  # MOVED

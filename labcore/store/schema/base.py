@@ -1,6 +1,6 @@
 """What all stored records have in common."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,6 +10,7 @@ Table = dict[str, Any]
 """A JSON or TOML table whose keys are declared elsewhere, such as a method's settings."""
 Count = Annotated[int, Field(ge=0, le=2**53)]
 TaskNumber = Annotated[int, Field(ge=0, le=10_000)]
+Percent = Annotated[float, Field(ge=0, le=100)]
 Number = float | None
 """A number that is not finite is stored as null, and so comes back as None."""
 
@@ -26,29 +27,6 @@ class Stored(BaseModel):
 
     def replace(self, **fields: Any) -> Self:
         return self.model_validate(self.to_table() | fields)
-
-    if not TYPE_CHECKING:  # MOVED: dict access, until every reader uses attributes
-
-        def __getitem__(self, key):
-            return self.model_dump(include={key}, exclude_unset=True)[key]
-
-        def __contains__(self, key):
-            return key in self.model_fields_set
-
-        def get(self, key, default=None):
-            return self[key] if key in self else default  # noqa: SIM401
-
-        def keys(self):
-            return self.to_table().keys()
-
-        def items(self):
-            return self.to_table().items()
-
-        def __or__(self, other):
-            return {**self, **other}
-
-        def __ror__(self, other):
-            return {**other, **self}
 
 
 def require_same_length(*columns: list[Any] | None) -> None:

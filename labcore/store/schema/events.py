@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from labcore.store.schema.analyses import Curvature, MeasuredOn
-from labcore.store.schema.base import Count, Stored, TaskNumber, require_same_length
+from labcore.store.schema.base import Count, Percent, Stored, TaskNumber, require_same_length
 
 
 class Event(Stored):
@@ -38,10 +38,10 @@ class Steps(TaskEvent):
 class SplitAccuracies(Stored):
     """In percent, with a value for each task seen. `accuracy` is the kind the scenario scores."""
 
-    accuracy: Annotated[list[float], Field(min_length=1)]
-    class_incremental: list[float]
-    task_incremental: list[float]
-    other_classifiers: dict[str, list[float]] = {}
+    accuracy: Annotated[list[Percent], Field(min_length=1)]
+    class_incremental: list[Percent]
+    task_incremental: list[Percent]
+    other_classifiers: dict[str, list[Percent]] = {}
 
     @model_validator(mode="after")
     def _cover_the_same_tasks(self) -> Self:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from labcore.store.schema.base import Count, Number, Stored, Table, TaskNumber
+from labcore.store.schema.base import Count, Number, Percent, Stored, Table, TaskNumber
 
 CHECKPOINT_NAME = r"(?:task-[0-9]{4,5}|step-[0-9]{10})"
 Changes = dict[str, Annotated[list[Any], Field(min_length=2, max_length=2)]]
@@ -126,7 +126,7 @@ class Progress(Stored):
 class Scores(Stored):
     """An accuracy matrix and the figures that sum it up, all in percent."""
 
-    accuracy_matrix: list[list[float]] = []
+    accuracy_matrix: list[list[Percent]] = []
     """`[after][task]`: a row for each finished task, as long as the tasks seen by then."""
     last_accuracy: Number = None
     average_accuracy: Number = None
@@ -194,6 +194,8 @@ class State(Stored):
     progress: Progress | None = None
     results: Results = Field(default_factory=Results)
     updated: Number = None
+    owners: list[str] = []
+    """Those who queued the run. If all of them are gone, nobody is going to train it."""
 
     @property
     def share_done(self) -> float:

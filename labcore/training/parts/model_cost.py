@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from labcore.errors import UserError
-from labcore.landscape.narrowing import leading_linear
+from labcore.landscape.quick_curvature import leading_linear
 from labcore.models.network import Spec, build, make_spec
 from labcore.settings import Choice
 

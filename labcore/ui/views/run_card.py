@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from labcore.comparison.labels import shown_names
 from labcore.durations import duration
 from labcore.figures.palette import run_colour
 from labcore.jobs import control
@@ -32,24 +33,25 @@ def follow_runs(runs: list[RunFolder], draw: Callable[[bool], None]) -> None:
         return any(run.status.active for run in runs)
 
     def draw_all(active: bool) -> None:
+        names = dict(zip(runs, shown_names(runs), strict=True))
         with st.container():
             for start in range(0, len(runs), CARDS_IN_A_ROW):
                 cells = st.columns(min(len(runs), CARDS_IN_A_ROW))
                 for cell, run in zip(cells, runs[start:], strict=False):
                     with cell:
-                        run_card(run)
+                        run_card(run, names[run])
         draw(active)
 
     refresh_while_busy(any_active, draw_all, REFRESH_SECONDS)
 
 
-def run_card(run: RunFolder) -> None:
+def run_card(run: RunFolder, name: str) -> None:
     state = run.state()
     progress = state.progress
     with st.container(border=True, gap="xsmall", height="stretch", key=f"status-{run.id}"):
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
             st.html(f'<span style="color:{run_colour(run)}">●</span>', width="content")
-            st.markdown(f"**{literal(run.name)}**", width="stretch")
+            st.markdown(f"**{literal(name)}**", width="stretch")
             if state.status.active:
                 st.button("Pause", key=f"pause-{run.id}", on_click=control.pause, args=(run,))
             elif state.status.resumable:

@@ -1,1 +1,0 @@
-from labcore.cli.comparisons import compare as compare  # MOVED  # fmt: skip  # isort: skip

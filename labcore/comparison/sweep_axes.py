@@ -1,9 +1,0 @@
-from labcore.comparison.sweeps import NO_KEY as NO_KEY  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import is_number as is_number  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import swept_keys as swept_keys  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import is_sweep as is_sweep  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import _varies_alone as _varies_alone  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import values_of as values_of  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import choose_axes as choose_axes  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import slices as slices  # MOVED  # noqa  # fmt: skip  # isort: skip
-from labcore.comparison.sweeps import pick_winner as pick_winner  # MOVED  # noqa  # fmt: skip  # isort: skip

@@ -1,1 +1,0 @@
-from labcore.landscape.planes.task_scores import barrier as barrier  # MOVED  # noqa  # fmt: skip  # isort: skip

@@ -1,1 +1,0 @@
-from labcore.landscape.surface import bowl_radius as bowl_radius  # MOVED  # noqa  # fmt: skip  # isort: skip
