@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
-from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region
+from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region, Surface3D
 from labcore.figures.export.files import render
 from labcore.figures.render.geometry import outlines
 from labcore.figures.render.paper import to_matplotlib
@@ -34,8 +34,8 @@ def scene_and_map():
     ring[3:6, 9:12] = np.nan
     scale = ColourScale("Loss", 0.1, 100, log=True)
     solid = (
-        Surface(**grid, values=bowl, scale=scale, colour="#0072B2", label="Flat"),
-        Surface(**grid, values=10 * bowl, scale=scale, colour="#E69F00", label="Sharp"),
+        Surface3D(**grid, values=bowl, scale=scale, colour="#0072B2", label="Flat"),
+        Surface3D(**grid, values=10 * bowl, scale=scale, colour="#E69F00", label="Sharp"),
         Line(**path, z=z, quantity="path", label="Path"),
         Points(**path, z=z, names=NAMES),
     )
