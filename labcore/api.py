@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from labcore.errors import UserError
 from labcore.store.checkpoints import task_name
-from labcore.store.run import RunFolder
+from labcore.store.run import ABANDONED, RunFolder
 from labcore.store.runs import find_run
+from labcore.store.schema.run import Status
 
 if TYPE_CHECKING:
     from torch import nn
@@ -49,11 +50,8 @@ class Run:
     ) -> "Run":
         """Train a new run from the checkpoint after `task`, with `changes` to the config."""
         from labcore.jobs.forks import fork_run
-        from labcore.jobs.runs import train_here
 
-        folder = fork_run(self._folder, task, changes, name)
-        train_here(folder)
-        return Run(folder)
+        return _train_new(fork_run(self._folder, task, changes, name))
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.name!r} {self.status}>"
@@ -67,17 +65,25 @@ def train(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> Run | list[
     """
     from labcore.config.sweep_files import expand, is_sweep
     from labcore.config.toml import read_toml
-    from labcore.jobs.runs import new_runs, train_here
+    from labcore.jobs.runs import new_runs
 
     if isinstance(experiment, str | os.PathLike):
         experiment = read_toml(Path(experiment))
     if not isinstance(experiment, Mapping):
         raise UserError(f"train takes a TOML file's path or a dict, not {experiment!r}.")
-    runs = []
-    for folder in new_runs(expand(experiment)):
-        train_here(folder)
-        runs.append(Run(folder))
+    runs = [_train_new(folder) for folder in new_runs(expand(experiment))]
     return runs if is_sweep(experiment) else runs[0]
+
+
+def _train_new(folder: RunFolder) -> Run:
+    from labcore.jobs.runs import change_status, train_here
+
+    try:
+        train_here(folder)
+    except BaseException:  # before its first step, it would stay queued while a notebook lives
+        change_status(folder, [Status.QUEUED], Status.INTERRUPTED, ABANDONED)
+        raise
+    return Run(folder)
 
 
 def open_run(id: str | os.PathLike[str]) -> Run:

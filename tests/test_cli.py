@@ -1,4 +1,7 @@
+import errno
 import json
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -35,6 +38,40 @@ def test_a_pause_leaves_the_rest_of_a_preset_resumable(flatlab, monkeypatch):
         runs = flatlab("train", "--preset", "flatness", *SMALL, "--json", code=130)
     assert [run["status"] for run in runs] == ["paused"] * 3
     assert flatlab("resume", runs[2]["id"], "--json")["status"] == "finished"
+
+
+def test_ctrl_c_before_training_begins_still_pauses(flatlab, monkeypatch):
+    run, reread = tiny.new_run(), RunFolder.reread_manifest
+
+    def interrupted(self):
+        monkeypatch.setattr(RunFolder, "reread_manifest", reread)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(RunFolder, "reread_manifest", interrupted)
+    paused = flatlab("resume", run.id, "--json", code=130)
+    assert paused["status"] == "paused" and 0 < paused["steps"] < 18
+
+
+def test_a_paused_copy_is_resumed_by_its_path_and_not_as_its_original(
+    flatlab, monkeypatch, tmp_path
+):
+    original, said = tiny.new_run(), []
+    copy = shutil.copytree(original.path, tmp_path / "copies" / original.id)
+    assert flatlab("show", copy, "--json")["status"] == "interrupted"
+    monkeypatch.setattr(RunFolder, "pause_requested", True)
+    monkeypatch.setattr("labcore.cli.training.say", said.append)
+    flatlab("resume", copy, code=130)
+    assert shlex.split(said[-1])[-2:] == ["resume", str(copy.resolve())]
+    assert original.summary()["steps"] == 0
+
+
+def test_a_run_that_cannot_be_written_is_refused_without_a_traceback(flatlab, monkeypatch):
+    def read_only(path):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    run = tiny.new_run()
+    monkeypatch.setattr("labcore.store.locks.try_lock", read_only)
+    assert "trainer.lock (Read-only file system)" in flatlab("resume", run.id, code=2)
 
 
 def test_a_preset_of_several_runs_gives_an_array_and_one_run_an_object(flatlab):

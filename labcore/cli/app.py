@@ -1,5 +1,6 @@
 """The table of commands, the options that they share, and the entry point."""
 
+import errno
 import inspect
 import sys
 from collections.abc import Callable
@@ -105,4 +106,13 @@ def main() -> None:
         app(prog_name="flatlab")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS) or not error.filename:
+            raise
+        print(
+            f"Error: Cannot use {error.filename} ({error.strerror}). Change its permissions, or "
+            "work on a copy in a folder that you can write to.",
+            file=sys.stderr,
+        )
         sys.exit(2)

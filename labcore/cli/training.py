@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from labcore.cli.output import (
     say,
 )
 from labcore.errors import UserError
+from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
 from labcore.store.schema.base import Table
@@ -51,8 +53,8 @@ def train(
 
         if gains_from_workers(experiments):
             runs = all_or_none(new_runs(experiments))
-            _train_in_workers(runs)
-            _conclude(runs, as_json, several=True)
+            interrupted = _train_in_workers(runs)
+            _conclude(runs, as_json, several=True, interrupted=interrupted)
             return
     _conclude(_train_in_turn(new_runs(experiments)), as_json, several=is_sweep(*layers))
 
@@ -118,21 +120,30 @@ def _train_one(run: RunFolder) -> None:
     """The first Ctrl-C pauses after the current step; a second one stops at once."""
     from labcore.jobs.runs import train_here
 
+    pausing, bars = False, progress_bars()
+    bar = bars.add_task("starting", total=None)
+
     def pause(*_: object) -> None:
+        nonlocal pausing
+        pausing = True
         signal.signal(signal.SIGINT, signal.default_int_handler)
         run.request_pause()
 
+    def watch(progress: Progress) -> None:
+        bars.update(bar, **_bar_fields(progress))
+        if pausing:  # again, since one asked for while torch loaded was cleared as stale
+            run.request_pause()
+
     before = signal.signal(signal.SIGINT, pause)
     try:
-        with progress_bars() as bars:
-            bar = bars.add_task("starting", total=None)
-            train_here(run, lambda progress: bars.update(bar, **_bar_fields(progress)))
+        with bars:
+            train_here(run, watch)
     finally:
         signal.signal(signal.SIGINT, before)
 
 
-def _train_in_workers(runs: Sequence[RunFolder]) -> None:
-    """Train the runs side by side. They are reported in their order, however they end."""
+def _train_in_workers(runs: Sequence[RunFolder]) -> bool:
+    """Train the runs side by side, and report them in their order. True if Ctrl-C stopped it."""
     from labcore.jobs.wait import train_and_wait
 
     unreported, ended, bars = list(runs), set[str](), progress_bars()
@@ -142,7 +153,8 @@ def _train_in_workers(runs: Sequence[RunFolder]) -> None:
         ended.add(run.id)
         bars.update(bar_of[run.id], visible=False)
         while unreported and unreported[0].id in ended:
-            _say_end(unreported.pop(0))
+            with suppress(UserError):  # deleted meanwhile
+                _say_end(unreported.pop(0))
             if unreported:
                 _say_start(unreported[0])
 
@@ -154,8 +166,12 @@ def _train_in_workers(runs: Sequence[RunFolder]) -> None:
                     bars.update(bar_of[run.id], visible=True, **fields)
 
     _say_start(runs[0])
-    with suppress(KeyboardInterrupt), bars, pausing_on_signals():
-        train_and_wait(runs, on_end=report, on_poll=None if bars.disable else draw)
+    interrupted = False
+    try:
+        with bars, pausing_on_signals():
+            train_and_wait(runs, on_end=report, on_poll=None if bars.disable else draw)
+    except KeyboardInterrupt:
+        interrupted = True
     for index, run in enumerate(unreported):
         with suppress(UserError):  # deleted meanwhile
             if run.status is Status.PAUSED and not run.state().progress:
@@ -164,14 +180,17 @@ def _train_in_workers(runs: Sequence[RunFolder]) -> None:
             if index:
                 _say_start(run)
             _say_end(run)
+    return interrupted
 
 
 @contextmanager
 def pausing_on_signals() -> Iterator[None]:
     """Raise KeyboardInterrupt at Ctrl-C, and at SIGTERM, which is how Slurm and containers ask."""
 
+    messages = iter(["Pausing after the current steps."])
+
     def interrupt(*_: object) -> None:
-        say("Pausing after the current steps.")
+        say(next(messages, "Stopping at once."))
         raise KeyboardInterrupt
 
     before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
@@ -201,12 +220,15 @@ def _say_end(run: RunFolder) -> None:
     for note in run.history().events(Note):
         say(f"Note: {note.text}")
     if state.status is Status.PAUSED:
-        say(f"Paused. Carry on with: flatlab resume {run.id}")
+        in_store = run.path.parent == home() / "runs"  # a copy's id is that of its original
+        say(f"Paused. Carry on with: flatlab resume {run.id if in_store else quote(str(run.path))}")
     elif state.status is not Status.FINISHED:
         say(f"Run {run.id} {state.status}. {state.message}")
 
 
-def _conclude(runs: Sequence[RunFolder], as_json: bool, several: bool = False) -> None:
+def _conclude(
+    runs: Sequence[RunFolder], as_json: bool, several: bool = False, interrupted: bool = False
+) -> None:
     """Print the results, and exit with the code that they call for."""
     kept = [run for run in runs if run.path.is_dir() or not several]
     for run in kept:
@@ -221,4 +243,4 @@ def _conclude(runs: Sequence[RunFolder], as_json: bool, several: bool = False) -
         say(f"{deleted} of the runs were deleted meanwhile.")
     statuses = {run.status for run in kept}
     if deleted or statuses != {Status.FINISHED}:
-        raise typer.Exit(INTERRUPTED_EXIT_CODE if Status.PAUSED in statuses else 1)
+        raise typer.Exit(INTERRUPTED_EXIT_CODE if interrupted or Status.PAUSED in statuses else 1)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +24,8 @@ from labcore.store.schema.base import Stored, Table
 # An owner's folder that is younger may be about to get its first lock.
 FORGET_AFTER_SECONDS = 60
 _one_thread = threading.Lock()
+# By store and process id, since a forked child must not pass for its parent.
+_process_locks: dict[tuple[Path, int], FileLock] = {}
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,11 @@ class Owner:
 def process_owner() -> Owner:
     """This process, until it ends: the owner of the runs that it queues, and of the lab's jobs."""
     with _one_thread:
-        return _describe(_process_lock(home(), os.getpid()), is_command=False)
+        key = (home(), os.getpid())
+        lock = _process_locks.get(key)
+        if lock is None or not Path(lock.lock_file).exists():  # the store was moved or emptied
+            lock = _process_locks[key] = _new_owner_lock(home())
+        return _describe(lock, is_command=False)
 
 
 @contextmanager
@@ -86,11 +91,6 @@ def _describe(lock: FileLock, is_command: bool) -> Owner:
     plugins = tuple(map(str, loading.loaded_files()))
     owner_id = Path(lock.lock_file).parent.name
     return Owner(str(home()), owner_id, is_command, plugins, loading.fingerprint())
-
-
-@cache
-def _process_lock(store: Path, _process: int) -> FileLock:
-    return _new_owner_lock(store)
 
 
 def _new_owner_lock(store: Path) -> FileLock:

@@ -56,6 +56,11 @@ def train_and_wait(
         for done in follow(run_of):
             if owner.error:
                 raise UserError(owner.error)
+            if not owner.lock.exists():
+                raise UserError(
+                    f"The store {owner.store} was moved or deleted during training. If it was "
+                    "moved, set FLATLAB_HOME to its new place and resume the runs."
+                )
             for job in done:
                 _report(job, run_of[job], on_end)
             if on_poll:
@@ -99,7 +104,8 @@ def _report(job: Job, run: RunFolder, on_end: Reporter | None) -> None:
 
 def _stop(owner: Owner) -> None:
     """Wait until each run that a worker is training has paused at a checkpoint."""
-    owner.stop()
+    with suppress(FileNotFoundError):  # the store is gone, and its jobs with it
+        owner.stop()
     while any(job.taken for job in jobs_of(owner)):
         time.sleep(POLL_SECONDS)
 

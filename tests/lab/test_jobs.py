@@ -5,13 +5,15 @@ import json
 import pytest
 import tiny
 
+import labcore
 from labcore.analysis.measure import make_request
 from labcore.comparison.metrics import has_curvature
 from labcore.jobs import control
 from labcore.jobs.queue import AnalysisJob, Job, command_owner, pending_jobs, process_owner
 from labcore.jobs.worker import Worker
 from labcore.landscape.fast_relu.evaluator import ChainPlane
-from labcore.store.runs import delete_run
+from labcore.store import locks
+from labcore.store.runs import delete_run, run_summaries
 from labcore.store.schema.run import Status
 
 
@@ -115,3 +117,22 @@ def test_a_dead_owners_analysis_can_be_asked_for_again_and_its_files_go(monkeypa
         assert forgotten.removed and not owner.folder.exists()
     tiny.work()
     assert analysis.complete
+
+
+def test_the_lab_carries_on_after_its_store_was_moved_away(private_store, tmp_path):
+    control.start([tiny.experiment()])
+    private_store.rename(tmp_path / "archive")
+    (run,) = control.start([tiny.experiment()])
+    assert locks.is_held(process_owner().lock) and run.status is Status.QUEUED
+    tiny.work()
+    assert run.status is Status.FINISHED
+
+
+def test_a_run_that_python_gave_up_before_its_first_step_does_not_stay_queued(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("labcore.training.runner.open_stream", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        labcore.train(tiny.BASE)
+    assert [run["status"] for run in run_summaries()] == ["interrupted"]

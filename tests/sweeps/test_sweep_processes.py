@@ -61,6 +61,14 @@ def test_when_everything_dies_at_once_no_run_stays_queued(tmp_path, private_stor
     assert "was to train it has stopped. Resume it" in flatlab("show", unstarted["id"])
 
 
+def test_a_store_that_is_moved_during_a_sweep_is_named(tmp_path, private_store):
+    command = launch(write(tmp_path))
+    wait_until(lambda: list(private_store.glob("jobs/*.json")))
+    private_store.rename(tmp_path / "moved")
+    _, errors = command.communicate(timeout=60)
+    assert command.returncode == 2 and "was moved or deleted during training" in errors
+
+
 def test_a_plugin_that_changes_before_the_workers_load_it_stops_the_sweep(tmp_path):
     plugin = write_plugin(tmp_path)
     plugin.write_text(plugin.read_text() + "open(__file__, 'a').write('# edited\\n')\n")
@@ -96,3 +104,15 @@ def test_train_trains_several_runs_side_by_side_and_reports_them_in_order(tmp_pa
     assert (len(run_ids()), sweep_ids()) == (2 * len(seeds), [])
     assert all(run["device"] for run in runs)
     assert [run["weights_sha256"] for run in runs] == local_hashes(seeds)
+
+
+def test_train_exits_130_also_if_a_second_ctrl_c_left_no_run_paused(flatlab, monkeypatch, tmp_path):
+    def stop_at_once(runs, **_):
+        for run in runs:
+            run.set_state(Status.RUNNING)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("labcore.jobs.wait.gains_from_workers", lambda _: True)
+    monkeypatch.setattr("labcore.jobs.wait.train_and_wait", stop_at_once)
+    runs = flatlab("train", write(tmp_path, sweep={"seed": [0, 1]}), "--json", code=130)
+    assert [run["status"] for run in runs] == ["interrupted"] * 2
