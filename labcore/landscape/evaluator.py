@@ -6,7 +6,7 @@ Its `on_plane` is what the choice checks, so that must go the same way as its ot
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -14,8 +14,8 @@ from torch import Tensor
 from labcore.landscape.fast_relu.evaluator import ChainEvaluator
 from labcore.landscape.operators.autograd import AutogradEvaluator
 from labcore.landscape.planes.first_layer import FirstLayerEvaluator
-from labcore.landscape.problem.batches import WeightedBatch, part_of, tensors_in
-from labcore.landscape.problem.checks import agree, rounding_tolerance
+from labcore.landscape.problem.batches import WeightedBatch, map_tensors, part_of, tensors_in
+from labcore.landscape.problem.checks import agree
 from labcore.landscape.problem.displacement import PlaneOutputs, Span
 from labcore.landscape.problem.interruptions import cancellable
 from labcore.landscape.problem.isolation import RandomVectors
@@ -65,7 +65,10 @@ def choose_evaluator(snapshot: Snapshot, *, for_plane: bool = False) -> Evaluato
 
 @torch.no_grad()
 def _agrees_with(plain: AutogradEvaluator, shortcut: Evaluator) -> bool:
-    """Whether both give the same outputs and loss on a few samples, at displaced weights."""
+    """Whether both give the same outputs on a few samples, at displaced weights.
+
+    The loss must also read nothing that only the model's own pass leaves behind, as in a hook.
+    """
     snapshot, first = plain.snapshot, plain.snapshot.batches[0]
     trial = replace(part_of(first, 0, min(first.size, _TRIAL_SAMPLES)), index=-1)
     centre = [parameter.clone() for parameter in snapshot.parameters]
@@ -73,22 +76,29 @@ def _agrees_with(plain: AutogradEvaluator, shortcut: Evaluator) -> bool:
     span = Span(snapshot.parameters, centre, centre, [piece.roll(1) for piece in centre])
     point = torch.tensor(_TRIAL_POINT, dtype=snapshot.dtype, device=snapshot.device)
 
-    def results(evaluator: Evaluator) -> list[Tensor]:
+    def outputs_of(evaluator: Evaluator) -> Any:
         (outputs,) = evaluator.on_plane(span, [trial])(point)
-        tensors = [t.clone() for t in tensors_in(outputs)] + [snapshot.loss(outputs, trial)]
+        return map_tensors(Tensor.clone, outputs)
+
+    def loss_of(outputs: Any) -> Tensor:
+        return snapshot.loss(map_tensors(Tensor.clone, outputs), trial)
+
+    def finite(tensor: Tensor) -> Tensor:
         # Masked outputs are infinite, and a few samples' targets may all be ignored.
-        return [tensor.to(snapshot.dtype).nan_to_num(0, 0, 0) for tensor in tensors]
+        return tensor.to(snapshot.dtype).nan_to_num(0, 0, 0)
 
     try:
         with cancellable(None):  # a cancellation must not be taken for the model's refusal
-            (*found, loss), (*expected, plain_loss) = results(shortcut), results(plain)
+            found = outputs_of(shortcut)
+            loss = loss_of(found)
+            expected = outputs_of(plain)
+            # Exactly: a loss that reads hidden features may give them a very small weight.
+            same_loss = torch.equal(finite(loss), finite(loss_of(found)))
     except torch.OutOfMemoryError:
         raise
     except Exception:  # a model or a loss may refuse a part of its batch in any way
         return False
     finally:
         span.move_to_centre()
-    tolerance = rounding_tolerance(snapshot.dtype)
-    same_loss = torch.allclose(loss, plain_loss, rtol=tolerance, atol=tolerance)
-    pairs = zip(found, expected, strict=True)
-    return same_loss and all(agree(*pair, snapshot.dtype) for pair in pairs)
+    pairs = zip(tensors_in(found), tensors_in(expected), strict=True)
+    return same_loss and all(agree(finite(a), finite(b), snapshot.dtype) for a, b in pairs)

@@ -143,12 +143,13 @@ def test_a_shortcut_that_differs_from_the_plain_pass_steps_aside(monkeypatch):
     assert chosen_evaluator(*problem) is AutogradEvaluator
 
 
-def test_a_loss_that_reads_hidden_features_takes_the_general_path():
+@pytest.mark.parametrize("strength", [1, 1e-10])
+def test_a_loss_that_reads_hidden_features_takes_the_general_path(strength):
     model, kept = mlp(), {}
     model[2].register_forward_hook(lambda _, __, output: kept.update(hidden=output))
 
     def loss_fn(z, y):
-        return F.cross_entropy(z, y) + kept["hidden"].square().mean()
+        return F.cross_entropy(z, y) + strength * kept["hidden"].square().mean()
 
     problem = model.double(), loss_fn, data(dtype=torch.float64)
     vectors, images, evaluator = products(*problem)

@@ -220,7 +220,7 @@ class _SampleGradients:
             yield layer.weight, total(gradients.square().sum(2))
             along_weight = (gradients * self._weight).sum(2) if norm else sums
         else:
-            sums, of_bias = delta, total(delta.square())
+            sums, of_bias = delta, total(delta.square()) if norm else _squared_lengths(delta)
             yield layer.weight, of_bias * self._input_squares
             along_weight = delta * self._unbiased if norm else sums
         if layer.bias is not None:
@@ -239,8 +239,12 @@ class _SampleGradients:
 
     @cached_property
     def _input_squares(self) -> Tensor:
-        return self._x.square().sum(1)
+        return _squared_lengths(self._x)
 
     @cached_property
     def _unbiased(self) -> Tensor:
         return self._x @ self._weight.T
+
+
+def _squared_lengths(rows: Tensor) -> Tensor:
+    return rows.norm(dim=1).square()  # in one pass, without a tensor of all the squares
