@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from labcore.analysis.subject import Subject, Weights
+from labcore.analysis.subject import StateDict, Subject
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import Sample, SplitName, draw_sample, open_stream
 from labcore.data.stream import Stream
@@ -94,7 +94,7 @@ class RunSubject(Subject):
         run = self._measured_as
         return [run.manifest.data_fingerprint, run.config["data"], run.config["seed"]]
 
-    def snapshots(self, task: int) -> Iterator[tuple[int, Weights | None]]:
+    def snapshots(self, task: int) -> Iterator[tuple[int, StateDict | None]]:
         for file in PathFiles(self._run).within(range(task, task + 1)):
             yield file.step, read_snapshot(file)
 

@@ -13,8 +13,7 @@ from labcore.store.results import Analyses
 from labcore.store.schema.analyses import MeasuredOn
 from labcore.store.schema.base import Stored, Table
 
-Weights = Mapping[str, Tensor]
-"""A model's `state_dict`."""
+StateDict = Mapping[str, Tensor]
 
 
 class Subject(Protocol):
@@ -57,7 +56,7 @@ class Subject(Protocol):
     def data_identity(self) -> Any:
         """Gives a JSON value that changes with the samples, their loss or the seed."""
 
-    def snapshots(self, task: int) -> Iterable[tuple[int, Weights | None]]:
+    def snapshots(self, task: int) -> Iterable[tuple[int, StateDict | None]]:
         """Gives the steps within `task` whose weights were kept. Damaged weights are None."""
         return []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from labcore.analysis.subject import Request, Subject, Weights
+from labcore.analysis.subject import Request, StateDict, Subject
 from labcore.errors import UserError
 from labcore.landscape.planes.task_scores import TaskScorer, as_point
 from labcore.landscape.problem.interruptions import check_cancelled
@@ -75,7 +75,7 @@ def require_same_space(first: nn.Module, second: nn.Module) -> None:
     )
 
 
-def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+def _shapes(weights: StateDict) -> dict[str, tuple[int, ...]]:
     return {name: tuple(tensor.shape) for name, tensor in weights.items()}
 
 

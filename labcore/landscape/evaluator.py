@@ -16,10 +16,9 @@ from labcore.landscape.operators.autograd import AutogradEvaluator
 from labcore.landscape.planes.first_layer import FirstLayerEvaluator
 from labcore.landscape.problem.batches import WeightedBatch, map_tensors, part_of, tensors_in
 from labcore.landscape.problem.checks import agree
-from labcore.landscape.problem.displacement import PlaneOutputs, Span
 from labcore.landscape.problem.interruptions import cancellable
 from labcore.landscape.problem.isolation import RandomVectors
-from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import PlaneOutputs, Snapshot, Span
 
 _TRIAL_SAMPLES = 8
 _TRIAL_POINT = (0.1, 0.1)

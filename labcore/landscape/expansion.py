@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from labcore.landscape.hessian import Hessian
 from labcore.landscape.operators.hessian_operator import HessianOperator
 from labcore.landscape.problem.copying import copy_model
-from labcore.landscape.problem.displacement import Displaced
 from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 
 FRACTIONS = tuple(part / 10 for part in range(11))
@@ -74,10 +73,13 @@ class Move:
         top = Hessian(self.start, loss_fn, batches, seed=seed).top(k)
         snapshot = Snapshot(self.start, loss_fn, batches)
         with snapshot.measuring():
-            displaced, move = Displaced(snapshot), self.vector.to(snapshot.dtype)
+            centre, move = snapshot.weights.read(), self.vector.to(snapshot.dtype)
             linear = _dot(snapshot.loss_and_gradient()[1], move)
             quadratic = _dot(HessianOperator(snapshot, graph_bytes=0)(move), move) / 2
-            path = [displaced.loss(fraction * move) for fraction in FRACTIONS]
+            path = []
+            for fraction in FRACTIONS:
+                snapshot.weights.write(centre + fraction * move)
+                path.append(snapshot.mean_loss(snapshot.batches))
         after = self._loss_at_end(loss_fn, batches) if self.buffers_changed else path[-1]
         values, projections = top.values.tolist(), [_dot(v, move) for v in top.vectors]
         sharp = sum(value * along**2 for value, along in zip(values, projections, strict=True)) / 2
@@ -100,7 +102,7 @@ class Move:
     def _loss_at_end(self, loss_fn: LossFunction, batches: list[Any]) -> float:
         snapshot = Snapshot(self._end, loss_fn, batches)
         with snapshot.measuring():
-            return Displaced(snapshot).loss(snapshot.zeros())
+            return snapshot.mean_loss(snapshot.batches)
 
 
 def _dot(first: Tensor, second: Tensor) -> float:

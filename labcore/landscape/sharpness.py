@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from labcore.landscape.operators.hessian_operator import HessianOperator
 from labcore.landscape.problem.checks import norm, positive_number, require_finite, whole_number
-from labcore.landscape.problem.displacement import Displaced
 from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 
 _CLIMBED_STARTS = 2
@@ -77,12 +76,12 @@ class _Ascent:
     """Searches ever larger balls, and keeps the best points from one to the next."""
 
     def __init__(self, snapshot: Snapshot, steps: int, tolerance: float) -> None:
-        self._displaced, self._steps, self._tolerance = Displaced(snapshot), steps, tolerance
-        origin = snapshot.zeros()
+        self._snapshot, self._steps, self._tolerance = snapshot, steps, tolerance
+        self._theta = snapshot.weights.read()
         self._loss, gradient = snapshot.loss_and_gradient()
         require_finite(gradient.sum() + self._loss, "loss")
         self._hessian = HessianOperator(snapshot, graph_bytes=0)  # the weights keep moving
-        self._centre = _Point(origin, gradient, 0.0, float(norm(gradient)))
+        self._centre = _Point(snapshot.zeros(), gradient, 0.0, float(norm(gradient)))
         self._highest = self._steepest = self._centre
 
     def within(self, radius: float, directions: list[Tensor]) -> Sharpness:
@@ -101,7 +100,8 @@ class _Ascent:
         return Sharpness(radius, zeroth, first, settled, self._loss, self._centre.slope)
 
     def _visit(self, offset: Tensor) -> _Point:
-        loss, gradient = self._displaced.loss_and_gradient(offset)
+        self._snapshot.weights.write(self._theta + offset)
+        loss, gradient = self._snapshot.loss_and_gradient()
         point = _Point(offset, gradient, loss - self._loss, float(norm(gradient)))
         if not isfinite(point.rise + point.slope):
             return _Point(offset, gradient, -inf, -inf)
@@ -113,7 +113,7 @@ class _Ascent:
         """∇‖g‖ = Hg/‖g‖."""
         if point.slope == 0:
             return point.gradient
-        self._displaced.move_to(point.offset)
+        self._snapshot.weights.write(self._theta + point.offset)
         return self._hessian(point.gradient / point.slope)
 
     def _climb_best(

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from labcore.landscape.planes.plane import CountRight, Plane
+from labcore.landscape.planes.plane import Plane
 from labcore.landscape.problem.checks import positive_number, whole_number
 from labcore.landscape.problem.snapshot import LossFunction
 from labcore.landscape.results import Surface
 
+Points = Sequence[tuple[float, float]]
 MAX_POINTS = 201
 _COARSEST_POINTS = 5
 # The automatic radii are far apart, so that similar models land on the same one.
@@ -35,8 +38,8 @@ def loss_surface(
     by `Hessian`. Where the loss overflows, the cell is NaN or infinite.
     """
     axis = grid_axis(radius, points)
-    losses = Plane(model, loss_fn, batches, directions).losses(torch.cartesian_prod(axis, axis))
-    return Surface(x=axis, y=axis.clone(), losses=losses.reshape(len(axis), len(axis)))
+    scores = Plane(model, loss_fn, batches, directions).scores(torch.cartesian_prod(axis, axis))
+    return Surface(x=axis, y=axis.clone(), losses=scores[:, 0].reshape(len(axis), -1).clone())
 
 
 def grid_axis(radius: float, points: int) -> Tensor:
@@ -50,7 +53,7 @@ def subdivided_axis(radius: float, steps: int) -> Tensor:
     return torch.arange(-steps, steps + 1, 2, dtype=torch.float64, device="cpu") / steps * radius
 
 
-def bowl_radius(losses: Callable[[Sequence[tuple[float, float]]], Tensor]) -> float:
+def bowl_radius(losses: Callable[[Points], Tensor]) -> float:
     """The least of `RADII` at which the loss has risen enough, or its half if that is steep.
 
     The rise is the mean over both ends of both axes, in which a slope at the centre cancels.
@@ -85,19 +88,18 @@ def nested_axes(axis: Tensor) -> list[Tensor]:
 
 
 class CachedPlane:
-    """The losses and accuracies of a plane, remembered so that no point is evaluated twice."""
+    """Remembers the row that `measure` gives for each point, so that none is measured twice."""
 
-    def __init__(self, plane: Plane, count_right: CountRight) -> None:
-        self._plane, self._count_right = plane, count_right
-        self._known: dict[tuple[float, float], list[float]] = {}
+    def __init__(self, measure: Callable[[Points], Any]) -> None:
+        self._measure = measure
+        self._known: dict[tuple[float, float], NDArray[np.float64]] = {}
 
-    def at(self, points: Sequence[tuple[float, float]]) -> Tensor:
-        """A row of losses and a row of accuracies."""
-        new = [point for point in dict.fromkeys(points) if point not in self._known]
-        measured = torch.stack(self._plane.losses_and_accuracies(new, self._count_right), dim=1)
-        self._known.update(zip(new, measured.tolist(), strict=True))
-        return measured.new_tensor([self._known[point] for point in points]).T
+    def at(self, points: Points) -> NDArray[np.float64]:
+        if new := [point for point in dict.fromkeys(points) if point not in self._known]:
+            self._known.update(zip(new, np.asarray(self._measure(new)), strict=True))
+        return np.stack([self._known[point] for point in points])
 
-    def grid(self, x: Sequence[float], y: Sequence[float]) -> Tensor:
-        """Losses and accuracies, each indexed by x and then y."""
-        return self.at([(a, b) for a in x for b in y]).reshape(2, len(x), len(y))
+    def grid(self, x: Sequence[float], y: Sequence[float]) -> NDArray[np.float64]:
+        """The rows, indexed by x and then y."""
+        rows = self.at([(a, b) for a in x for b in y])
+        return rows.reshape(len(x), len(y), *rows.shape[1:])

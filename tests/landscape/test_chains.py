@@ -115,8 +115,8 @@ def test_a_chain_gives_the_dense_hessian_and_the_general_surface(name):
 
     plane, general = Plane(*problem, vectors / 5), Plane(*problem, vectors / 5)
     with without_shortcuts():
-        expected = general.losses(POINTS)
-    assert torch.allclose(plane.losses(POINTS), expected, rtol=1e-12, atol=0)
+        expected = general.scores(POINTS)[:, 0]
+    assert torch.allclose(plane.scores(POINTS)[:, 0], expected, rtol=1e-12, atol=0)
     assert torch.allclose(plane.slopes(), general.slopes())
 
     def shares():
@@ -177,18 +177,18 @@ def test_a_loss_that_reads_the_weights_keeps_its_penalty():
     expected[:, :30] += 2 * vectors[:, :30]
     assert torch.allclose(images, expected, atol=1e-5)
     with without_shortcuts():
-        general = Plane(model, penalised, batches, vectors).losses(POINTS)
-    assert torch.allclose(Plane(model, penalised, batches, vectors).losses(POINTS), general, 1e-5)
+        general = Plane(model, penalised, batches, vectors).scores(POINTS)[:, 0]
+    assert torch.allclose(
+        Plane(model, penalised, batches, vectors).scores(POINTS)[:, 0], general, 1e-5
+    )
 
 
 @pytest.mark.parametrize(("name", "groups"), [("residual", 3), ("branches", 1)])
 def test_points_in_groups_equal_points_alone(name, groups):
     problem = OTHERS[name](), F.cross_entropy, data(), torch.randn(2, 44)
-    grouped, alone = Plane(*problem, at_once=3), Plane(*problem)
-    found, expected = (
-        torch.stack(plane.losses_and_accuracies(POINTS, lambda z, y: (z.argmax(1) == y).sum()))
-        for plane in (grouped, alone)
-    )
+    grouped, alone = (Plane(*problem, lambda z, y: (z.argmax(1) == y).sum()) for _ in range(2))
+    grouped.at_once = 3
+    found, expected = grouped.scores(POINTS), alone.scores(POINTS)
     assert torch.allclose(found, expected, rtol=1e-5)
     assert (grouped.at_once, alone.at_once) == (groups, 1)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny
 
-from labcore.analysis.kinds.engines import compare
+from labcore.analysis.kinds.curvature import compare
 from labcore.analysis.measure import make_request, measure
 from labcore.figures.build import build_figure
 from labcore.figures.export.files import render

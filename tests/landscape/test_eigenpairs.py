@@ -15,12 +15,12 @@ from landscape_cases import (
     smooth_net,
     trained_mlp,
     untidy_net,
+    without_shortcuts,
 )
 from torch import nn
 
 from labcore.errors import UserError
 from labcore.landscape.hessian import Hessian
-from labcore.landscape.operators.autograd import AutogradEvaluator
 from labcore.landscape.operators.hessian_operator import HessianOperator
 from labcore.landscape.problem.snapshot import Snapshot
 
@@ -155,7 +155,8 @@ def test_graphs_are_kept_while_they_fit(graph_bytes, forward_passes):
     model.register_forward_hook(lambda *_: calls.append(None))
     snapshot = Snapshot(model, F.cross_entropy, batches)
     calls.clear()
-    operator = HessianOperator(snapshot, graph_bytes, AutogradEvaluator(snapshot))
+    with without_shortcuts():
+        operator = HessianOperator(snapshot, graph_bytes)
     for vector in torch.randn(3, snapshot.size):
         assert torch.allclose(operator(vector).double(), dense @ vector.double(), atol=1e-5)
     assert len(calls) == forward_passes

@@ -14,6 +14,7 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.figures.export.files import export
 from labcore.landscape.expansion import Move
+from labcore.store.schema.analyses import ForgettingResult
 
 
 def moved(model, scale=0.2):
@@ -86,18 +87,18 @@ def test_no_move_has_no_shares():
 def test_a_run_is_explained_with_the_later_classes_at_both_ends(tmp_path):
     run = tiny.train({"model.batchnorm": True})
     partial, record = explain(run, top=2)
-    assert (partial["complete"], record["complete"]) == (False, True)
+    assert (partial.complete, record.complete) == (False, True)
     subject = RunSubject(run)
-    for row in record["result"]["tasks"]:
-        batch = subject.stream.train.batch(subject.stream.train.ids(row["task"]))
+    for row in record.result_as(ForgettingResult).tasks:
+        batch = subject.stream.train.batch(subject.stream.train.ids(row.task))
         before, after = (
             F.cross_entropy(subject.model_at(task).eval()(batch.x), batch.y).item()
             for task in (2, 3)
         )
-        assert row["rise"] == pytest.approx(after - before, abs=1e-5)
-        assert row["rise"] == pytest.approx(row["weights_rise"] + row["buffers_rise"])
+        assert row.rise == pytest.approx(after - before, abs=1e-5)
+        assert row.rise == pytest.approx(row.weights_rise + row.buffers_rise)
     figure = build_figure("forgetting", [run, run], [partial, record])
-    assert any(record["measured_on"]["text"] in note for note in figure.notes)
+    assert any(record.measured_on.text in note for note in figure.notes)
     assert any("BatchNorm" in note for note in figure.notes)
     export(figure, tmp_path / "figure.csv")
     table = (tmp_path / "figure.csv").read_text("utf-8")

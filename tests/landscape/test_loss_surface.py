@@ -77,10 +77,11 @@ def test_both_paths_equal_moving_the_weights(name):
     assert surface.losses.flatten().tolist() == pytest.approx(expected, rel=1e-5)
     assert chosen_evaluator(model, F.cross_entropy, batches, for_plane=True) is evaluator
     with without_shortcuts():
-        general = Plane(model, F.cross_entropy, batches, [u, v]).losses(grid)
+        general = Plane(model, F.cross_entropy, batches, [u, v]).scores(grid)[:, 0]
     assert general.tolist() == pytest.approx(expected, rel=1e-5)
-    grouped = Plane(model, F.cross_entropy, batches, directions, at_once=4)
-    assert grouped.losses(grid).tolist() == pytest.approx(expected, rel=1e-5)
+    grouped = Plane(model, F.cross_entropy, batches, directions)
+    grouped.at_once = 4
+    assert grouped.scores(grid)[:, 0].tolist() == pytest.approx(expected, rel=1e-5)
     assert grouped.at_once == (1 if name == "secretly scaled" else 4)
 
 
@@ -108,10 +109,10 @@ def test_axes(points):
 def test_a_plane_can_be_asked_again_in_any_order():
     model = mlp()
     plane = Plane(model, F.cross_entropy, iter(data()), random_directions(model))
-    first = plane.losses([(0.5, -1), (0, 0)])
-    plane.losses([(1e30, 1e30)])
-    assert torch.equal(plane.losses([(0, 0), (0.5, -1)]), first.flip(0))
-    assert plane.losses([]).shape == (0,)
+    first = plane.scores([(0.5, -1), (0, 0)])[:, 0]
+    plane.scores([(1e30, 1e30)])
+    assert torch.equal(plane.scores([(0, 0), (0.5, -1)])[:, 0], first.flip(0))
+    assert plane.scores([])[:, 0].shape == (0,)
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,11 @@ def test_groups_of_points_shrink_before_batches_do(monkeypatch):
 
     monkeypatch.setattr(torch, "vmap", limited)
     problem, points = (mlp(), F.cross_entropy, data(), torch.randn(2, 95)), torch.randn(9, 2)
-    grouped = Plane(*problem, at_once=8)
-    assert grouped.losses(points) == pytest.approx(Plane(*problem).losses(points), rel=1e-5)
+    grouped = Plane(*problem)
+    grouped.at_once = 8
+    assert grouped.scores(points)[:, 0] == pytest.approx(
+        Plane(*problem).scores(points)[:, 0], rel=1e-5
+    )
     assert grouped.at_once == 2
 
 

@@ -11,6 +11,7 @@ from labcore.figures.build import build_figure
 from labcore.figures.export.files import export
 from labcore.landscape.hessian import Hessian
 from labcore.landscape.sharpness import sharpness
+from labcore.store.schema.analyses import SharpnessResult
 
 ONE_BATCH = [(torch.zeros(1), torch.zeros(1))]
 RADII = [0.1, 0.5, 2.0]
@@ -93,11 +94,11 @@ def test_a_network_is_ordered_monotone_and_untouched():
 def test_a_run_is_measured_radius_by_radius_and_drawn(tmp_path):
     run = tiny.train()
     records = list(measure(run, "sharpness", make_request(run, "sharpness", {"radii": 3})))
-    assert [record["complete"] for record in records] == [False, False, True]
-    assert records[-1]["result"]["rho"] == [0.1, 0.2, 0.4]
+    assert [record.complete for record in records] == [False, False, True]
+    assert records[-1].result_as(SharpnessResult).rho == [0.1, 0.2, 0.4]
     for record in (records[0], records[-1]):
         figure = build_figure("sharpness", [run], [record])
-        assert record["measured_on"]["text"] in figure.notes
+        assert record.measured_on.text in figure.notes
         export(figure, tmp_path / "figure.csv")
         table = (tmp_path / "figure.csv").read_text("utf-8")
         assert all(name in table for name in ("R⁰", "R¹", "ρ²λmax"))

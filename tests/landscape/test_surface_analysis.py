@@ -74,13 +74,10 @@ def test_stages_are_symmetric_and_reach_the_edge(points, sizes):
 
 @pytest.mark.parametrize("points", [17, 10])
 def test_refinement_equals_a_direct_grid_and_measures_nothing_twice(points, monkeypatch):
-    run, asked, evaluate = tiny.train(), [], Plane.losses_and_accuracies
-    monkeypatch.setattr(
-        Plane,
-        "losses_and_accuracies",
-        lambda self, new, count: asked.extend(new) or evaluate(self, new, count),
-    )
+    run, asked, evaluate = tiny.train(), [], Plane.scores
+    monkeypatch.setattr(Plane, "scores", lambda self, new: asked.extend(new) or evaluate(self, new))
     *previews, last = stages(run, points=points, radius=0.3, axes=[3, 1])
+    assert len(asked) == len(set(asked)) > 0
     point = point_of(run)
     problem, top = point.problem, point.top_eigenpairs(3)
     direct = loss_surface(*problem, top.vectors[[2, 0]], 0.3, points)
@@ -93,8 +90,7 @@ def test_refinement_equals_a_direct_grid_and_measures_nothing_twice(points, monk
     steps = last.slices.steps
     lines = [[(step, 0) for step in steps], [(0, step) for step in steps]]
     plane = Plane(*problem, top.vectors[[2, 0]])
-    np.testing.assert_allclose(last.slices.losses, [plane.losses(line) for line in lines])
-    assert len(asked) == len(set(asked))
+    np.testing.assert_allclose(last.slices.losses, [plane.scores(line)[:, 0] for line in lines])
 
 
 @pytest.mark.parametrize("scenario", ["class", "task"])

@@ -19,7 +19,7 @@ from labcore.analysis.training_path import (
 from labcore.errors import UserError
 from labcore.landscape.planes.directions import Frame, plane_through, principal_plane
 from labcore.landscape.planes.task_scores import Scores, TaskScorer
-from labcore.landscape.surface import nested_axes
+from labcore.landscape.surface import CachedPlane, nested_axes
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import (
@@ -147,7 +147,7 @@ def _on_plane(
     """Yields the path on ever finer grids, over all samples and for each of `tasks`."""
     places = frame.coordinates.numpy()
     true = np.stack([scorer.at(point) for point in path.points])
-    scorer.span(frame.origin, frame.u, frame.v)
+    on_plane = scorer.on_plane(frame.origin, frame.u, frame.v)
     projected = ProjectedPath(
         task=path.tasks,
         step=path.steps,
@@ -156,39 +156,23 @@ def _on_plane(
         y=places[:, 1].tolist(),
         distance=frame.distances.tolist(),
         **_named(true, 0),
-        **_named(scorer.on_plane(places), 0, "plane_"),
+        **_named(on_plane(places.tolist()), 0, "plane_"),
     )
     centre = (places.min(0) + places.max(0)) / 2
     reach = (0.5 + request.margin) * np.ptp(places, axis=0).max()
     x, y = (np.linspace(middle - reach, middle + reach, request.points) for middle in centre)
-    for kept, grid in _refine(scorer, x, y, [0, *tasks]):
+    cached = CachedPlane(lambda points: on_plane(points)[..., [0, *tasks]])
+    for kept in nested_axes(torch.arange(request.points, device="cpu")):
+        xs, ys = x[kept.numpy()].tolist(), y[kept.numpy()].tolist()
+        grid = cached.grid(xs, ys)
         overall = PathPlane(
-            x=x[kept].tolist(),
-            y=y[kept].tolist(),
-            **_named(grid, 0),
-            path=projected,
-            skipped_snapshots=path.skipped,
+            x=xs, y=ys, **_named(grid, 0), path=projected, skipped_snapshots=path.skipped
         )
         by_task = [
             TaskHeights(task=task, **_named(grid, column), **_named(true, task, "path_"))
             for column, task in enumerate(tasks, 1)
         ]
         yield overall, by_task
-
-
-def _refine(
-    scorer: TaskScorer, x: np.ndarray, y: np.ndarray, columns: list[int]
-) -> Iterator[tuple[np.ndarray, Scores]]:
-    """Yields ever more of the grid's rows and columns. No point is measured twice."""
-    count = len(x)
-    grid, known = np.empty((count, count, 2, len(columns))), np.zeros((count, count), bool)
-    for stage in nested_axes(torch.arange(count, device="cpu")):
-        kept = stage.numpy()
-        block = np.ix_(kept, kept)
-        i, j = (kept[index] for index in np.nonzero(~known[block]))
-        grid[i, j] = scorer.on_plane(np.stack([x[i], y[j]], axis=1))[..., columns]
-        known[block] = True
-        yield kept, grid[block]
 
 
 def _named(scores: Scores, column: int, prefix: str = "") -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
@@ -83,17 +84,17 @@ def surface(subject: Subject, request: SurfaceRequest, batch_size: int) -> Itera
     def count_right(logits: Tensor, labels: Tensor) -> Tensor:
         return (point.sample.loss.restrict(logits, labels).argmax(dim=1) == labels).sum()
 
-    plane = Plane(*point.problem, directions)
-    cached = CachedPlane(plane, count_right)
+    plane = Plane(*point.problem, directions, count_right)
+    cached = CachedPlane(plane.scores)
     radius = request.radius
     if radius == "auto":
-        radius = bowl_radius(lambda points: cached.at(points)[0])
+        radius = bowl_radius(lambda points: torch.from_numpy(cached.at(points)[:, 0]))
     centre_loss, centre_accuracy = cached.at([(0.0, 0.0)]).flatten().tolist()
     slopes = plane.slopes().tolist()
     finer = subdivided_axis(radius, _SLICE_STEPS_PER_CELL * (request.points - 1)).tolist()
     for stage in nested_axes(grid_axis(radius, request.points)):
         axis, complete = stage.tolist(), len(stage) == request.points
-        losses, accuracies = cached.grid(axis, axis).tolist()
+        losses, accuracies = cached.grid(axis, axis).transpose(2, 0, 1).tolist()
         result = SurfaceResult(
             plane=request.plane,
             radius=radius,
@@ -111,8 +112,8 @@ def surface(subject: Subject, request: SurfaceRequest, batch_size: int) -> Itera
 
 
 def _slices(cached: CachedPlane, steps: list[float]) -> Slices:
-    along = (cached.grid(steps, [0.0]).flatten(1), cached.grid([0.0], steps).flatten(1))
-    losses, accuracies = torch.stack(along, dim=1).tolist()
+    along = np.stack([cached.grid(steps, [0.0])[:, 0], cached.grid([0.0], steps)[0]])
+    losses, accuracies = along.transpose(2, 0, 1).tolist()
     return Slices(steps=steps, losses=losses, accuracies=accuracies)
 
 

@@ -28,10 +28,9 @@ from labcore.landscape.fast_relu.steps import (
 )
 from labcore.landscape.operators.exact_trace import OutputLoss
 from labcore.landscape.problem.batches import WeightedBatch
-from labcore.landscape.problem.displacement import Values
 from labcore.landscape.problem.interruptions import check_cancelled
 from labcore.landscape.problem.isolation import require_differentiable
-from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import Snapshot, Values
 
 Pair = tuple[Tensor, Tensor]
 """A layer's weight and bias, or something of their shapes."""

@@ -15,9 +15,9 @@ from labcore.landscape.operators.autograd import AutogradEvaluator, AutogradProd
 from labcore.landscape.operators.exact_trace import NoClosedForm, output_curvature
 from labcore.landscape.planes.first_layer import CACHE_BYTES, FirstUse
 from labcore.landscape.problem.batches import WeightedBatch
-from labcore.landscape.problem.displacement import PlaneOutputs, Span
 from labcore.landscape.problem.interruptions import check_cancelled
 from labcore.landscape.problem.isolation import RandomVectors
+from labcore.landscape.problem.snapshot import PlaneOutputs, Span
 
 
 class ChainEvaluator:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from labcore.landscape.problem.displacement import Values
+from labcore.landscape.problem.snapshot import Values
 
 aten = torch.ops.aten
 # A product with fewer columns, as a head's, is twice as fast on a CPU when it is transposed.

@@ -11,9 +11,8 @@ from torch import Tensor
 from labcore.landscape.operators.exact_trace import traces_by_layer
 from labcore.landscape.problem.batches import WeightedBatch
 from labcore.landscape.problem.checks import require_finite
-from labcore.landscape.problem.displacement import PlaneOutputs, Span
 from labcore.landscape.problem.isolation import RandomVectors, require_differentiable
-from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.problem.snapshot import PlaneOutputs, Snapshot, Span
 
 
 class AutogradEvaluator:

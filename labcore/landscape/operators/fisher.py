@@ -50,7 +50,7 @@ def _batch_mean(snapshot: Snapshot, batch: WeightedBatch) -> float:
     require_finite(loss, "loss")
     if not loss.requires_grad:
         raise UserError(DETACHED)
-    gradient = _gradient(snapshot, loss)
+    gradient = snapshot.weights.gradient(loss, retain_graph=True)
     require_finite(gradient, "loss's gradient")
     for losses in (_losses_alone(snapshot, batch), _losses_in_batch(snapshot, batch, outputs)):
         # A model or a loss may refuse a single sample, as one that uses batch statistics does.
@@ -108,17 +108,10 @@ def _mean_square(snapshot: Snapshot, losses: Iterable[Tensor], expected: Tensor)
     """None unless the gradients of `losses` average to `expected`, the batch's gradient."""
     total, squares = torch.zeros_like(expected), []
     for loss in losses:
-        gradient = _gradient(snapshot, loss)
+        gradient = snapshot.weights.gradient(loss, retain_graph=True)
         total += gradient
         squares.append(float(gradient.square().sum()))
     mean = fsum(squares) / len(squares)
     # Against the samples' gradients, since at a minimum the batch's own is all rounding.
     allowed = rounding_tolerance(snapshot.dtype) * sqrt(mean)
     return mean if norm(total / len(squares) - expected) <= allowed else None
-
-
-def _gradient(snapshot: Snapshot, loss: Tensor) -> Tensor:
-    parts = torch.autograd.grad(
-        loss, snapshot.parameters, retain_graph=True, materialize_grads=True
-    )
-    return torch.cat([part.detach().reshape(-1) for part in parts])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from labcore.errors import UserError
-from labcore.landscape.evaluator import BatchProduct, Evaluator, choose_evaluator
+from labcore.landscape.evaluator import BatchProduct, choose_evaluator
 from labcore.landscape.problem.batches import WeightedBatch
 from labcore.landscape.problem.checks import DETACHED, require_finite
 from labcore.landscape.problem.interruptions import check_cancelled
@@ -20,11 +20,9 @@ class HessianOperator:
     512 MiB, or a third of a CUDA device's free memory); the rest are recomputed.
     """
 
-    def __init__(
-        self, snapshot: Snapshot, graph_bytes: int | None = None, evaluator: Evaluator | None = None
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, graph_bytes: int | None = None) -> None:
         self.snapshot, self.size = snapshot, snapshot.size
-        self.evaluator = evaluator or choose_evaluator(snapshot)
+        self.evaluator = choose_evaluator(snapshot)
         self.products = 0
         self._room = _default_room(snapshot.device) if graph_bytes is None else graph_bytes
         self._kept: dict[int, BatchProduct] = {}
@@ -32,7 +30,7 @@ class HessianOperator:
     def __call__(self, vector: Tensor) -> Tensor:
         check_cancelled()
         product = self.snapshot.zeros()
-        totals, pieces = self.snapshot.split(product), self.snapshot.split(vector)
+        totals, pieces = self.snapshot.weights.split(product), self.snapshot.weights.split(vector)
         reached = [self._add_batch(batch, totals, pieces) for batch in self.snapshot.batches]
         if not any(reached):
             raise UserError(DETACHED)

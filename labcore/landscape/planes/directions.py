@@ -19,8 +19,8 @@ _THINNEST = 1e-4
 _CHUNK_NUMBERS = 2**22
 
 
-def filter_normalised(model: nn.Module, seed: int, count: int = 2) -> Tensor:
-    """`count` Gaussian directions as rows, each filter rescaled to the norm of its weights.
+def filter_normalised(model: nn.Module, seed: int) -> Tensor:
+    """Two Gaussian directions as rows, each filter rescaled to the norm of its weights.
 
     This follows Li et al. (2018). A filter is a slice along a weight's first dimension, so a row
     of a linear layer. Biases and normalisation parameters get zero. The numbers are drawn on the
@@ -43,7 +43,7 @@ def filter_normalised(model: nn.Module, seed: int, count: int = 2) -> Tensor:
         return (nn.functional.normalize(noise) * filters.norm(dim=1, keepdim=True)).flatten()
 
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return torch.stack([torch.cat([piece(p) for p in trainable]) for _ in range(count)])
+    return torch.stack([torch.cat([piece(p) for p in trainable]) for _ in range(2)])
 
 
 @dataclass(frozen=True, eq=False)

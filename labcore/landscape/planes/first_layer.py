@@ -7,7 +7,6 @@ parameter: then its input cannot depend on α or β.
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from labcore.landscape.operators.autograd import AutogradEvaluator
 from labcore.landscape.problem.batches import WeightedBatch, tensors_in
-from labcore.landscape.problem.displacement import PlaneOutputs, Span
+from labcore.landscape.problem.snapshot import PlaneOutputs, Span
 
 CACHE_BYTES = 256 * 2**20
 
@@ -41,7 +40,8 @@ class FirstLayerEvaluator:
         def outputs_at(point: Tensor) -> Iterator[Any]:
             span.move_to(point)
             for batch in batches:
-                with known[batch.index].at(point) if batch.index in known else nullcontext():
+                first = known.get(batch.index)
+                with _KnownOutput(*first, point) if first else nullcontext():
                     outputs = self._snapshot.outputs(batch)
                 yield outputs
 
@@ -49,8 +49,8 @@ class FirstLayerEvaluator:
 
     def _first_outputs(
         self, span: Span, batches: Sequence[WeightedBatch]
-    ) -> dict[int, "_FirstOutput"]:
-        """By batch index, for as many batches as have such a layer and fit into the cache."""
+    ) -> dict[int, tuple[Tensor, list[Tensor]]]:
+        """By batch index, the weight and its outputs for θ, u and v, while they fit the cache."""
         buffers = span.tensors.keys() - set(map(id, self._snapshot.parameters))
         if any(span.u[key].any() or span.v[key].any() for key in buffers):
             return {}  # one may act before the first layer, whose input would then move too
@@ -65,7 +65,7 @@ class FirstLayerEvaluator:
             slopes = (
                 F.linear(x, axis[id(weight)], axis.get(id(bias))) for axis in (span.u, span.v)
             )
-            known[batch.index] = _FirstOutput(weight, centre, *slopes)
+            known[batch.index] = weight, [centre, *slopes]
         return known
 
     def _first_call(self, batch: WeightedBatch) -> tuple[Tensor, Tensor, Tensor | None] | None:
@@ -93,31 +93,20 @@ class FirstUse(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-@dataclass(frozen=True, eq=False)
-class _FirstOutput:
-    """A first layer's output on one batch, at θ and per unit of α and of β."""
+class _KnownOutput(TorchFunctionMode):
+    """Answers the first linear call that uses `weight`, without its product. Later ones run.
 
-    weight: Tensor
-    centre: Tensor
-    along_u: Tensor
-    along_v: Tensor
+    `parts` are the layer's output at θ, and per unit of α and of β.
+    """
 
-    def at(self, point: Tensor) -> TorchFunctionMode:
-        """A context in which the layer's call is answered without its matrix product."""
-        output = torch.addcmul(self.centre, self.along_u, point[0]).addcmul_(self.along_v, point[1])
-        return _Substitute(self.weight, output)
-
-
-class _Substitute(TorchFunctionMode):
-    """Answers the first linear call that uses `weight` with `output`; later ones are computed."""
-
-    def __init__(self, weight: Tensor, output: Tensor) -> None:
+    def __init__(self, weight: Tensor, parts: Sequence[Tensor], point: Tensor) -> None:
         super().__init__()
-        self._weight = weight
-        self._output: Tensor | None = output
+        centre, along_u, along_v = parts
+        self._weight, self._used = weight, False
+        self._output = torch.addcmul(centre, along_u, point[0]).addcmul_(along_v, point[1])
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._output is not None and func is F.linear and args[1:] and args[1] is self._weight:
-            output, self._output = self._output, None
-            return output
+        if not self._used and func is F.linear and args[1:] and args[1] is self._weight:
+            self._used = True
+            return self._output
         return func(*args, **(kwargs or {}))

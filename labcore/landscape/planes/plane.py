@@ -11,9 +11,8 @@ from torch.overrides import TorchFunctionMode
 from labcore.errors import UserError
 from labcore.landscape.evaluator import choose_evaluator
 from labcore.landscape.problem.batches import map_tensors
-from labcore.landscape.problem.displacement import PlaneOutputs, Span, Values
 from labcore.landscape.problem.interruptions import halving
-from labcore.landscape.problem.snapshot import LossFunction, Snapshot
+from labcore.landscape.problem.snapshot import LossFunction, PlaneOutputs, Snapshot, Span, Values
 
 Coordinates = Sequence[Sequence[float]] | Tensor
 CountRight = Callable[[Any, Any], Tensor]
@@ -27,8 +26,8 @@ _WEIGHT_BYTES = 256 * 2**20
 class Plane:
     """The plane θ + αu + βv, where `directions` is (u, v), used as given and not normalised.
 
-    The model is copied and the batches are read once, so `losses` can be asked again and again.
-    `at_once` is the number of points that share a pass, by default what suits the device.
+    The model is copied and the batches are read once, so `scores` can be asked again and again.
+    Without `count_right`, accuracies are 0. `at_once` is the number of points that share a pass.
     """
 
     def __init__(
@@ -37,8 +36,7 @@ class Plane:
         loss_fn: LossFunction,
         batches: Iterable[Any],
         directions: Tensor | Sequence[Tensor],
-        *,
-        at_once: int | None = None,
+        count_right: CountRight | None = None,
     ) -> None:
         self._snapshot = snapshot = Snapshot(model, loss_fn, batches)
         with snapshot.measuring(), torch.no_grad():
@@ -48,23 +46,28 @@ class Plane:
                     f"directions must be 2 vectors of {snapshot.size} numbers, not {len(rows)}."
                 )
             centre = [parameter.clone() for parameter in snapshot.parameters]
-            u, v = map(snapshot.split, rows)
+            u, v = map(snapshot.weights.split, rows)
             self._span = Span(snapshot.parameters, centre, u, v)
-        self.at_once = at_once or points_at_once(snapshot.device, rows[0].nbytes)
+        self._count_right = count_right
+        self.at_once = points_at_once(snapshot.device, rows[0].nbytes)
         self._outputs_at: PlaneOutputs | None = None
         self._groups_agree = False
 
-    def losses(self, coordinates: Coordinates) -> Tensor:
-        """The loss at each (α, β), as float64 on the CPU. Overflow gives NaN or infinity."""
-        return self._losses(self._table(coordinates, None))
+    def scores(self, coordinates: Coordinates) -> Tensor:
+        """A row of loss and accuracy for each (α, β), as float64 on the CPU.
 
-    def losses_and_accuracies(
-        self, coordinates: Coordinates, count_right: CountRight
-    ) -> tuple[Tensor, Tensor]:
-        """Both from one pass. Accuracies are in percent, and NaN where the loss is not finite."""
-        table = self._table(coordinates, count_right)
-        losses, samples = self._losses(table), sum(b.size for b in self._snapshot.batches)
-        return losses, (100 * table[1].sum(dim=1) / samples).where(losses.isfinite(), torch.nan)
+        Overflow gives a loss of NaN or infinity. The accuracy is in percent, and NaN there.
+        """
+        points = torch.as_tensor(coordinates, dtype=torch.float64, device="cpu")
+        if points.numel() == 0:
+            return points.new_zeros(0, 2)
+        if points.dim() != 2 or points.shape[1] != 2:
+            raise UserError(f"coordinates must be (α, β) pairs, not shape {tuple(points.shape)}.")
+        by_batch, counts = halving(lambda: self._table(points), self._halve)
+        batches = self._snapshot.batches
+        losses = by_batch @ by_batch.new_tensor([batch.weight for batch in batches])
+        accuracies = 100 * counts.sum(dim=1) / sum(batch.size for batch in batches)
+        return torch.stack([losses, accuracies.where(losses.isfinite(), torch.nan)], dim=1)
 
     def slopes(self) -> Tensor:
         """The loss's derivatives by α and by β at θ, as float64 on the CPU."""
@@ -73,30 +76,19 @@ class Plane:
             _, gradient = self._snapshot.loss_and_gradient()
             return (self._directions * gradient).sum(1).cpu().double()
 
-    def _losses(self, table: Tensor) -> Tensor:
-        return table[0] @ table.new_tensor([batch.weight for batch in self._snapshot.batches])
-
-    def _table(self, coordinates: Coordinates, count_right: CountRight | None) -> Tensor:
+    def _table(self, points: Tensor) -> Tensor:
         """Losses and then counts, each by point and batch."""
-        points = torch.as_tensor(coordinates, dtype=torch.float64, device="cpu")
-        if points.numel() == 0:
-            return points.new_zeros(2, 0, len(self._snapshot.batches))
-        if points.dim() != 2 or points.shape[1] != 2:
-            raise UserError(f"coordinates must be (α, β) pairs, not shape {tuple(points.shape)}.")
-        return halving(lambda: self._filled_table(points, count_right), self._halve)
-
-    def _filled_table(self, points: Tensor, count_right: CountRight | None) -> Tensor:
         snapshot = self._snapshot
         with snapshot.measuring(), torch.no_grad():
             points = points.to(snapshot.dtype).to(snapshot.device)
             # One table, filled in place: small survivors between large tensors fragment the heap.
             table = points.new_zeros(2, len(points), len(snapshot.batches))
-            done = self._fill_in_groups(table, points, count_right)
+            done = self._fill_in_groups(table, points)
             for place in range(done, len(points)):
-                table[:, place] = self._at(points[place], count_right)
+                table[:, place] = self._at(points[place])
         return table.cpu().double()
 
-    def _fill_in_groups(self, table: Tensor, points: Tensor, count_right: CountRight | None) -> int:
+    def _fill_in_groups(self, table: Tensor, points: Tensor) -> int:
         """Fills the table by groups of points, and tells how many points it filled.
 
         Groups shrink to fit the memory, and are given up if the model objects or differs.
@@ -106,9 +98,9 @@ class Plane:
             group = points[done : done + self.at_once]
             # The first group is checked against its farthest point, evaluated alone.
             far = None if self._groups_agree else int(group.abs().sum(1).argmax())
-            alone = None if far is None else self._at(group[far], count_right)
+            alone = None if far is None else self._at(group[far])
             try:
-                scores = self._at_each(group, count_right)
+                scores = self._at_each(group)
             except torch.OutOfMemoryError:
                 self.at_once = len(group) // 2
                 continue
@@ -123,19 +115,19 @@ class Plane:
             done += len(group)
         return done
 
-    def _at(self, point: Tensor, count_right: CountRight | None) -> Tensor:
+    def _at(self, point: Tensor) -> Tensor:
         if self._outputs_at is None:
             evaluator = choose_evaluator(self._snapshot, for_plane=True)
             self._outputs_at = evaluator.on_plane(self._span, self._snapshot.batches)
-        return self._scores(self._outputs_at(point), count_right)
+        return self._by_batch(self._outputs_at(point))
 
-    def _at_each(self, points: Tensor, count_right: CountRight | None) -> Tensor:
+    def _at_each(self, points: Tensor) -> Tensor:
         """Evaluates many points in one plain pass, which keeps a GPU busy."""
         snapshot = self._snapshot
 
         def one(point: Tensor) -> Tensor:
             with _Replacing(self._span.values_at(point)):
-                return self._scores(map(snapshot.outputs, snapshot.batches), count_right)
+                return self._by_batch(map(snapshot.outputs, snapshot.batches))
 
         self._span.move_to_centre()
         with warnings.catch_warnings():
@@ -143,11 +135,11 @@ class Plane:
             warnings.filterwarnings("ignore", message="There is a performance drop")
             return torch.vmap(one, randomness="same")(points)
 
-    def _scores(self, all_outputs: Iterator[Any], count_right: CountRight | None) -> Tensor:
+    def _by_batch(self, all_outputs: Iterator[Any]) -> Tensor:
         """A row of the batches' losses, and one of their counts."""
         columns = []
         for batch, outputs in zip(self._snapshot.batches, all_outputs, strict=True):
-            count = count_right(outputs, batch.y) if count_right else None
+            count = self._count_right(outputs, batch.y) if self._count_right else None
             loss = self._snapshot.loss_or_nan(outputs, batch)
             count = torch.zeros_like(loss) if count is None else count.to(loss.dtype)
             columns.append(torch.stack([loss, count]))

@@ -1,6 +1,6 @@
 """Each task's loss and accuracy at weights between and around several checkpoints."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from labcore.data.sampling import SampleLoss
 from labcore.landscape.evaluator import choose_evaluator
-from labcore.landscape.problem.displacement import Span
-from labcore.landscape.problem.snapshot import Snapshot
+from labcore.landscape.planes.plane import Coordinates
+from labcore.landscape.problem.snapshot import Snapshot, Span
 
 Scores = NDArray[np.float64]
 """`scores[..., 0, t]` is a loss and `scores[..., 1, t]` an accuracy in percent: over all samples
@@ -68,26 +68,25 @@ class TaskScorer:
                 tensor.copy_(part)
             return self._scores(map(snapshot.outputs, snapshot.batches))
 
-    def span(self, origin: Tensor, u: Tensor, v: Tensor) -> None:
-        """Chooses the plane for `on_plane`."""
+    def on_plane(self, origin: Tensor, u: Tensor, v: Tensor) -> Callable[[Coordinates], Scores]:
+        """Prepares the scores at origin + x·u + y·v, for any points (x, y)."""
         snapshot = self._snapshot
         span = Span(
             self._tensors, self._split(origin), self._split(u), self._split(v), self._floors
         )
         with snapshot.measuring(), torch.no_grad():
             span.move_to_centre()
-            evaluator = choose_evaluator(snapshot, for_plane=True)
-            self._outputs_at = evaluator.on_plane(span, snapshot.batches)
+            outputs_at = choose_evaluator(snapshot, for_plane=True).on_plane(span, snapshot.batches)
 
-    def on_plane(self, coordinates: NDArray[np.float64]) -> Scores:
-        """The scores at origin + x·u + y·v, for each row (x, y)."""
-        snapshot = self._snapshot
-        scores = np.empty((len(coordinates), 2, len(self._counts)))
-        places = torch.tensor(coordinates, dtype=snapshot.dtype, device=snapshot.device)
-        with snapshot.measuring(), torch.no_grad():
-            for index, place in enumerate(places):
-                scores[index] = self._scores(self._outputs_at(place))
-        return scores
+        def scores_at(points: Coordinates) -> Scores:
+            places = torch.as_tensor(points, dtype=snapshot.dtype, device=snapshot.device)
+            scores = np.empty((len(places), 2, len(self._counts)))
+            with snapshot.measuring(), torch.no_grad():
+                for index, place in enumerate(places):
+                    scores[index] = self._scores(outputs_at(place))
+            return scores
+
+        return scores_at
 
     def _split(self, point: Tensor) -> list[Tensor]:
         row = point.to(self._snapshot.device, self._snapshot.dtype)

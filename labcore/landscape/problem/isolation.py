@@ -26,7 +26,7 @@ _HINT = "Write it with elementary operations, or freeze the parameters up to it.
 
 
 @contextmanager
-def measuring(device: torch.device) -> Iterator[None]:
+def measuring(device: torch.device, recurrent: bool = False) -> Iterator[None]:
     """Gradients on, full precision, and only kernels that can be differentiated twice."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -34,14 +34,8 @@ def measuring(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(full_precision(device))
-        yield
-
-
-@contextmanager
-def without_cudnn() -> Iterator[None]:
-    """Switches cuDNN off, whose recurrent layers have no second derivative."""
-    with ExitStack() as stack:
-        override(stack, torch.backends.cudnn, "enabled", False)
+        if recurrent:  # cuDNN's recurrent layers have no second derivative
+            override(stack, torch.backends.cudnn, "enabled", False)
         yield
 
 

@@ -1,6 +1,6 @@
-"""The mean loss of a private copy of a model, as a function of all its layers or of one."""
+"""The mean loss of a private copy of a model: in all its weights, in one layer, or on a plane."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import reduce
 from math import isclose
@@ -28,10 +28,14 @@ from labcore.landscape.problem.isolation import (
     forked_rng,
     measuring,
     naming_missing_derivatives,
-    without_cudnn,
 )
+from labcore.models.weights import Weights
 
 LossFunction = Callable[[Any, Any], Tensor]
+Values = Mapping[int, Tensor]
+"""By the id of a parameter, a tensor of its shape."""
+PlaneOutputs = Callable[[Tensor], Iterator[Any]]
+"""From a point (α, β) to the model's outputs there, one batch after another."""
 _TRIAL_SAMPLES = 4
 
 
@@ -57,8 +61,7 @@ class Snapshot:
         with torch.inference_mode(False), forked_rng(self.device):
             self.model, self.loss_fn = _private_copy(model, loss_fn, self.dtype)
             self.batches = read_batches(batches, self.device, self.dtype)
-        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        self.size = sum(p.numel() for p in self.parameters)
+        self._vary(self.model.parameters())
         self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.model.modules())
         self._input_survives: dict[int, bool] = {}
         self._loss_checked = False
@@ -76,8 +79,7 @@ class Snapshot:
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        kernels = without_cudnn() if self._recurrent else nullcontext()
-        with measuring(self.device), kernels, naming_missing_derivatives():
+        with measuring(self.device, self._recurrent), naming_missing_derivatives():
             yield
 
     def outputs(
@@ -121,13 +123,17 @@ class Snapshot:
                 raise
             return self.parameters[0].new_full((), torch.nan)
 
+    @torch.no_grad()
+    def mean_loss(self, batches: Iterable[WeightedBatch]) -> float:
+        return sum(b.weight * float(self.loss(self.outputs(b), b)) for b in batches)
+
     def loss_and_gradient(self) -> tuple[float, Tensor]:
         """The mean loss over all batches, and its gradient as a flat vector."""
         total, gradient = 0.0, self.zeros()
         for batch in self.batches:
             loss = self.loss(self.outputs(batch), batch)
             shares = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            for piece, share in zip(self.split(gradient), shares, strict=True):
+            for piece, share in zip(self.weights.split(gradient), shares, strict=True):
                 piece.add_(share, alpha=batch.weight)
             total += batch.weight * float(loss.detach())
         return total, gradient
@@ -135,11 +141,6 @@ class Snapshot:
     def zeros(self) -> Tensor:
         """A vector in parameter space."""
         return torch.zeros(self.size, dtype=self.dtype, device=self.device)
-
-    def split(self, vector: Tensor) -> list[Tensor]:
-        """A flat vector as one piece for each parameter."""
-        pieces = vector.split([p.numel() for p in self.parameters])
-        return [piece.reshape(p.shape) for piece, p in zip(pieces, self.parameters, strict=True)]
 
     def as_rows(self, vectors: Tensor | Sequence[Tensor], name: str) -> Tensor:
         """A caller's vectors in parameter space, checked, as the rows of one matrix."""
@@ -157,6 +158,11 @@ class Snapshot:
         if not matrix.isfinite().all():
             raise UserError(f"{name} must be finite, but holds NaN or infinity.")
         return matrix
+
+    def _vary(self, parameters: Iterable[Tensor]) -> None:
+        self.weights = Weights(parameters)
+        self.parameters = self.weights.parameters
+        self.size = sum(parameter.numel() for parameter in self.parameters)
 
     def _weigh(self) -> None:
         if len(self.batches) > 1:
@@ -180,9 +186,7 @@ class Snapshot:
             for size in (few[0].size, few[0].size // 2):
                 try:
                     parts = weigh_batches(cut_to(few, size), self._watched_loss)
-                    losses.append(
-                        sum(p.weight * float(self.loss(self.outputs(p), p)) for p in parts)
-                    )
+                    losses.append(self.mean_loss(parts))
                 except torch.OutOfMemoryError:
                     return True  # too early to tell: the next halving tries fewer samples
                 except (RuntimeError, ValueError, IndexError):
@@ -259,8 +263,7 @@ class LayerSnapshot(Snapshot):
             if not any(whole.loss(whole.outputs(b), b).requires_grad for b in whole.batches):
                 raise UserError(DETACHED)
         vars(self).update(vars(whole))
-        self.parameters = [whole.parameters[place] for place in layers[layer]]
-        self.size = sum(parameter.numel() for parameter in self.parameters)
+        self._vary(whole.parameters[place] for place in layers[layer])
         self._others = [p for place, p in enumerate(whole.parameters) if place not in layers[layer]]
 
     @contextmanager
@@ -278,3 +281,46 @@ class LayerSnapshot(Snapshot):
         loss = super().loss(outputs, batch)
         # An unused layer has a block of zeros, and must not be taken for a detached loss.
         return loss if loss.requires_grad else loss + 0 * self.parameters[0].sum()
+
+
+class Span:
+    """The plane centre + αu + βv, to whose points `tensors` are moved in place, without gradients.
+
+    `centre`, `u` and `v` have a piece for each of the tensors. `floors` has, by id, the least
+    values that some of them may take.
+    """
+
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        centre: Sequence[Tensor],
+        u: Sequence[Tensor],
+        v: Sequence[Tensor],
+        floors: Values | None = None,
+    ) -> None:
+        self.tensors = {id(tensor): tensor.detach() for tensor in tensors}
+        self.centre = dict(zip(self.tensors, centre, strict=True))
+        self.u = dict(zip(self.tensors, u, strict=True))
+        self.v = dict(zip(self.tensors, v, strict=True))
+        self._floors = floors or {}
+
+    def move_to(self, point: Tensor, skip: Container[int] = ()) -> None:
+        """Moves to (α, β), except for the tensors whose ids are in `skip`."""
+        alpha, beta = point
+        for key, tensor in self.tensors.items():
+            if key not in skip:
+                torch.addcmul(self.centre[key], self.u[key], alpha, out=tensor)
+                tensor.addcmul_(self.v[key], beta)
+        for key, least in self._floors.items():
+            self.tensors[key].clamp_(min=least)
+
+    def move_to_centre(self) -> None:
+        for key, tensor in self.tensors.items():
+            tensor.copy_(self.centre[key])
+
+    def values_at(self, point: Tensor) -> Values:
+        """New tensors for the point (α, β), which leaves the model where it is."""
+        alpha, beta = point
+        return {
+            key: at + alpha * self.u[key] + beta * self.v[key] for key, at in self.centre.items()
+        }

@@ -46,7 +46,7 @@ def hutchinson_traces(
 
     def sample() -> float:
         signs = random.signs(blank)
-        pieces = snapshot.split(signs * operator(signs))
+        pieces = snapshot.weights.split(signs * operator(signs))
         sums = torch.stack([piece.sum() for piece in pieces]).tolist()
         for name, places in layers.items():
             shares[name].append(fsum(sums[place] for place in places))
