@@ -9,16 +9,15 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import tomli_w
-
 import labcore
 from labcore import registry
 from labcore.comparison.metrics import Outcome
 from labcore.errors import UserError
 from labcore.figures.export.files import render
 from labcore.figures.export.request import ExportRequest
+from labcore.sharing.packing import EVENTS, REQUIRED, redacted
 from labcore.sharing.privacy import Redactor
-from labcore.store.files import read_json, write_json
+from labcore.store.files import write_json
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
 
@@ -70,14 +69,11 @@ def _copy(
 ) -> RunFolder:
     folder = runs / run.id
     folder.mkdir(parents=True)
-    state = run.state()
-    state = state.replace(message=redactor.message(state.message))
-    write_json(folder / "state.json", state.to_table(), durable=False)
-    if run.events_path.exists():
-        shutil.copyfile(run.events_path, folder / run.events_path.name)
-    (folder / "config.toml").write_bytes(tomli_w.dumps(redactor.exact(run.config)).encode())
-    for name in ("manifest.json", "label.json"):
-        write_json(folder / name, redactor.exact(read_json(run.path / name)), durable=False)
+    for name in (*REQUIRED, EVENTS):
+        if text := redacted(run, name, redactor):
+            (folder / name).write_bytes(text.encode())
+        elif (run.path / name).exists():
+            shutil.copyfile(run.path / name, folder / name)
     if record:
         (folder / "analysis").mkdir()
         write_json(folder / "analysis" / f"{record.key}.json", record.to_table(), durable=False)

@@ -115,7 +115,7 @@ def _pack(runs: Sequence[RunFolder], file: IO[bytes], sweep: Sweep | None, weigh
         for run in runs:
             before = _stamp(run)
             for name, path in files_of(run, weights).items():
-                _add(archive, f"runs/{run.id}/{name}", path, _rewritten(run, name, redactor))
+                _add(archive, f"runs/{run.id}/{name}", path, redacted(run, name, redactor))
             # Taking the run's lock instead would turn away a worker that came for it.
             if _stamp(run) != before:
                 raise _training(run)
@@ -139,7 +139,7 @@ def _stamp(run: RunFolder) -> tuple[bytes, bool]:
     return (run.path / "state.json").read_bytes(), run.status is Status.RUNNING
 
 
-def _rewritten(run: RunFolder, name: str, redactor: Redactor) -> str | None:
+def redacted(run: RunFolder, name: str, redactor: Redactor) -> str | None:
     """Gives the file without this machine's paths, or None if it can go as it is."""
     if name == "config.toml":
         return tomli_w.dumps(redactor.exact(run.config))

@@ -1,16 +1,21 @@
+import io
 import json
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import tiny
 import tomli_w
+from made_up_runs import made_up_run
 from zips import ODD, files_in, folder_files, packed, zipped
 
 from labcore.analysis.measure import make_request, measure
 from labcore.errors import UserError
+from labcore.figures.export.request import ExportRequest
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.runs import train_here
+from labcore.sharing.bundle import bundle
 from labcore.sharing.importing import import_archive
 from labcore.sharing.packing import write_archive
 from labcore.sharing.report import report_html
@@ -171,3 +176,10 @@ app(["import", "r.zip", "--json"], standalone_mode=False)
     report, archive, imported = map(json.loads, done.stdout.splitlines())
     assert report["runs"] == archive["runs"] == imported["added"] == list(sweep.run_ids)
     assert imported["study"] == sweep.id
+
+
+def test_a_bundle_holds_no_path_that_a_runs_name_quotes():
+    run = made_up_run("source=/home/someone/vit", steps=4)
+    (run.path / "config.toml").write_text('[model]\nsource = "/home/someone/vit"\n')
+    archive = zipfile.ZipFile(io.BytesIO(bundle(ExportRequest("loss", [run]))))
+    assert b'"source=./vit"' in archive.read(f"runs/{run.id}/label.json")
