@@ -137,12 +137,6 @@ def test_other_files_get_advice(tmp_path, name, content, message):
         add_dataset(write_folder(tmp_path, {name: content}) / name, "own")
 
 
-def test_messages_use_the_origin(tmp_path):
-    path = write_folder(tmp_path, {"upload.npz": b"broken"}) / "upload.npz"
-    with pytest.raises(UserError, match=r"mine\.npz"):
-        add_dataset(path, "own", origin="mine.npz")
-
-
 def test_the_name_is_checked_before_the_path(tmp_path):
     with pytest.raises(UserError, match="no file or folder at"):
         add_dataset(tmp_path / "missing", "own")

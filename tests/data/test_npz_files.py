@@ -149,6 +149,16 @@ def test_a_split_array(read):
     assert np.array_equal(parts["test"].x, X[1::2]) and np.array_equal(parts["train"].y, Y[::2])
 
 
+def test_a_split_array_must_agree_with_its_files_name(tmp_path):
+    paths = [tmp_path / "train.npz", tmp_path / "test.npz"]
+    for path in paths:
+        np.savez(path, x=X, y=Y, split=[path.stem] * 6)
+    assert [*read_npz(paths).parts] == ["train", "test"]
+    np.savez(paths[0], x=X, y=Y, split=["train", "val"] * 3)
+    with pytest.raises(UserError, match=r"'split' of train\.npz names other splits"):
+        read_npz(paths)
+
+
 def test_limits_hold_before_anything_is_read(read, monkeypatch):
     monkeypatch.setattr(limits, "MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.delattr(np.lib.format, "read_array")

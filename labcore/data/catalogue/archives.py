@@ -127,11 +127,7 @@ def _unpack(archive: Path, scratch: Path, progress: Progress) -> None:
                     f"{archive} holds '{name}', which leads outside it. Fetch it again from its "
                     "publishers."
                 )
-            if count > limits.MOST_ARCHIVE_ENTRIES:
-                raise UserError(
-                    f"{archive} has more than {limits.MOST_ARCHIVE_ENTRIES:,} files, the limit. "
-                    "Unpack it yourself, and give the folder with --from."
-                )
+            limits.check_entries(str(archive), count)
             written += size
             limits.check_expansion(str(archive), packed, written)
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)

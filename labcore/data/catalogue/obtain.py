@@ -16,6 +16,7 @@ from labcore.data.dataset import Dataset
 from labcore.data.library import DatasetManifest
 from labcore.data.library.storing import check_name, store_dataset
 from labcore.data.readers import limits
+from labcore.data.readers.images import resizing_note
 from labcore.data.readers.raw import Progress, RawDataset, no_progress
 from labcore.errors import UserError, unknown
 from labcore.registry import register
@@ -145,9 +146,7 @@ def _with_notes(benchmark: Benchmark, raw: RawDataset, side: int) -> RawDataset:
             "results on it do not compare with published ones."
         )
     if benchmark.photos:
-        notes.append(
-            f"Images were resized and centre-cropped to {side}×{side}; --size sets the side."
-        )
+        notes.append(resizing_note("many sizes", side))
     return dataclasses.replace(raw, notes=notes)
 
 

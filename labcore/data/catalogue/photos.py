@@ -2,24 +2,27 @@
 
 import re
 from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from labcore.data.catalogue.benchmark import Benchmark, RemoteFile, broken, read_lines, subfolders
-from labcore.data.catalogue.listings import (
-    Photo,
-    has_class_folders,
-    listed_image,
-    photo_dataset,
-    photos_by_folder,
-    read_class_folders,
-    read_labelled,
-    read_pairs,
+from labcore.data.catalogue.archives import leads_outside
+from labcore.data.catalogue.benchmark import (
+    Benchmark,
+    RemoteFile,
+    broken,
+    read_lines,
+    subfolders,
+    visible_names,
 )
+from labcore.data.readers.images import SUFFIXES, ImageFile, LabelledImage, image_split
 from labcore.data.readers.raw import RawDataset, SplitName
+from labcore.data.readers.tree import opener
+from labcore.errors import UserError
 
 TINY_ARCHIVE = RemoteFile(
     "tiny-imagenet-200.zip",
@@ -28,6 +31,14 @@ TINY_ARCHIVE = RemoteFile(
 )
 DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 _of_many_sizes = partial(Benchmark, side=224, photos=True)
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Photo(NamedTuple):
+    path: Path
+    key: Hashable
+    """The class, as the publishers identify it."""
+    domain: int | None = None
 
 
 def _wnids(folder: Path) -> list[str]:
@@ -50,14 +61,14 @@ def _holds_tiny(root: Path) -> bool:
 
 def _read_tiny(root: Path, side: int) -> RawDataset:
     wnids = _wnids(root / "train")
-    train = photos_by_folder(root / "train", wnids, within="images")
+    train = _photos_by_folder(root / "train", wnids, within="images")
     listing, validation = root / "val" / "val_annotations.txt", []
-    for image, columns in read_pairs(listing):
+    for image, columns in _read_pairs(listing):
         if (wnid := columns.split()[0]) not in wnids:
             raise broken(listing, f"gives '{image}' the class {wnid}, which train lacks")
-        validation.append(Photo(listed_image(listing, root / "val" / "images", image), wnid))
+        validation.append(Photo(_listed_image(listing, root / "val" / "images", image), wnid))
     classes = _named(wnids, root / "words.txt")
-    return photo_dataset(classes, {"train": train, "validation": validation}, side)
+    return _photo_dataset(classes, {"train": train, "validation": validation}, side)
 
 
 TINY_IMAGENET = Benchmark(
@@ -80,7 +91,7 @@ TINY_IMAGENET = Benchmark(
 
 
 def _holds_imagenet(root: Path) -> bool:
-    return has_class_folders(root) and bool(_wnids(root / "train"))
+    return _has_class_folders(root) and bool(_wnids(root / "train"))
 
 
 def _read_imagenet100(root: Path, side: int) -> RawDataset:
@@ -96,7 +107,7 @@ def _read_imagenet100(root: Path, side: int) -> RawDataset:
             "The folder's own classes were kept. Several subsets are called ImageNet-100; for "
             "PyCIL's, give the folder of all 1,000 classes."
         )
-    return replace(read_class_folders(root, side, wnids), notes=[note])
+    return replace(_read_class_folders(root, side, wnids), notes=[note])
 
 
 IMAGENET100 = _of_many_sizes(
@@ -116,7 +127,7 @@ IMAGENET100 = _of_many_sizes(
 
 def _read_imagenet_r(root: Path, side: int) -> RawDataset:
     if _holds_imagenet(root):
-        raw = read_class_folders(root, side)
+        raw = _read_class_folders(root, side)
         return replace(raw, class_names=[*_named(raw.class_names, root / "README.txt").values()])
     note = (
         "ImageNet-R is published without a split, so the test images differ from those of the "
@@ -124,7 +135,7 @@ def _read_imagenet_r(root: Path, side: int) -> RawDataset:
     )
     wnids = _wnids(root)
     classes = _named(wnids, root / "README.txt")
-    return photo_dataset(classes, {"train": photos_by_folder(root, wnids)}, side, notes=[note])
+    return _photo_dataset(classes, {"train": _photos_by_folder(root, wnids)}, side, notes=[note])
 
 
 IMAGENET_R = _of_many_sizes(
@@ -144,21 +155,21 @@ IMAGENET_R = _of_many_sizes(
 def _read_cub(root: Path, side: int) -> RawDataset:
     if not (root / "images.txt").is_file():
         note = "The split is the folder's own, and may differ from the publishers'."
-        return replace(read_class_folders(root, side), notes=[note])
-    classes = dict(read_pairs(root / "classes.txt"))
-    class_of = dict(read_pairs(root / "image_class_labels.txt"))
-    is_training = dict(read_pairs(root / "train_test_split.txt"))
+        return replace(_read_class_folders(root, side), notes=[note])
+    classes = dict(_read_pairs(root / "classes.txt"))
+    class_of = dict(_read_pairs(root / "image_class_labels.txt"))
+    is_training = dict(_read_pairs(root / "train_test_split.txt"))
     splits: dict[SplitName, list[Photo]] = {"train": [], "test": []}
-    for number, image in read_pairs(root / "images.txt"):
+    for number, image in _read_pairs(root / "images.txt"):
         if class_of.get(number) not in classes:
             raise broken(
                 root / "image_class_labels.txt", f"gives image {number} no class of classes.txt"
             )
         if is_training.get(number) not in ("0", "1"):
             raise broken(root / "train_test_split.txt", f"gives image {number} no 0 or 1")
-        photo = Photo(listed_image(root / "images.txt", root / "images", image), class_of[number])
+        photo = Photo(_listed_image(root / "images.txt", root / "images", image), class_of[number])
         splits["train" if is_training[number] == "1" else "test"].append(photo)
-    return photo_dataset(classes, splits, side)
+    return _photo_dataset(classes, splits, side)
 
 
 CUB200 = _of_many_sizes(
@@ -169,7 +180,7 @@ CUB200 = _of_many_sizes(
     classes=200,
     layout="CUB_200_2011.tgz from vision.caltech.edu/datasets/cub_200_2011, the folder in it "
     "(images/, images.txt and the other lists), or a copy with train/CLASS/ and test/CLASS/.",
-    holds=lambda root: (root / "images.txt").is_file() or has_class_folders(root),
+    holds=lambda root: (root / "images.txt").is_file() or _has_class_folders(root),
     read=_read_cub,
     folders=("CUB_200_2011", "cub"),
     archives=("CUB_200_2011.tgz", "cub.zip"),
@@ -193,19 +204,19 @@ def _realms(root: Path) -> list[Path]:
 
 def _read_omnibenchmark(root: Path, side: int) -> RawDataset:
     if not (realms := _realms(root)):
-        return read_class_folders(root, side)
+        return _read_class_folders(root, side)
     classes: dict[tuple[int, int], str] = {}
     # The test lists are left out, because the publishers put placeholders for their labels.
     splits: dict[SplitName, list[Photo]] = {"train": [], "validation": []}
     for position, realm in enumerate(realms):
         for folder, photos in zip(("train", "val"), splits.values(), strict=True):
             listing = _realm_listing(realm, folder)
-            for path, number in read_labelled(listing, listing.parent):
+            for path, number in _read_labelled(listing, listing.parent):
                 # Each realm numbers its classes from 0.
                 classes[position, number] = f"{realm.name} {number}"
                 photos.append(Photo(path, (position, number)))
     note = "These are the publishers' whole realms, not the papers' sample of 300 classes."
-    return photo_dataset(dict(sorted(classes.items())), splits, side, notes=[note])
+    return _photo_dataset(dict(sorted(classes.items())), splits, side, notes=[note])
 
 
 OMNIBENCHMARK = _of_many_sizes(
@@ -218,7 +229,7 @@ OMNIBENCHMARK = _of_many_sizes(
     layout="The papers' copy with train/CLASS/ and test/CLASS/ from "
     "github.com/sun-hailong/LAMDA-PILOT, or the realm folders (REALM/REALM.train/record.txt) from "
     "github.com/ZhangYuanhan-AI/OmniBenchmark.",
-    holds=lambda root: bool(_realms(root)) or has_class_folders(root),
+    holds=lambda root: bool(_realms(root)) or _has_class_folders(root),
     read=_read_omnibenchmark,
     folders=("meta",),
     archives=("omnibenchmark.zip",),
@@ -232,7 +243,7 @@ def _read_domainnet(root: Path, side: int) -> RawDataset:
     for position, domain in enumerate(domains):
         for split, photos in splits.items():
             listing = root / f"{domain}_{split}.txt"
-            for path, number in read_labelled(listing, root):
+            for path, number in _read_labelled(listing, root):
                 if classes.setdefault(number, name := path.parent.name) != name:
                     raise broken(
                         listing, f"gives '{name}' the number {number}, that of '{classes[number]}'"
@@ -240,7 +251,7 @@ def _read_domainnet(root: Path, side: int) -> RawDataset:
                 photos.append(Photo(path, number, position))
     absent = [domain for domain in DOMAINS if domain not in domains]
     notes = [f"Of DomainNet's six domains, this copy lacks {', '.join(absent)}."] if absent else []
-    return photo_dataset(dict(sorted(classes.items())), splits, side, domains=domains, notes=notes)
+    return _photo_dataset(dict(sorted(classes.items())), splits, side, domains=domains, notes=notes)
 
 
 DOMAINNET = _of_many_sizes(
@@ -254,3 +265,92 @@ DOMAINNET = _of_many_sizes(
     holds=lambda root: any((root / domain).is_dir() for domain in DOMAINS),
     read=_read_domainnet,
 )
+
+
+def _photo_dataset(
+    classes: Mapping[Key, str],
+    splits: Mapping[SplitName, list[Photo]],
+    side: int,
+    *,
+    domains: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> RawDataset:
+    """Numbers the classes in the order of `classes`, which gives each key's name."""
+    labels: dict[Hashable, int] = {key: label for label, key in enumerate(classes)}
+    parts = {}
+    for split, photos in splits.items():
+        images = [
+            LabelledImage(ImageFile(str(path), opener(path)), labels[key], domain)
+            for path, key, domain in photos
+        ]
+        parts[split] = image_split(images, (3, side, side))
+    return RawDataset(list(classes.values()), parts, list(domains), list(notes))
+
+
+def _has_class_folders(root: Path) -> bool:
+    return bool(subfolders(root / "train")) and any(
+        (root / split).is_dir() for split in ("test", "val")
+    )
+
+
+def _read_class_folders(root: Path, side: int, classes: list[str] | None = None) -> RawDataset:
+    """Reads `train/CLASS/`, and `test/CLASS/` or else `val/CLASS/`, of all classes or some."""
+    tested = next((root / name for name in ("test", "val") if subfolders(root / name)), None)
+    if tested is None:
+        raise UserError(
+            f"{root} has no val or test folder with a folder for each class. Sort the validation "
+            "images into such folders, as the training images are."
+        )
+    classes = classes or sorted({*subfolders(root / "train"), *subfolders(tested)})
+    held: SplitName = "test" if tested.name == "test" else "validation"
+    folders: dict[SplitName, Path] = {"train": root / "train", held: tested}
+    splits = {split: _photos_by_folder(folder, classes) for split, folder in folders.items()}
+    return _photo_dataset({name: name for name in classes}, splits, side)
+
+
+def _photos_by_folder(folder: Path, classes: Sequence[str], within: str = "") -> list[Photo]:
+    """Lists `folder/CLASS/`, or the subfolder `within` of it, for each class."""
+    photos = []
+    for name in classes:
+        own = folder / name / within
+        paths = [own / file for file in visible_names(own) if Path(file).suffix.lower() in SUFFIXES]
+        if not paths:
+            raise UserError(
+                f"There are no images in {own}. Check that every archive was unpacked in full."
+            )
+        photos += [Photo(path, name) for path in paths]
+    return photos
+
+
+def _read_pairs(path: Path, *, value_is_last_word: bool = False) -> list[tuple[str, str]]:
+    """Each line as its first word and the rest, or as the rest and its last word."""
+    pairs = []
+    for number, line in enumerate(read_lines(path), 1):
+        words = line.rsplit(maxsplit=1) if value_is_last_word else line.split(maxsplit=1)
+        if len(words) == 1:
+            raise broken(path, f"has only one column in line {number:,}")
+        if words:
+            pairs.append((words[0], words[1]))
+    return pairs
+
+
+def _read_labelled(path: Path, folder: Path) -> list[tuple[Path, int]]:
+    """Reads a list file of lines `image number`."""
+    samples = []
+    for image, label in _read_pairs(path, value_is_last_word=True):
+        if not label.isdecimal():
+            raise broken(path, f"gives '{image}' the class '{label}', which is not a number")
+        samples.append((_listed_image(path, folder, image), int(label)))
+    return samples
+
+
+def _listed_image(listing: Path, folder: Path, image: str) -> Path:
+    if leads_outside(image):
+        raise broken(listing, f"names '{image}', which lies outside {folder}")
+    path = folder / image
+    if not path.is_file():
+        raise UserError(
+            f"{listing} names '{image}', which is not in {folder}. Check that every archive was "
+            "unpacked in full."
+        )
+    return path

@@ -2,14 +2,12 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace as changed
 from pathlib import Path
 from typing import IO
 
-from labcore.data import library
 from labcore.data.library import DatasetManifest, storing
 from labcore.data.readers import folders, images, limits
 from labcore.data.readers.formats import READERS, data_files, format_of, is_image_set
@@ -29,7 +27,7 @@ def add_dataset(
     origin: str | None = None,
     progress: Progress = no_progress,
 ) -> DatasetManifest:
-    """Reads and stores a file or folder. `origin` is what messages call `path`."""
+    """Reads and stores a file or folder. `origin` is its name in the manifest."""
     storing.check_name(name, replace)
     limits.check_side(size)
     origin = origin or path.name or path.resolve().name
@@ -59,11 +57,7 @@ def _read(
     elif (kind := format_of(path, origin)) == "zip":
         tree = opened.enter_context(zip_tree(path, origin))
     else:
-        try:
-            return _resized(READERS[kind]([path], label), origin, size)
-        except UserError as error:  # the readers know a file only by its name on disk
-            named = re.sub(rf"(?<![\w']){re.escape(path.name)}(?!\w)", lambda _: origin, str(error))
-            raise UserError(str(error) if path.name in origin else named) from None
+        return _resized(READERS[kind]([path], label), origin, size)
     if is_image_set(tree):
         if label is not None:
             raise UserError(
@@ -123,9 +117,8 @@ def _resized(raw: RawDataset, origin: str, size: int | None) -> RawDataset:
 @contextmanager
 def saved_uploads(files: Sequence[tuple[str, IO[bytes]]]) -> Iterator[Path]:
     """Saves a browser's files under their relative paths, and gives the one file or the folder."""
-    library.folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".upload-", dir=library.folder()) as scratch:
-        root = Path(scratch, "upload")
+    with storing.draft_folder() as draft:
+        root = draft / "upload"
         paths = [_save(root, name, content) for name, content in files]
         yield paths[0] if len(paths) == 1 else root
 

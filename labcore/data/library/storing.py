@@ -12,6 +12,7 @@ from labcore.data import library
 from labcore.data.dataset import CHUNK_BYTES, held_out, make_dataset
 from labcore.data.library import DatasetManifest
 from labcore.data.readers import limits
+from labcore.data.readers.naming import listed
 from labcore.data.readers.raw import Progress, RawDataset, RawSplit, no_progress
 from labcore.errors import UserError
 from labcore.store import locks
@@ -91,12 +92,6 @@ def _check_raw(raw: RawDataset, origin: str) -> None:
             f"{origin} has {classes:,} {'class' if classes == 1 else 'classes'}, and a data set "
             f"needs 2 to {limits.MOST_CLASSES:,}. Check that the labels are the right ones."
         )
-    for split, part in raw.parts.items():
-        if part.x.shape[1:] != shape:
-            raise UserError(
-                f"In {origin}, {split} samples have shape {part.x.shape[1:]} and training samples "
-                f"{shape}. Make them the same."
-            )
     limits.check_shape(origin, (sum(len(part.y) for part in raw.parts.values()), *shape))
 
 
@@ -124,7 +119,7 @@ def _choose_splits(raw: RawDataset, origin: str) -> tuple[Chosen, list[str]]:
 
     if untrained := lacking("train"):
         raise UserError(
-            f"In {origin}, no training sample has the class {_some(untrained)}. Add some, or "
+            f"In {origin}, no training sample has the class {listed(untrained, 3)}. Add some, or "
             "remove it from the other splits."
         )
     untested = lacking("test")
@@ -134,13 +129,8 @@ def _choose_splits(raw: RawDataset, origin: str) -> tuple[Chosen, list[str]]:
             "the labels are the right ones."
         )
     if untested:
-        notes.append(f"No test sample has the class {_some(untested)}.")
+        notes.append(f"No test sample has the class {listed(untested, 3)}.")
     return chosen, notes
-
-
-def _some(names: list[str]) -> str:
-    more = f" (and {len(names) - 3:,} more)" if len(names) > 3 else ""
-    return " or ".join(f"'{name}'" for name in names[:3]) + more
 
 
 def _write_splits(draft: Path, chosen: Chosen, progress: Progress) -> None:

@@ -19,6 +19,8 @@ Row = tuple[int, list[str]]
 
 # Commas last: they lose a tie, since they are also written within numbers.
 _DELIMITERS = "\t;|,"
+# What np.savetxt puts before its header.
+_SAVETXT_MARK = re.compile(r"^#\s*(?=[^\W\d])|^# +(?=\d)")
 _HEAD_LINES = 200
 _CELLS_JUDGED = 50
 _SURE_RUN = 6
@@ -104,7 +106,7 @@ def _find_table(
     rows: Iterator[Row], delimiter: str, label_names: Collection[str], file: str
 ) -> CellTable:
     head = list(islice(rows, _HEAD_LINES))
-    cells = [_trimmed([uncommented(row[0]), *row[1:]]) for _, row in head]
+    cells = [_trimmed([_SAVETXT_MARK.sub("", row[0]), *row[1:]]) for _, row in head]
     wide = [row for row in cells if _filled(row) > 1]
     if len(wide) < 2:
         raise UserError(
@@ -192,11 +194,6 @@ def _numbers_the_columns(rows: list[list[str]], file: str) -> bool:
             "of words in its place, or above it if it is a sample."
         )
     return False
-
-
-def uncommented(cell: str) -> str:
-    """Removes the '# ' that np.savetxt puts before its header."""
-    return re.sub(r"^#\s*(?=[^\W\d])|^# +(?=\d)", "", cell)
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -40,18 +40,8 @@ _ADVICE = {
     " ".join(images.SUFFIXES | images.UNSUPPORTED_SUFFIXES): "is one image. Add the folder or zip "
     f"that holds them all. {ACCEPTED}",
 }
-_SUFFIX_BY_START = {
-    b"\x1f\x8b": ".gz",
-    b"7z\xbc\xaf": ".7z",
-    b"Rar!\x1a": ".rar",
-    b"\xfd7zXZ": ".xz",
-    b"\xd0\xcf\x11\xe0": ".xls",
-    b"\x93NUMPY": ".npy",
-    b"\x89HDF": ".h5",
-    b"\x89PNG": ".png",
-    b"\xff\xd8\xff": ".jpg",
-    **{bytes([0x80, protocol]): ".pkl" for protocol in range(2, 6)},
-}
+# CIFAR's batches are pickles without a suffix.
+_PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
 def format_of(path: Path, origin: str) -> Format | Literal["zip"]:
@@ -62,10 +52,9 @@ def format_of(path: Path, origin: str) -> Format | Literal["zip"]:
         raise UserError(f"{origin} is empty. Save it or download it again.")
     if idx.is_idx(path):
         return "idx"
-    suffix = path.suffix.lower() or PurePosixPath(origin).suffix.lower()
-    for known in (suffix, *(s for magic, s in _SUFFIX_BY_START.items() if start.startswith(magic))):
-        if advice := _advice_on(known):
-            raise UserError(f"{origin} {advice}")
+    suffix = ".pkl" if start.startswith(_PICKLE_STARTS) else path.suffix.lower()
+    if advice := _advice_on(suffix):
+        raise UserError(f"{origin} {advice}")
     if suffix == ".npz":
         return "npz"
     if suffix == ".zip" or start.startswith((b"PK\x03\x04", b"PK\x05\x06")):

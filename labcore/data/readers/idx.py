@@ -5,7 +5,8 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -15,23 +16,22 @@ from labcore.data.readers import limits
 from labcore.data.readers.labels import encode, labels_of_array
 from labcore.data.readers.naming import SPLIT_WORDS, listed, split_named_in, words_of
 from labcore.data.readers.raw import RawDataset, RawSplit, SplitName
-from labcore.data.readers.samples import as_samples, sample_shape
+from labcore.data.readers.samples import as_samples
 from labcore.errors import UserError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}
 _SAMPLE_WORDS = {"image", "images", "data", "features", "x"}
 _FORMAT_WORDS = re.compile(r"idx\d?|ubyte|\b(gz|int|float|double)\b", re.IGNORECASE)
-_UNREADABLE = (OSError, EOFError, zlib.error)
 Header = tuple[np.dtype, tuple[int, ...]]
 
 
 def is_idx(path: Path) -> bool:
     try:
-        with open_decompressed(path) as file:
-            return _header_of(file) is not None
-    except _UNREADABLE:
+        _header_of(path)
+    except UserError:
         return False
+    return True
 
 
 def read_idx(files: Sequence[Path], label: str | None = None) -> RawDataset:
@@ -48,10 +48,10 @@ def read_idx(files: Sequence[Path], label: str | None = None) -> RawDataset:
             files[0],
             *(path for path in beside if _family_of(path) == family and is_idx(path)),
         ]
-    headers = {path: _checked_header(path) for path in _without_duplicates(files)}
-    pairs = _pair_up(headers)
+    headers = {path: _header_of(path) for path in _without_duplicates(files)}
     size = sum(dtype.itemsize * math.prod(shape) for dtype, shape in headers.values())
     limits.check_in_memory(listed([path.name for path in headers]), size)
+    pairs = _pair_up(headers)
     names, y = encode(
         {split: labels_of_array(_read(path), path.name) for split, (_, path) in pairs.items()}
     )
@@ -100,18 +100,12 @@ def _pair_up(headers: dict[Path, Header]) -> dict[SplitName, tuple[Path, Path]]:
             )
         pairs[split] = found[split, "images"], found[split, "labels"]
     for images, labels in pairs.values():
-        shape, count = headers[images][1], headers[labels][1][0]
-        sample_shape(shape, images.name)
-        if shape[0] != count or count == 0:
+        samples, count = headers[images][1][0], headers[labels][1][0]
+        if samples != count or count == 0:
             raise UserError(
-                f"{images.name} has {shape[0]:,} samples and {labels.name} {count:,} labels. Use "
+                f"{images.name} has {samples:,} samples and {labels.name} {count:,} labels. Use "
                 "files that belong together and are not empty."
             )
-    if "train" not in pairs:
-        raise UserError(
-            f"There are no training files beside {listed([path.name for path in headers])}. Add "
-            "them, with 'train' in their names."
-        )
     return pairs
 
 
@@ -122,47 +116,30 @@ def open_decompressed(path: Path) -> BufferedIOBase:
     return gzip.open(path) if packed else path.open("rb")
 
 
-def _header_of(file: BufferedIOBase) -> Header | None:
-    magic = file.read(4)
-    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not 1 <= magic[3] <= 4:
-        return None
-    sides = file.read(4 * magic[3])
-    if len(sides) < 4 * magic[3]:
-        return None
-    return np.dtype(_TYPES[magic[2]]), struct.unpack(f">{magic[3]}I", sides)
-
-
-def _checked_header(path: Path) -> Header:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BufferedIOBase, Header]]:
+    """Gives the file at its first value, and the values' type and shape."""
     try:
         with open_decompressed(path) as file:
-            header, packed = _header_of(file), isinstance(file, gzip.GzipFile)
-            start = file.tell()
-    except _UNREADABLE as error:
-        raise _damaged(path, str(error)) from None
-    if header is None:
-        raise _damaged(path, "it has no IDX header")
-    size = header[0].itemsize * math.prod(header[1])
-    limits.check_in_memory(path.name, size)
-    if packed:
-        limits.check_expansion(path.name, path.stat().st_size, size)
-    elif start + size != path.stat().st_size:
-        raise _damaged(path, f"its length does not fit the shape {header[1]} in its header")
-    return header
+            zeros, code, axes = struct.unpack(">HBB", file.read(4))
+            if zeros or code not in _TYPES or not 1 <= axes <= 4:
+                raise OSError("it has no IDX header")
+            yield file, (np.dtype(_TYPES[code]), struct.unpack(f">{axes}I", file.read(4 * axes)))
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise UserError(f"Cannot read {path.name}: {error}. Download or copy it again.") from None
+
+
+def _header_of(path: Path) -> Header:
+    with _opened(path) as (_, header):
+        return header
 
 
 def _read(path: Path) -> np.ndarray:
-    try:
-        with open_decompressed(path) as file:
-            header = _header_of(file)
-            assert header is not None
-            dtype, shape = header
-            content = bytearray(dtype.itemsize * math.prod(shape))
-            if file.readinto(content) < len(content) or file.read(1):
-                raise _damaged(path, f"its length does not fit the shape {shape} in its header")
-    except _UNREADABLE as error:
-        raise _damaged(path, str(error)) from None
+    with _opened(path) as (file, (dtype, shape)):
+        size = dtype.itemsize * math.prod(shape)
+        if isinstance(file, gzip.GzipFile):
+            limits.check_expansion(path.name, path.stat().st_size, size)
+        content = file.read(size + 1)
+        if len(content) != size:
+            raise OSError(f"its length does not fit the shape {shape} in its header")
     return np.frombuffer(content, dtype).reshape(shape)
-
-
-def _damaged(path: Path, cause: str) -> UserError:
-    return UserError(f"Cannot read {path.name}: {cause}. Download or copy it again.")

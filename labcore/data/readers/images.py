@@ -86,7 +86,7 @@ def image_split(
 
 
 class ImageRows:
-    def __init__(self, files: Sequence[ImageFile], shape: Shape, white: int = _DEEP_WHITE) -> None:
+    def __init__(self, files: Sequence[ImageFile], shape: Shape, white: int) -> None:
         self._files, self._shape, self._white = files, shape, white
 
     @property

@@ -41,6 +41,14 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
         )
 
 
+def check_entries(name: str, count: int) -> None:
+    if count > MOST_ARCHIVE_ENTRIES:
+        raise UserError(
+            f"{name} holds more than {MOST_ARCHIVE_ENTRIES:,} files and folders, which is the "
+            "limit. Use a part of it."
+        )
+
+
 def check_in_memory(name: str, size: int) -> None:
     if size > MOST_BYTES_IN_MEMORY:
         raise UserError(
@@ -61,7 +69,7 @@ def check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(sample) == 3 and max(sample[1:]) > LARGEST_SIDE:
         raise UserError(
             f"{name} has {sample[1]}×{sample[2]} images; the limit is {LARGEST_SIDE:,} pixels a "
-            "side. Give a smaller --size."
+            "side. Save smaller ones."
         )
     if (size := stored_bytes(shape)) > MOST_STORED_BYTES:
         raise UserError(

@@ -23,7 +23,7 @@ from labcore.data.readers.naming import (
     words_of,
 )
 from labcore.data.readers.raw import RawDataset, RawSplit, SplitName, divided
-from labcore.data.readers.samples import as_samples, sample_shape
+from labcore.data.readers.samples import as_samples
 from labcore.errors import UserError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -90,19 +90,24 @@ def read_npz(paths: Sequence[Path], label: str | None = None) -> RawDataset:
         split: RawSplit(x[roles["samples"][0]], y[split], domains.get(split))
         for split, roles in found.items()
     }
-    if len(found) == 1 and "splits" in found[mains[0]]:
-        (where, array), main = found[mains[0]]["splits"], mains[0]
-        column = labels_of_array(array, where)
-        words, positions = encode({main: column}, kind="split")
-        splits = splits_of_cells([words[at] for at in positions[main]], column.place)
-        parts = divided(x[found[main]["samples"][0]], y[main], domains.get(main), splits)
-    if "train" not in parts:
-        raise UserError(
-            f"No sample of {listed(names_of_files(paths))} is for training. Put 'train' in a "
-            "file's name, or in the 'split' array."
-        )
+    for split, own in found.items():
+        if "splits" in own:
+            named = _splits_of(*own["splits"])
+            if len(found) == 1:
+                parts = divided(x[own["samples"][0]], y[split], domains.get(split), named)
+            elif set(named) != {split}:
+                raise UserError(
+                    f"{own['splits'][0]} names other splits than the file's name does. Save one "
+                    "file with a 'split' array, or a file for each split."
+                )
     notes += [*decided, *missing_value_notes(class_names, domain_names)]
     return RawDataset(class_names, parts, domain_names, notes)
+
+
+def _splits_of(where: str, array: np.ndarray) -> list[SplitName]:
+    column = labels_of_array(array, where)
+    words, positions = encode({where: column}, kind="split")
+    return splits_of_cells([words[at] for at in positions[where]], column.place)
 
 
 def _read_file(
@@ -111,9 +116,9 @@ def _read_file(
     """Reads only the arrays that are needed, once their headers have passed every check."""
     with _opened(path, name) as archive:
         members = _members_of(archive)
-        headers = {key: _header_of(archive, member) for key, member in members.items()}
-        shapes = {key: shape for key, (shape, _) in headers.items()}
-        types = {key: dtype for key, (_, dtype) in headers.items()}
+        shapes, types = {}, {}
+        for key, member in members.items():
+            shapes[key], types[key] = _header_of(archive, member)
         keys, name_lists = _assign_keys(shapes, label, name, main)
         needed = [*(key for roles in keys.values() for key in roles.values()), *name_lists.values()]
         for key in needed:
@@ -193,8 +198,6 @@ def _with_samples(keys: Keys, shapes: Shapes, file: str, main: SplitName) -> Key
     kept = {split: one for split, one in keys.items() if shapes[one["samples"]][:1] != (0,)}
     if main not in kept:
         raise UserError(f"'{keys[main]['samples']}' of {file} is empty. Save some samples.")
-    for roles in kept.values():
-        sample_shape(shapes[roles["samples"]], f"'{roles['samples']}' of {file}")
     return kept
 
 

@@ -13,9 +13,6 @@ CellLocator = Callable[[int, int], str]
 """Where the user finds the cell at a row and column of the numbers."""
 _OTHER_MARK = {".": ",", ",": "."}
 _PLAIN_CHARACTERS = {"−": "-", "–": "-", "’": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
-_OUTLINE = b"".join(
-    b"0" if byte in b"0123456789" else b" " if byte in b"\x1f\n" else b"?" for byte in range(256)
-)
 _TRUTH = re.compile(r"\b(?:(true)|false)\b", re.IGNORECASE)
 _NUMBER_LIKE = re.compile(
     r"\s*([-+−–]?[.,]?[0-9][0-9.,'’\s]*(e[-+−]?[0-9]+)?|true|false)\s*", re.IGNORECASE
@@ -118,11 +115,8 @@ def _parse_plain(text: str, width: int) -> np.ndarray | None:
     lines = text.split("\n")
     if not all(lines):
         return None
-    # Whole numbers of up to 18 digits, such as pixels, parse much faster as integers.
-    outline = text.encode().translate(_OUTLINE)
-    dtype = np.float32 if b"?" in outline or b"0" * 19 in outline else np.int64
     try:
-        values = np.loadtxt(lines, dtype, comments=None, delimiter=BETWEEN_CELLS, ndmin=2)
+        values = np.loadtxt(lines, np.float32, comments=None, delimiter=BETWEEN_CELLS, ndmin=2)
     except ValueError:
         return None
     return values if values.shape == (len(lines), width) and np.isfinite(values).all() else None

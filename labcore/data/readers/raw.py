@@ -6,6 +6,8 @@ from typing import Literal, Protocol, get_args
 
 import numpy as np
 
+from labcore.errors import UserError
+
 SplitName = Literal["train", "test", "validation"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 Progress = Callable[[str, int, int], None]
@@ -43,6 +45,13 @@ class RawDataset:
     domain_names: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Sentences on whatever the reader decided or left out, for the user to see."""
+
+    def __post_init__(self) -> None:
+        if "train" not in self.parts:
+            raise UserError(
+                "No sample of this data is for training. Put 'train' in a file's name, or in the "
+                "'split' column or array."
+            )
 
 
 def divided(

@@ -14,14 +14,39 @@ Arrays = dict[str, np.ndarray]
 SMALLEST_SIDE = 8
 """Of an image that was saved as a flat row."""
 _CHANNELS = (1, 3, 4)
-FAMILIAR_ROWS = (784, 3072)
+FAMILIAR_ROWS = {784: (1, 28, 28), 3072: (3, 32, 32)}
 _CHUNK_BYTES = 2**20
 _SLACK = 1e-3
 _DIMMEST_WHITE = 32
 """Fractional values that never reach this are not on a scale of 0 to 255."""
 
 
-def sample_shape(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
+def as_samples(arrays: Arrays) -> tuple[Arrays, list[str]]:
+    """Gives images or features, whichever the arrays hold, and notes on what was decided."""
+    shaped = {}
+    for where, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise UserError(f"{where} holds {array.dtype.name} values. Save real numbers.")
+        sample = _sample_shape(array.shape, where)
+        if len(sample) == array.ndim - 1 == 3 and _channels_last(array.shape, where):
+            array = np.moveaxis(array, 3, 1)
+        shaped[where] = array.reshape(len(array), *sample)
+        _check_finite(shaped[where], where)
+    (first, reference), *others = shaped.items()
+    for where, array in others:
+        if array.shape[1:] != reference.shape[1:]:
+            raise UserError(
+                f"Samples have shape {arrays[first].shape[1:]} in {first} and "
+                f"{arrays[where].shape[1:]} in {where}. Make them the same."
+            )
+    if reference.ndim == 4:
+        return _as_images(shaped)
+    if (shape := FAMILIAR_ROWS.get(reference.shape[1])) and look_like_pixels(shaped):
+        return unflatten(shaped, shape)
+    return {where: array.astype(np.float32, copy=False) for where, array in shaped.items()}, []
+
+
+def _sample_shape(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
     """One sample's features, or its channels, height and width. Checks the limits."""
     sample = shape[1:]
     if not shape or len(sample) > 3 or 0 in sample:
@@ -35,38 +60,8 @@ def sample_shape(shape: tuple[int, ...], where: str) -> tuple[int, ...]:
         sample = (1, *sample)
     elif _channels_last(shape, where):
         sample = (sample[2], *sample[:2])
-    if len(sample) == 3 and max(sample) > limits.LARGEST_SIDE:
-        raise UserError(
-            f"{where} has {sample[1]}×{sample[2]} images; the limit is {limits.LARGEST_SIDE:,} "
-            "pixels a side. Save smaller ones."
-        )
     limits.check_shape(where, (shape[0], *sample))
     return sample
-
-
-def as_samples(arrays: Arrays) -> tuple[Arrays, list[str]]:
-    """Gives images or features, whichever the arrays hold, and notes on what was decided."""
-    shaped = {}
-    for where, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            raise UserError(f"{where} holds {array.dtype.name} values. Save real numbers.")
-        sample = sample_shape(array.shape, where)
-        if len(sample) == array.ndim - 1 == 3 and _channels_last(array.shape, where):
-            array = np.moveaxis(array, 3, 1)
-        shaped[where] = array.reshape(len(array), *sample)
-        _check_finite(shaped[where], where)
-    (first, reference), *others = shaped.items()
-    for where, array in others:
-        if array.shape[1:] != reference.shape[1:]:
-            raise UserError(
-                f"Samples have shape {arrays[first].shape[1:]} in {first} and "
-                f"{arrays[where].shape[1:]} in {where}. Make them the same."
-            )
-    if reference.ndim == 4:
-        return as_images(shaped)
-    if reference.shape[1] in FAMILIAR_ROWS and look_like_pixels(shaped):
-        return unflatten(shaped)
-    return {where: array.astype(np.float32, copy=False) for where, array in shaped.items()}, []
 
 
 def look_like_pixels(rows: Arrays) -> bool:
@@ -90,13 +85,9 @@ def square_shape(count: int) -> tuple[int, int, int] | None:
     return None
 
 
-def unflatten(
-    arrays: Arrays, shape: tuple[int, int, int] | None = None
-) -> tuple[Arrays, list[str]]:
-    """Gives images from flat rows, which are squares unless `shape` is given."""
+def unflatten(arrays: Arrays, shape: tuple[int, int, int]) -> tuple[Arrays, list[str]]:
+    """Gives images from flat rows."""
     first = next(iter(arrays.values()))
-    shape = shape or square_shape(first.shape[1])
-    assert shape is not None
     channels, height, width = shape
 
     def planar(rows: np.ndarray) -> np.ndarray:
@@ -106,7 +97,7 @@ def unflatten(
         return np.moveaxis(rows.reshape(-1, height, width, channels), 3, 1)
 
     layout = min(planar, interleaved, key=lambda layout: _roughness(layout(first[:256])))
-    images, notes = as_images({where: layout(rows) for where, rows in arrays.items()})
+    images, notes = _as_images({where: layout(rows) for where, rows in arrays.items()})
     order = "channel by channel" if layout is planar else "pixel by pixel"
     kind = "grey images" if channels == 1 else f"colour images, {order} (the smoother reading)"
     return images, [
@@ -115,7 +106,7 @@ def unflatten(
     ]
 
 
-def as_images(arrays: Arrays) -> tuple[Arrays, list[str]]:
+def _as_images(arrays: Arrays) -> tuple[Arrays, list[str]]:
     """Brings images whose channels come first to uint8, all by the same scale."""
     black, white, notes = _scale_of(arrays)
     has_alpha = next(iter(arrays.values())).shape[1] == 4

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from labcore.data.readers import limits, samples
-from labcore.data.readers.delimited import CellTable, numbers_in, open_table, uncommented
+from labcore.data.readers.delimited import CellTable, numbers_in, open_table
 from labcore.data.readers.labels import Labels, encode, missing_value_notes
 from labcore.data.readers.naming import (
     listed,
@@ -31,10 +31,7 @@ from labcore.errors import UserError
 
 CELLS_IN_A_BLOCK = 200_000
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_TOTAL = re.compile(
-    r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|totale?|average|mean|合計|合计|итого):?\s*",
-    re.IGNORECASE,
-)
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean):?\s*", re.IGNORECASE)
 _INDEX = re.compile(r"|unnamed: 0(\.\d+)?|index|#|((row|sample|image)[ _]?)?id")
 # Names, with # for each number.
 _PIXEL = re.compile(r"(pixel|pix|px)([\W_]*#)+|#x#")
@@ -82,11 +79,6 @@ def read_tables(files: Sequence[Path], label: str | None = None) -> RawDataset:
         kind="domain",
     )
     splits = _splits_of(tables, paths)
-    if "train" not in splits:
-        raise UserError(
-            f"No row of {listed([table.file for table in tables])} is for training. Put 'train' "
-            "in a file's name, or in the 'split' column."
-        )
     shaped, notes = _as_samples(features, first.feature_names)
     domain = _joined([*domains.values()]) if domains else None
     parts = divided(_joined([*shaped.values()]), _joined([*y.values()]), domain, splits)
@@ -179,8 +171,8 @@ def _read_table(path: Path, label: str | None, file: str) -> _ParsedTable:
         text.delimiter,
         lambda row, feature: place(row, columns.features[feature]),
     )
-    if labels.count(labels[-1]) == 1 and _ends_in_sums(x):
-        raise UserError(f"{file}, row {rows[-1]:,} holds the totals of the rows above. Remove it.")
+    if (row := _row_of_sums(x, labels)) is not None:
+        raise UserError(f"{file}, row {rows[row]:,} holds the totals of the other rows. Remove it.")
     texts = {
         role: Labels(np.array(aside[column], dtype=object), partial(place, column=column))
         for role, column in columns.roles.items()
@@ -261,9 +253,12 @@ def _check_first_label(labels: list[str], place: str) -> None:
         )
 
 
-def _ends_in_sums(x: np.ndarray) -> bool:
-    sums = x[:-1].sum(axis=0, dtype=np.float64)
-    return len(x) > 3 and bool(sums.any()) and np.allclose(x[-1], sums, rtol=1e-3, atol=0)
+def _row_of_sums(x: np.ndarray, labels: list[str]) -> int | None:
+    """A row that adds up the others, under a label of its own in whatever language."""
+    counts, total = Counter(labels), x.sum(axis=0, dtype=np.float64)
+    alone = [row for row, label in enumerate(labels) if counts[label] == 1]
+    sums = np.isclose(x[alone], total - x[alone], rtol=1e-3, atol=0).all(axis=1)
+    return alone[sums.argmax()] if len(x) > 3 and total.any() and sums.any() else None
 
 
 def _assign_columns(text: CellTable, label: str | None, file: str) -> _Columns:
@@ -312,8 +307,6 @@ def _usual_label(names: list[str], file: str) -> int:
 def _chosen(names: list[str], label: str, file: str) -> int:
     """The column that --label means: by name if there is such a name, else by number."""
     wanted = " ".join(label.split())
-    if wanted not in names:
-        wanted = uncommented(wanted)
     matches = [at for at, name in enumerate(names) if name == wanted] or [
         at for at, name in enumerate(names) if name.casefold() == wanted.casefold()
     ]

@@ -62,7 +62,7 @@ def folder_tree(root: Path, name: str) -> FileTree:
         folder, steps, above = waiting.pop()
         with os.scandir(folder) as listing:
             children = [child for child in listing if not _is_junk(child.name)]
-        _check_count(name, len(files) + len(folders) + len(children))
+        limits.check_entries(name, len(files) + len(folders) + len(children))
         for child in children:
             path, child_steps = Path(child), (*steps, _as_text(os.fsencode(child.name)))
             if path.is_dir():
@@ -88,7 +88,7 @@ def zip_tree(path: Path, name: str) -> Iterator[FileTree]:
         ) from None
     with archive:
         members, lock = archive.infolist(), threading.Lock()
-        _check_count(name, len(members))
+        limits.check_entries(name, len(members))
         limits.check_expansion(name, path.stat().st_size, sum(m.file_size for m in members))
 
         def read(member: zipfile.ZipInfo, shown: str) -> IO[bytes]:
@@ -158,14 +158,6 @@ def _check_readable(name: str, member: zipfile.ZipInfo) -> None:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise UserError(
             f"{name} is compressed by a method other than Deflate. Unpack it and add the folder."
-        )
-
-
-def _check_count(name: str, count: int) -> None:
-    if count > limits.MOST_ARCHIVE_ENTRIES:
-        raise UserError(
-            f"{name} holds more than {limits.MOST_ARCHIVE_ENTRIES:,} files and folders, which is "
-            "the limit. Use a part of it."
         )
 
 
