@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from labcore.toys.catalogue import TOYS
+from labcore.toys import TOYS
 from labcore.ui.views.tour import chapter_runs, chapters
 from labcore.ui.views.toy_board import toy_board
 from labcore.ui.widgets.fields import from_url

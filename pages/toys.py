@@ -1,6 +1,6 @@
 """Small problems that answer as a slider moves."""
 
-from labcore.toys.catalogue import TOYS
+from labcore.toys import TOYS
 from labcore.ui.views.toy_board import toy_board, toy_entry
 from labcore.ui.widgets.fields import Fields
 

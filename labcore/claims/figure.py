@@ -20,15 +20,13 @@ def finding_figure(finding: Finding) -> Figure:
     """Of the measures that have been measured, of which there must be one."""
     shown = [result for result in finding.results if result.estimate]
     columns = min(len(shown), 2)
-    panels = tuple(
-        _panel(result, Cell(*divmod(place, columns), columns)) for place, result in enumerate(shown)
-    )
+    cells = [Cell(*divmod(place, columns), columns) for place in range(len(shown))]
     return Figure(
         title=f"Claim {finding.claim.number}: {finding.verdict}",
         caption="A check holds if its interval lies wholly in the shaded region, and does not hold "
         "if it lies wholly outside. Controls claim nothing.",
-        panels=panels,
-        row_heights=(64,) * (panels[-1].cell.row + 1),
+        panels=list(map(_panel, shown, cells)),
+        heights=(64,),
         notes=(finding.claim.setting(finding.scale).protocol,),
     )
 
@@ -76,7 +74,7 @@ def _panel(result: Result, cell: Cell) -> Panel:
         ),
     ]
     return Panel(
-        tuple(marks),
+        marks,
         Axis(wording.quantity(measure), column="value", limits=(left, right)),
         Axis(limits=(-1, 1), ticks=(), numbered=False),
         title=f"{measure.name} ({result.verdict or wording.CONTROL})",

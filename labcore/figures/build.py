@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from labcore import registry
-from labcore.comparison.groups import group_runs
+from labcore.comparison.groups import Group, group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
-from labcore.figures.parts.axes import require_drawable
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, plotted_runs
-from labcore.figures.recipe import Recipe
+from labcore.figures.recipe import Draw, Recipe
+from labcore.figures.scales import require_drawable
 from labcore.registry import Declaration
 from labcore.settings import Choice, validate
 from labcore.store.run import RunFolder
@@ -31,27 +31,33 @@ def build_figure(
     if records is None:
         declaration = chosen_variant(name, runs, options)
     recipe: Recipe = declaration.target
-    drawn: Sequence[object]
     if recipe.grouped:
-        drawn = group_runs(runs)
-    elif recipe.analysis:
-        drawn = _with_records(recipe, runs, records)
-    else:
-        drawn = _applicable(name, recipe, runs)
-    settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
-    figure = recipe.draw(drawn) if type(settings) is Choice else recipe.draw(drawn, settings)
-    _check_ranges(figure)
-    return figure
-
-
-def _with_records(
-    recipe: Recipe, runs: list[RunFolder], records: list[AnalysisRecord] | None
-) -> list[PlottedRun]:
+        return draw_figure(declaration, group_runs(runs), options)
+    if not recipe.analysis:
+        return draw_figure(declaration, _applicable(name, recipe, runs), options)
     records = records or [latest_record(run, recipe) for run in runs]
-    return [
+    analysed: list[PlottedRun] = [
         AnalysedRun(run.folder, run.style, run.history, record)
         for run, record in zip(plotted_runs(runs), records, strict=True)
     ]
+    return draw_figure(declaration, analysed, options)
+
+
+def draw_figure(
+    declaration: Declaration,
+    drawn: Sequence[PlottedRun] | Sequence[Group],
+    options: Mapping[str, object] | None,
+) -> Figure:
+    """The figure of runs that have been read, or grouped, as its recipe asks."""
+    draw: Draw = declaration.target.draw
+    settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
+    figure = draw(drawn) if type(settings) is Choice else draw(drawn, settings)
+    for scale in figure.colour_scales():
+        require_drawable(scale.low, scale.high)
+    for panel in figure.panels:
+        for axis in filter(None, (panel.x, panel.y, panel.z)):
+            require_drawable(*axis.limits or ())
+    return figure
 
 
 def _applicable(name: str, recipe: Recipe, runs: list[RunFolder]) -> list[PlottedRun]:
@@ -67,27 +73,14 @@ def _applicable(name: str, recipe: Recipe, runs: list[RunFolder]) -> list[Plotte
     return applicable
 
 
-def _check_ranges(figure: Figure) -> None:
-    for scale in figure.colour_scales():
-        require_drawable(scale.low, scale.high)
-    for panel in figure.panels:
-        for axis in filter(None, (panel.x, panel.y, panel.z)):
-            require_drawable(*axis.limits or ())
-
-
 def live_figure_names(runs: list[RunFolder]) -> list[str]:
     """The figures of training that have data for these runs, in the order to show them."""
     plotted = plotted_runs(runs)
-    return [
-        entry.name
-        for entry in registry.declared("figure")
-        if not entry.target.analysis
-        and sum(map(entry.target.applies, plotted)) >= entry.target.fewest
-    ]
+    return [entry.name for entry in figures_of("") if entry.target.has_enough(plotted)]
 
 
 def figures_of(kind: str) -> list[Declaration]:
-    """The figures that draw this kind of analysis, in the order to show them."""
+    """The figures that draw this kind of analysis ("" for none), in the order to show them."""
     return [entry for entry in registry.declared("figure") if entry.target.analysis == kind]
 
 

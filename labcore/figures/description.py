@@ -1,7 +1,8 @@
 """A figure as data: panels of marks on a grid. All text is literal; renderers escape it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
@@ -34,8 +35,6 @@ _Kind = TypeVar("_Kind", bound=Mark)
 class Line(Mark):
     x: Array
     y: Array
-    z: Array | None = None
-    """Makes it a path in a panel with a z axis, where `error` and `doubtful` are not drawn."""
     width: float = 2.0
     opacity: float = 1.0
     markers: bool = False
@@ -165,7 +164,7 @@ class Cell:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    marks: tuple[Mark, ...]
+    marks: Sequence[Mark]
     x: Axis
     y: Axis
     z: Axis | None = None
@@ -191,13 +190,18 @@ class Figure:
     title: str
     caption: str
     """How to read the figure."""
-    panels: tuple[Panel, ...]
-    row_heights: tuple[int, ...]
-    """Of the plotting areas, in pixels."""
+    panels: Sequence[Panel]
+    heights: Sequence[int]
+    """Of the rows' plotting areas, in pixels. They repeat if there are more rows."""
     notes: tuple[str, ...] = ()
     """What was measured, and what to beware of. Exports carry them too."""
     width: int = FULL_WIDTH
     """The width in pixels that the figure is designed for. On a page it stretches."""
+
+    @property
+    def row_heights(self) -> tuple[int, ...]:
+        rows = max(panel.cell.end_row for panel in self.panels)
+        return tuple(islice(cycle(self.heights), rows))
 
     def colour_scales(self) -> list[ColourScale]:
         return list(dict.fromkeys(s for panel in self.panels for s in panel.colour_scales()))

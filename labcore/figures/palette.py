@@ -20,6 +20,7 @@ VIRIDIS = (
 # The middle of Matplotlib's plasma: tasks are ordered, and must not be mistaken for runs.
 _TASK_RAMP = ("#6A3FC8", "#B12A90", "#E16462", "#FCA636")
 ALERT = "#D55E00"
+NEUTRAL = "#8C8C8C"
 LONGEST_LABEL = 44
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypedDict, TypeVar, cast
+from typing import Generic, Literal, TypedDict, TypeVar, cast
 
 import numpy as np
 from pydantic import ValidationError
@@ -21,6 +21,8 @@ Report = TypeVar("Report", bound=Stored)
 Result = TypeVar("Result", bound=Stored, covariant=True)
 Details = dict[str, object]
 """A mark's further CSV columns: one value, or an array with a value for each point."""
+Measure = Literal["loss", "accuracy"]
+MEASURE_LABELS = {"loss": "Loss", "accuracy": "Accuracy (%)"}
 
 
 class Look(TypedDict):
@@ -123,3 +125,8 @@ def numbers(values: object) -> Array:
 def number(value: Number) -> float:
     """A stored number, with NaN for null."""
     return float(numbers(value))
+
+
+def heights(measure: Measure, losses: object, accuracies: object) -> Array:
+    """Whichever of two stored lists or grids holds this measure."""
+    return numbers(losses if measure == "loss" else accuracies)

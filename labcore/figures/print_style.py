@@ -143,7 +143,7 @@ def apply_style(figure: Figure, style: PrintStyle) -> Figure:
     return replace(
         figure,
         title=labels.get(figure.title, figure.title),
-        panels=tuple(panels),
+        panels=panels,
         notes=tuple(_rename_in_note(note, names) for note in figure.notes),
     )
 
@@ -179,13 +179,13 @@ def _reworded(panel: Panel, new: Callable[[str], str]) -> Panel:
 
 
 def _recoloured(panel: Panel, colours: tuple[str, ...]) -> Panel:
-    marks = (
+    marks = [
         replace(mark, scale=replace(mark.scale, colours=colours))
         if isinstance(mark, Field)
         else mark
         for mark in panel.marks
-    )
-    return replace(panel, marks=tuple(marks))
+    ]
+    return replace(panel, marks=marks)
 
 
 def _named_colours(name: str) -> tuple[str, ...]:

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict, Unpack
 
+from labcore import registry
 from labcore.figures.description import Figure
 from labcore.figures.plotted_run import PlottedRun
+from labcore.settings import Settings
 
 Draw = Callable[..., Figure]
 """Gets the runs; and its options too, if the figure is declared with `settings`."""
@@ -29,19 +32,43 @@ class Recipe:
     grouped: bool = False
     """Whether it gets groups of seeds in place of runs."""
 
+    def has_enough(self, runs: list[PlottedRun]) -> bool:
+        return sum(map(self.applies, runs)) >= self.fewest
+
+
+class Listing(TypedDict):
+    """How the registry lists a figure."""
+
+    label: str
+    description: str
+    order: int
+    settings: NotRequired[type[Settings]]
+
 
 def of_training(
-    applies: Callable[[PlottedRun], bool], *, needs: str, hint: str, fewest: int = 1
+    name: str,
+    *,
+    applies: Callable[[PlottedRun], bool],
+    needs: str,
+    hint: str,
+    fewest: int = 1,
+    **listing: Unpack[Listing],
 ) -> Callable[[Draw], Recipe]:
-    """The function gets the runs for which `applies` holds. `needs` and `hint` explain if none."""
-    return lambda draw: Recipe(draw, applies=applies, fewest=fewest, needs=needs, hint=hint)
+    """Declare a figure of the runs to which it `applies`. If none, `needs` and `hint` explain."""
+    return _declare(name, listing, applies=applies, fewest=fewest, needs=needs, hint=hint)
 
 
-def of_analysis(kind: str, command: str = "", variant_of: str = "") -> Callable[[Draw], Recipe]:
-    """The function gets an `AnalysedRun` for each run, with a record of this kind."""
-    return lambda draw: Recipe(draw, analysis=kind, command=command or kind, variant_of=variant_of)
+def of_analysis(
+    name: str, *, kind: str, command: str = "", variant_of: str = "", **listing: Unpack[Listing]
+) -> Callable[[Draw], Recipe]:
+    """Declare a figure that gets an `AnalysedRun` for each run, with a record of this kind."""
+    return _declare(name, listing, analysis=kind, command=command or kind, variant_of=variant_of)
 
 
-def of_groups(draw: Draw) -> Recipe:
-    """The function gets the runs grouped by what differs, and its options. It is never live."""
-    return Recipe(draw, applies=lambda run: False, grouped=True)
+def of_groups(name: str, **listing: Unpack[Listing]) -> Callable[[Draw], Recipe]:
+    """Declare a figure that gets the runs grouped by what differs. It is never live."""
+    return _declare(name, listing, applies=lambda run: False, grouped=True)
+
+
+def _declare(name: str, listing: Listing, **recipe: Any) -> Callable[[Draw], Recipe]:
+    return lambda draw: registry.register("figure", name, **listing)(Recipe(draw, **recipe))

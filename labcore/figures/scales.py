@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from labcore.errors import UserError
 from labcore.figures.palette import VIRIDIS
 
 Array = NDArray[np.float64]
@@ -43,6 +44,16 @@ def finite_range(arrays: Iterable[Array]) -> tuple[float, float]:
         return 0.0, 1.0
     low, high = float(finite.min()), float(finite.max())
     return (low, high) if high > low else (low, low + max(abs(low), 1.0))
+
+
+def require_drawable(*ends: float) -> None:
+    """Refuses a range that no analysis gives, and that would overflow as its ticks are found."""
+    for end in ends:
+        if end and not 1e-100 < abs(end) < 1e100:
+            raise UserError(
+                f"This figure would have to reach {end:g}, so its data is damaged. Train or "
+                "measure the run again."
+            )
 
 
 def linear_ticks(low: float, high: float, most: int = 6) -> list[float]:

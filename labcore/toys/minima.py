@@ -1,7 +1,7 @@
 """The toy of sharp and flat minima: the steps on a shallow bowl with Gaussian wells in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -175,17 +175,8 @@ def draw(chosen: MinimaSettings) -> Figure:
         label, colour, width = _STYLES[name]
         x, y = each.path.T
         details = {"step_rule": label, "step": np.arange(len(x))}
-        lines.append(
-            Line(
-                x=x,
-                y=y,
-                quantity="path_y",
-                label=label,
-                colour=colour,
-                width=width,
-                details=details,
-            )
-        )
+        path = Line(x=x, y=y, quantity="path_y", label=label, colour=colour, details=details)
+        lines.append(replace(path, width=width))
         reading = _reading(each, gated=name == _GATED)
         notes.append(f"{label}: {reading}; {each.passes.sum():.0f} gradients; {_motion(each)}.")
         if each.on_the_map:
@@ -204,7 +195,7 @@ def draw(chosen: MinimaSettings) -> Figure:
         f"curves where a path ends. ρ = {chosen.rho:g}, λ = {chosen.lam:g}, learning rate "
         f"{chosen.lr:g}, A = {chosen.A:g}.",
         panels=(panel,),
-        row_heights=(420,),
+        heights=(420,),
         notes=tuple(notes),
         width=860,
     )

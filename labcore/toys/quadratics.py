@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from labcore.errors import UserError
-from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
+from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
-from labcore.figures.parts.axes import task_axis
+from labcore.figures.parts.axes import heat_map, task_axis
 from labcore.figures.scales import Array, ColourScale, finite_range, value_text
 from labcore.methods.cold import Queues, drift_plus_penalty
 from labcore.settings import Settings, setting
@@ -204,8 +204,8 @@ def draw(chosen: QuadraticsSettings) -> Figure:
         caption="A larger V lets w go nearer to each new optimum, which leaves a smaller gradient "
         "and longer queues. The paper bounds the optimality gap by O(1/V) and the mean queue by "
         "O(V): were the bounds tight, those two would have slopes of −1 and 1 on log–log axes.",
-        panels=tuple(panels),
-        row_heights=(200, 250, 190),
+        panels=panels,
+        heights=(200, 250, 190),
         notes=tuple(notes),
     )
 
@@ -225,7 +225,7 @@ def _against_V(name: str, Vs: tuple[float, ...], values: Array, at: int, column:
     ]
     marks.append(Points(x=V[[at, at]], y=values[:, at], label="Chosen V"))
     y = Axis(name, log=bool((values > 0).all()))
-    return Panel(tuple(marks), Axis("V", "V", log=True), y, cell=Cell(0, column, 2))
+    return Panel(marks, Axis("V", "V", log=True), y, cell=Cell(0, column, 2))
 
 
 def _path(optima: Array, solution: Solution, column: int, at: int, V: float) -> Panel:
@@ -257,17 +257,10 @@ def _path(optima: Array, solution: Solution, column: int, at: int, V: float) -> 
 
 def _queues(solution: Solution, column: int, at: int, V: float) -> Panel:
     label, table = list(_VARIATIONS)[column], solution.queues[column, at, 1:, :-1]
-    heat_map = HeatMap(
-        x=np.arange(2.0, TASKS + 1),
-        y=np.arange(1.0, TASKS),
-        values=table,
-        scale=ColourScale("Queue", 0, finite_range([solution.queues[:, at], np.zeros(1)])[1]),
-        decimals=None,
-        quantity="queue_at_task_end",
-        details={"variation": label, "V": V},
-    )
+    scale = ColourScale("Queue", 0, finite_range([solution.queues[:, at], np.zeros(1)])[1])
+    details = {"variation": label, "V": V}
     return Panel(
-        (heat_map,),
+        [heat_map(table, scale, "queue_at_task_end", (2, 1), decimals=None, details=details)],
         task_axis("After task", "after_task", 2, TASKS),
         task_axis("Past task", "past_task", 1, TASKS - 1, downward=True),
         title=f"{label}, V = {V:g}: the queues",

@@ -20,8 +20,7 @@ from labcore.figures.description import Axis, Band, Figure, Panel, Strip
 from labcore.figures.export.files import export, render
 from labcore.figures.render.geometry import extremes, strip_shares
 from labcore.figures.render.paper import to_matplotlib
-from labcore.figures.render.screen import themed_json, to_plotly
-from labcore.figures.render.screen_layout import lay_out
+from labcore.figures.render.screen import lay_out, themed_json, to_plotly
 
 AWKWARD_NAMES = [r"**a** <b> $\x$ ![](x) =1+1 100%_", "=1+1", "_first", "</script> 中文 %{x}"]
 # Those that the made-up runs have data for.
@@ -109,7 +108,7 @@ def test_a_surface_keeps_its_orientation_everywhere():
 def test_a_surface_with_no_finite_loss_still_renders():
     run = made_up_run()
     record = add_surface(run, points=2)
-    record["result"]["losses"] = [[None, None], [None, None]]
+    record = record.replace(result=record.result.to_table() | {"losses": [[None] * 2] * 2})
     figure = build_figure("surface", [run], [record])
     assert b"not finite at 4 of 4 points" in render(figure, "svg")
     assert [trace["z"] for trace in to_plotly(figure)["data"][:2]] == [[[None] * 2] * 2, [None]]
@@ -129,7 +128,7 @@ def test_a_band_is_drawn_and_exported():
     x = np.array([1.0, 2.0])
     band = Band(x=x, low=x - 1, high=x + 3, quantity="spread", label="Seeds")
     panel = Panel((band,), Axis("Step", "step"), Axis())
-    figure = Figure(title="Band", caption="", panels=(panel,), row_heights=(100,))
+    figure = Figure(title="Band", caption="", panels=(panel,), heights=(100,))
     assert to_plotly(figure)["data"][0]["y"] == [4, 5, 1, 0]
     assert tuple(to_matplotlib(figure).axes[0].dataLim.intervaly) == (0, 5)
     assert rows(figure)[1] == {"quantity": "spread", "step": "2", "low": "1", "high": "5"}
@@ -181,7 +180,7 @@ def test_the_suffix_picks_the_format(tmp_path):
     for path in ("missing/loss.csv", "folder.csv", "loss.PNG/loss.csv"):
         with pytest.raises(UserError, match="Cannot write"):
             export(figure, tmp_path / path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.csv", "loss.PNG", "store"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.csv", "home", "loss.PNG"]
 
 
 def test_describing_figures_imports_nothing_heavy():

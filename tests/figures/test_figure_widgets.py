@@ -9,8 +9,7 @@ from starlette.applications import Starlette
 from streamlit.testing.v1 import AppTest
 
 from labcore.figures.build import build_figure
-from labcore.figures.export.downloads import Download
-from labcore.figures.export.files import render
+from labcore.figures.export.files import Download, render
 from labcore.ui.server.routes import download_url, file_routes
 from labcore.ui.widgets.messages import literal
 

@@ -6,12 +6,12 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
+from labcore.errors import UserError
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel, Points, Region, Surface3D
 from labcore.figures.export.files import render
 from labcore.figures.render.geometry import outlines
 from labcore.figures.render.paper import to_matplotlib
-from labcore.figures.render.screen import themed_json
-from labcore.figures.render.screen_layout import lay_out
+from labcore.figures.render.screen import lay_out, themed_json
 from labcore.figures.scales import ColourScale
 
 AXIS = np.linspace(-2, 2, 81)
@@ -36,8 +36,7 @@ def scene_and_map():
     solid = (
         Surface3D(**grid, values=bowl, scale=scale, colour="#0072B2", label="Flat"),
         Surface3D(**grid, values=10 * bowl, scale=scale, colour="#E69F00", label="Sharp"),
-        Line(**path, z=z, quantity="path", label="Path"),
-        Points(**path, z=z, names=NAMES),
+        Points(**path, z=z, names=NAMES, quantity="path", label="Path"),
     )
     flat = (
         Region(**grid, values=ring, levels=(0.3, 1), colour="#009E73", label="Ring", quantity="q"),
@@ -49,7 +48,7 @@ def scene_and_map():
         Panel(solid, x, y, Axis("Loss", log=True, limits=(0.1, 100)), cell=Cell(0, 0, 2)),
         Panel(flat, x, y, cell=Cell(0, 1, 2), equal_aspect=True),
     )
-    return Figure(title="Marks", caption="", panels=panels, row_heights=(380,))
+    return Figure(title="Marks", caption="", panels=panels, heights=(380,))
 
 
 def test_a_region_covers_its_sublevel_set():
@@ -87,8 +86,16 @@ def test_matplotlib_draws_logarithmic_heights_and_no_colour_bar():
     assert b"/Subtype /Image" not in render(figure, "pdf")
 
 
-def test_paths_regions_and_names_reach_the_csv():
+def test_points_regions_and_names_reach_the_csv():
     rows = list(csv.DictReader(io.StringIO(render(scene_and_map(), "csv").decode())))
     assert [rows[0][column] for column in ("x", "y", "value")] == ["-1", "1", "10"]
     assert sum(row["quantity"] == "q" for row in rows) == 21 * 21
     assert [row["name"] for row in rows[-3:]] == [NAMES[0], "'=1+1", ""]
+
+
+@pytest.mark.parametrize(("reach", "equal_aspect"), [(1e38, True), (1e300, False)])
+def test_paper_refuses_a_range_that_it_cannot_draw(reach, equal_aspect):
+    line = Line(x=np.array([0, reach]), y=np.array([0, 1.0]))
+    panel = Panel([line], Axis(), Axis(), equal_aspect=equal_aspect)
+    with pytest.raises(UserError, match="its data is damaged"):
+        render(Figure(title="", caption="", panels=[panel], heights=[200]), "svg")

@@ -16,8 +16,7 @@ from labcore.figures.export.files import render
 from labcore.figures.print_style import PrintStyle, apply_style, parse_labels
 from labcore.figures.render.paper import to_matplotlib
 from labcore.figures.render.paper_rows import wrap_panels
-from labcore.figures.render.screen import themed_json, to_plotly
-from labcore.figures.render.screen_layout import lay_out
+from labcore.figures.render.screen import lay_out, themed_json, to_plotly
 from labcore.figures.scales import ColourScale
 from labcore.settings import validate
 
@@ -32,7 +31,7 @@ def runs(count):
 
 
 def figure_of(*panels):
-    return Figure(title="Title", caption="Caption", panels=panels, row_heights=(200,))
+    return Figure(title="Title", caption="Caption", panels=panels, heights=(200,))
 
 
 def curve(x=(0.0, 1.0, 2.0)):

@@ -5,9 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from labcore import registry
-from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Panel
-from labcore.figures.parts.axes import diverged_cells, grid, step_axis, task_axis, task_boundaries
+from labcore.figures.description import Axis, Cell, Figure, Line, Panel
+from labcore.figures.parts.axes import (
+    diverged_cells,
+    grid,
+    heat_map,
+    step_axis,
+    task_axis,
+    task_boundaries,
+)
 from labcore.figures.parts.notes import divergence_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
@@ -26,15 +32,12 @@ _PERCENT = Axis(
 )
 
 
-@registry.register(
-    "figure",
+@of_training(
     "accuracy",
     label="Accuracy",
     description="Each task's test accuracy over training, and the accuracy matrix.",
     order=50,
-)
-@of_training(
-    lambda run: bool(run.history.events(Evaluation)),
+    applies=lambda run: bool(run.history.events(Evaluation)),
     needs="evaluations",
     hint="Wait until the first task has been evaluated.",
 )
@@ -52,18 +55,10 @@ def accuracy(runs: list[PlottedRun]) -> Figure:
     matrices = []
     for run, cell in zip(runs, cells, strict=True):
         count = run.task_count
-        places = np.arange(1.0, count + 1)
-        heat_map = HeatMap(
-            x=places,
-            y=places,
-            values=_accuracy_matrix(run).T,
-            scale=_SCALE,
-            quantity="accuracy_matrix",
-            run=run.style,
-        )
+        matrix = heat_map(_accuracy_matrix(run).T, _SCALE, "accuracy_matrix", run=run.style)
         x = task_axis("Tested on task", "task", 1, count)
         y = task_axis("After task", "after_task", 1, count, downward=True)
-        marks = (heat_map, *diverged_cells(_never_reached(run), "Diverged"))
+        marks = (matrix, *diverged_cells(_never_reached(run), "Diverged"))
         matrices.append(Panel(marks, x, y, title=run.style.label, cell=cell))
     matrix_height = int(np.clip(22 * tasks, 170, 380))
     return Figure(
@@ -72,7 +67,7 @@ def accuracy(runs: list[PlottedRun]) -> Figure:
         "matrix, the diagonal is each task just learnt, and reading down a column shows what is "
         "left of it.",
         panels=(*curves, *matrices),
-        row_heights=row_heights + (matrix_height,) * (cells[-1].row - cells[0].row + 1),
+        heights=row_heights + (matrix_height,) * len({cell.row for cell in cells}),
         notes=divergence_notes(runs),
     )
 
@@ -144,15 +139,12 @@ def _all_tasks_panel(runs: list[PlottedRun]) -> Panel:
     return Panel(marks, step_axis(runs), _PERCENT)
 
 
-@registry.register(
-    "figure",
+@of_training(
     "old-and-new",
     label="Old against new",
     description="Accuracy on the old tasks and on the new one, after each task.",
     order=55,
-)
-@of_training(
-    lambda run: len(run.ended_tasks()) > 1,
+    applies=lambda run: len(run.ended_tasks()) > 1,
     needs="old tasks",
     hint="Wait until the second task has ended.",
 )
@@ -168,7 +160,7 @@ def old_and_new(runs: list[PlottedRun]) -> Figure:
             Panel(old, x, y, title="All earlier tasks", cell=Cell(0, 0, 2)),
             Panel(new, x, y, title="The task just learnt", cell=Cell(0, 1, 2)),
         ),
-        row_heights=(200,),
+        heights=(200,),
         notes=divergence_notes(runs),
     )
 

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from labcore import registry
 from labcore.comparison.cautions import curvature_cautions
 from labcore.comparison.curves import CurvePoint, accuracy_curve
 from labcore.comparison.differences import difference, direction, multiplicity_notes
@@ -40,15 +39,13 @@ class CurveOptions(SplitOptions):
     passes: bool = setting(True, "Add the panel against gradient passes.", label="Against passes")
 
 
-@registry.register(
-    "figure",
+@of_groups(
     "compare-curves",
     label="Accuracy over seeds",
     description="Each group's accuracy with its interval, by task and by gradient passes.",
     settings=CurveOptions,
     order=90,
 )
-@of_groups
 def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
     require_results(groups, options.split)
     curves = {group: curve for group in groups if (curve := accuracy_curve(group, options.split))}
@@ -68,14 +65,10 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
     y = Axis(f"{options.split.capitalize()} accuracy on the tasks seen (%)", share="accuracy")
     columns = 2 if options.passes and by_passes else 1
     x = Axis("Tasks trained", "tasks", ticks=task_ticks(1, last) if last > 1 else None)
+    cost = Axis("Gradient passes", "gradient_passes")
     panels = (
-        Panel(tuple(by_task), x, y, cell=Cell(0, 0, columns)),
-        Panel(
-            tuple(by_passes),
-            Axis("Gradient passes", "gradient_passes"),
-            Axis(share="accuracy"),
-            cell=Cell(0, 1, 2),
-        ),
+        Panel(by_task, x, y, cell=Cell(0, 0, columns)),
+        Panel(by_passes, cost, Axis(share="accuracy"), cell=Cell(0, 1, 2)),
     )
     compute = (
         " Equal gradient passes are equal compute in steps. A cheaper group has seen more "
@@ -86,7 +79,7 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
         caption="Bands that overlap can still hide a difference, which pairing by seed shows."
         + compute * (columns == 2),
         panels=panels[:columns],
-        row_heights=(300,),
+        heights=(300,),
         notes=group_notes(
             groups,
             options,
@@ -123,15 +116,13 @@ class DifferenceOptions(SplitOptions):
     )
 
 
-@registry.register(
-    "figure",
+@of_groups(
     "compare-differences",
     label="Paired differences",
     description="Each group less the baseline, seed by seed, with the interval of the mean.",
     settings=DifferenceOptions,
     order=91,
 )
-@of_groups
 def compare_differences(groups: list[Group], options: DifferenceOptions) -> Figure:
     require_results(groups, options.split)
     baseline, split = baseline_of(groups, options.baseline), options.split
@@ -149,11 +140,11 @@ def compare_differences(groups: list[Group], options: DifferenceOptions) -> Figu
         title=f"Paired differences from {baseline.label}",
         caption="An interval that crosses the dotted line is no detectable difference. The faint "
         "dots beside it are the seeds.",
-        panels=tuple(
+        panels=[
             _difference_panel(groups, baseline, metric, split, cell)
             for metric, cell in zip(shown, cells, strict=True)
-        ),
-        row_heights=(220,) * (cells[-1].row + 1),
+        ],
+        heights=(220,),
         notes=group_notes(
             groups,
             options,
@@ -201,7 +192,7 @@ def _difference_panel(
         ]
     x = Axis(limits=ends, ticks=task_ticks(1, len(placed)) if numbered else (), numbered=numbered)
     y = Axis("Difference" if cell.column == 0 else "")
-    return Panel(tuple(marks), x, y, title=metric.label, cell=cell)
+    return Panel(marks, x, y, title=metric.label, cell=cell)
 
 
 class FlatnessOptions(SplitOptions):
@@ -210,15 +201,13 @@ class FlatnessOptions(SplitOptions):
     )
 
 
-@registry.register(
-    "figure",
+@of_groups(
     "compare-flatness",
     label="Accuracy against curvature",
     description="Each run's accuracy against its λmax and against its Hessian's trace.",
     settings=FlatnessOptions,
     order=92,
 )
-@of_groups
 def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
     require_results(groups, options.split)
     if not any(group.by_seed("lambda_max") for group in groups):
@@ -231,10 +220,10 @@ def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
         title=f"{METRICS[options.metric].label} against curvature",
         caption="A dot is a seed, and further left is flatter. A trend across groups does not show "
         "that flatness is its cause: an underfitted network is often flat too.",
-        panels=tuple(
+        panels=[
             _flatness_panel(groups, key, options, place) for place, key in enumerate(CURVATURE)
-        ),
-        row_heights=(280,),
+        ],
+        heights=(280,),
         notes=group_notes(
             groups,
             options,
@@ -260,18 +249,16 @@ def _flatness_panel(groups: list[Group], key: str, options: FlatnessOptions, col
             )
     log = spans_decades([value for group in groups for value in group.by_seed(key).values()])
     y = Axis("" if column else METRICS[options.metric].heading, share="score")
-    return Panel(tuple(marks), Axis(METRICS[key].label, key, log=log), y, cell=Cell(0, column, 2))
+    return Panel(marks, Axis(METRICS[key].label, key, log=log), y, cell=Cell(0, column, 2))
 
 
-@registry.register(
-    "figure",
+@of_groups(
     "compare-cost",
     label="Cost over seeds",
     description="Each group's gradient passes, time in steps, parameters and stored bytes.",
     settings=GroupOptions,
     order=93,
 )
-@of_groups
 def compare_cost(groups: list[Group], options: GroupOptions) -> Figure:
     require_results(groups)
     cells = grid(len(COSTS), 4 if len(groups) <= 5 else 2 if len(groups) <= 30 else 1)
@@ -280,10 +267,8 @@ def compare_cost(groups: list[Group], options: GroupOptions) -> Figure:
         caption="Passes and time are of the steps alone, without evaluations, probes or a method's "
         "work between tasks. Time is by the wall clock, so runs that shared a machine slowed each "
         "other. Stored is what a method holds beside the network after the last task.",
-        panels=tuple(
-            _cost_panel(groups, key, cell) for key, cell in zip(COSTS, cells, strict=True)
-        ),
-        row_heights=(190,) * (cells[-1].row + 1),
+        panels=[_cost_panel(groups, key, cell) for key, cell in zip(COSTS, cells, strict=True)],
+        heights=(190,),
         notes=group_notes(groups, options, seed_counts([g.estimate(COSTS[0]) for g in groups])),
     )
 

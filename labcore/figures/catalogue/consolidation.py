@@ -1,15 +1,14 @@
 """DUCT's two consolidations: the task vectors that it merges, and its transport plans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from labcore import registry
-from labcore.figures.description import Axis, Bars, Cell, Figure, HeatMap, Line, Panel
+from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel
 from labcore.figures.palette import shorten
-from labcore.figures.parts.axes import grid, task_axis
+from labcore.figures.parts.axes import grid, heat_map, task_axis
 from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
@@ -41,15 +40,12 @@ class _PlanReport(_MergeReport):
         return self
 
 
-@registry.register(
-    "figure",
+@of_training(
     "consolidation",
     label="DUCT's consolidation",
     description="Each domain's task vector, and the plans that carry its classifier to the others.",
     order=46,
-)
-@of_training(
-    lambda run: bool(run.reports(_MergeReport)),
+    applies=lambda run: bool(run.reports(_MergeReport)),
     needs="task vectors",
     hint="The method 'duct' has one once its first task has ended.",
 )
@@ -59,16 +55,13 @@ def consolidation(runs: list[PlottedRun]) -> Figure:
     bars, merged, carried, similarities = zip(*map(_domain_marks, runs), strict=True)
     _, longest = finite_range([np.zeros(1), *(mark.y for mark in (*bars, *merged))])
     length, percent = Axis("Length", limits=(0, 1.08 * longest)), Axis("%", limits=(0, 105))
-    carried, similarities = (
-        tuple(line for line in lines if len(line.x)) for lines in (carried, similarities)
-    )
-    parts = [
+    parts: list[tuple[str, Sequence[Mark], Axis]] = [
         ("Task vector ‖φₜ − φ₀‖", bars, length),
         ("Merged ‖φ − φ₀‖", merged, length),
-        ("Carried to the same class", carried, percent),
+        ("Carried to the same class", [line for line in carried if len(line.x)], percent),
     ]
-    if similarities:
-        parts.append(("Similarity", similarities, percent))
+    if similar := [line for line in similarities if len(line.x)]:
+        parts.append(("Similarity", similar, percent))
     panels = [
         Panel(marks, x, y, title=title, cell=cell)
         for (title, marks, y), cell in zip(parts, grid(len(parts), 4), strict=True)
@@ -82,8 +75,8 @@ def consolidation(runs: list[PlottedRun]) -> Figure:
         "backbone. A plan then sends the new domain's class vectors to an old domain's classes; "
         "the line is the mean over the old domains, and the map is the latest domain's most mixed "
         "plan. Mass off the diagonal teaches an old class another class's vector.",
-        panels=tuple(panels),
-        row_heights=(180, *[260] * len({cell.row for cell in cells})),
+        panels=panels,
+        heights=(180, *[260] * len({cell.row for cell in cells})),
         notes=run_notes(runs, _class_key) + divergence_notes(runs),
     )
 
@@ -121,19 +114,9 @@ def _class_key(run: PlottedRun) -> str:
 def _plan(run: PlottedRun, cell: Cell) -> Panel:
     *_, (task, report) = run.reports(_PlanReport).items()
     shares = 100 * numbers(report.plan)
-    classes = np.arange(1.0, len(shares) + 1)
     new, old = f"Class in domain {task}", f"Class in domain {report.plan_to}"
-    heat_map = HeatMap(
-        x=classes,
-        y=classes,
-        values=shares.T,
-        scale=_SHARE,
-        decimals=0,
-        quantity="plan",
-        run=run.style,
-    )
     return Panel(
-        (heat_map,),
+        [heat_map(shares.T, _SHARE, "plan", decimals=0, run=run.style)],
         task_axis(old, "old_class", 1, len(shares)),
         task_axis(new, "new_class", 1, len(shares), downward=True),
         title=run.style.label,

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import grid, task_axis
 from labcore.figures.parts.notes import divergence_notes, run_notes
@@ -35,15 +34,12 @@ def _grows(run: PlottedRun) -> bool:
     return len(counts) > 1 or bool(run.reports(_PairReport))
 
 
-@registry.register(
-    "figure",
+@of_training(
     "growth",
     label="Growth",
     description="The network's parameters after each task, and the bytes stored beside it.",
     order=45,
-)
-@of_training(
-    _grows,
+    applies=_grows,
     needs="growing network",
     hint="The methods 'der', 'foster' and 'memo' have one once their second task has ended.",
 )
@@ -71,10 +67,10 @@ def growth(runs: list[PlottedRun]) -> Figure:
         "and any second network. Only the trainable part is perturbed by a step, or measured by "
         "the Hessian.",
         panels=tuple(
-            Panel(tuple(marks), x, y, title=title, cell=cell)
+            Panel(marks, x, y, title=title, cell=cell)
             for (title, marks, y), cell in zip(parts, grid(3, 3), strict=True)
         ),
-        row_heights=(220,),
+        heights=(220,),
         notes=notes + divergence_notes(runs),
     )
 
@@ -122,14 +118,16 @@ def _is_costed(run: PlottedRun) -> bool:
     return state.status is Status.FINISHED and known
 
 
-@registry.register(
-    "figure",
+@of_training(
     "cost",
     label="Cost",
     description="The bytes that finished runs stored and their time in steps, with the ratios.",
     order=46,
+    applies=_is_costed,
+    needs="finished runs",
+    hint="Choose more, or let them finish.",
+    fewest=2,
 )
-@of_training(_is_costed, needs="finished runs", hint="Choose more, or let them finish.", fewest=2)
 def cost(runs: list[PlottedRun]) -> Figure:
     results = [run.folder.state().results for run in runs]
     stored = [number(each.stored_bytes) / 1e6 for each in results]
@@ -152,7 +150,7 @@ def cost(runs: list[PlottedRun]) -> Figure:
         "second network. The time leaves out evaluations, probes and a method's work between "
         "tasks. It is wall-clock time, so runs that shared a machine slowed each other.",
         panels=panels,
-        row_heights=(220,),
+        heights=(220,),
         notes=tuple(note for note, values in differences.items() if len(values) > 1),
     )
 

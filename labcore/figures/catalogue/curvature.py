@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import step_axis, task_boundaries
 from labcore.figures.parts.notes import divergence_notes, run_notes
@@ -15,15 +14,12 @@ from labcore.store.schema.events import Probe
 _LOG_RATIO = 50
 
 
-@registry.register(
-    "figure",
+@of_training(
     "curvature",
     label="Curvature",
     description="The Hessian's top eigenvalues and trace during training.",
     order=60,
-)
-@of_training(
-    lambda run: bool(run.history.events(Probe)),
+    applies=lambda run: bool(run.history.events(Probe)),
     needs="curvature probes",
     hint="Train with probe.enabled = true, and wait for the first probe.",
 )
@@ -57,7 +53,7 @@ def curvature(runs: list[PlottedRun]) -> Figure:
         f"{' (fainter lines are the next largest)' if fainter else ''}, and its trace is the sum "
         "over all directions. Lower means a flatter loss.",
         panels=(panel(eigenvalues, "Top eigenvalues", 0), panel(traces, "Trace", 1)),
-        row_heights=(250,),
+        heights=(250,),
         notes=notes + divergence_notes(runs),
     )
 

@@ -1,14 +1,14 @@
 """What a per-layer gate did with each update, and the cosines that it decided by."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
-from labcore import registry
 from labcore.figures.description import Axis, Band, Cell, Figure, HeatMap, Line, Panel
-from labcore.figures.parts.axes import task_axis
+from labcore.figures.parts.axes import heat_map, task_axis
 from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
@@ -82,16 +82,13 @@ def _latest(run: PlottedRun) -> dict[int, _Tally]:
     return {int(run.tasks_of(steps)[-1]): tally}
 
 
-@registry.register(
-    "figure",
+@of_training(
     "decisions",
     label="Gate decisions",
     description="Each layer's share of accepted, projected and discarded updates, and the cosines "
     "against both thresholds.",
     order=42,
-)
-@of_training(
-    lambda run: bool(_tallies(run)),
+    applies=lambda run: bool(_tallies(run)),
     needs="the decisions of a per-layer gate",
     hint="The method 'sfao' makes them from its second task on.",
 )
@@ -101,13 +98,9 @@ def decisions(runs: list[PlottedRun]) -> Figure:
         tallies = _tallies(run)
         layers = len(tallies[max(tallies)].accept)
         x = task_axis("Task", "task", 2, run.task_count)
+        layer = Axis("", "layer", limits=(layers + 0.5, 0.5), ticks=task_ticks(1, layers, most=8))
         for column, title in enumerate(_DECISIONS.values()):
-            y = Axis(
-                "" if column else "Layer",
-                "layer",
-                limits=(layers + 0.5, 0.5),
-                ticks=task_ticks(1, layers, most=8),
-            )
+            y = layer if column else replace(layer, label="Layer")
             cell = Cell(2 * index + 1, column, 3)
             panels.append(Panel((_shares(run, tallies, column),), x, y, title=title, cell=cell))
         panels.append(_histogram(run, tallies, Cell(2 * index)))
@@ -118,8 +111,8 @@ def decisions(runs: list[PlottedRun]) -> Figure:
         "gradients is at most λ_proj, accepted if it is above λ_accept, and projected in between. "
         "The histogram pools all layers and steps. Layers count from the input; the first task "
         "has no gate, and a task under way shows its steps so far.",
-        panels=tuple(panels),
-        row_heights=tuple(row_heights),
+        panels=panels,
+        heights=row_heights,
         notes=run_notes(runs, _stalled) + divergence_notes(runs),
     )
 
@@ -129,16 +122,8 @@ def _shares(run: PlottedRun, tallies: dict[int, _Tally], decision: int) -> HeatM
     counts, steps = every[:, decision], every.sum(axis=1)
     values = np.full((run.task_count - 1, counts.shape[1]), np.nan)
     values[np.array(list(tallies)) - 2] = 100 * counts / np.where(steps, steps, np.nan)
-    return HeatMap(
-        x=np.arange(2.0, len(values) + 2),
-        y=np.arange(1.0, counts.shape[1] + 1),
-        values=values,
-        scale=_SHARE,
-        decimals=0,
-        quantity=f"{list(_DECISIONS)[decision]}_percent",
-        run=run.style,
-        details={"count": counts[steps > 0]},
-    )
+    quantity, details = f"{list(_DECISIONS)[decision]}_percent", {"count": counts[steps > 0]}
+    return heat_map(values, _SHARE, quantity, (2, 1), decimals=0, run=run.style, details=details)
 
 
 def _histogram(run: PlottedRun, tallies: dict[int, _Tally], cell: Cell) -> Panel:

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import task_axis
@@ -29,14 +28,13 @@ _FIRST_COLUMNS_AND_SPANS = ((0, 4), (4, 3), (7, 3), (10, 5))
 _NOISY = 0.1
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "eigenvalues",
+    kind="hessian",
     label="Top eigenvalues",
     description="The Hessian's top and lowest eigenvalues, its trace and the Fisher trace.",
     order=70,
 )
-@of_analysis("hessian")
 def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
     tops, lowest = zip(*map(_top_and_lowest, runs), strict=True)
     traces, fishers = zip(*map(_trace_and_fisher, runs), strict=True)
@@ -65,8 +63,8 @@ def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
     return Figure(
         title="Top eigenvalues and trace",
         caption=caption,
-        panels=tuple(panels),
-        row_heights=(190, 140),
+        panels=panels,
+        heights=(190, 140),
         notes=notes,
     )
 
@@ -139,14 +137,14 @@ def _lowest_warning(run: AnalysedRun[HessianResult]) -> str:
     )
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "engines",
+    kind="engines",
+    command="hessian --cross-check",
     label="Cross-check",
     description="Lanczos and PyHessian side by side: eigenvalues, residuals, trace and time.",
     order=78,
 )
-@of_analysis("engines", "hessian --cross-check")
 def engines(runs: list[AnalysedRun[EnginesResult]]) -> Figure:
     return Figure(
         title="Cross-check with PyHessian",
@@ -154,7 +152,7 @@ def engines(runs: list[AnalysedRun[EnginesResult]]) -> Figure:
         "should be level. Where they are not, trust the eigenvalue with the smaller residual, and "
         "the trace with the shorter error bar; an exact trace has none.",
         panels=tuple(panel for row, run in enumerate(runs) for panel in _row(run, row)),
-        row_heights=(max(120, 220 // len(runs)),) * len(runs),
+        heights=(max(120, 220 // len(runs)),),
         notes=(
             *run_notes(runs, what_was_measured, _findings),
             "Error bars are one standard error. Each time is of one computation from scratch. "
@@ -190,10 +188,10 @@ def _row(run: AnalysedRun[EnginesResult], row: int) -> list[Panel]:
     span = (positive.min(initial=1e-4) / 3, 3 * positive.max(initial=1e-3))
     cells = [Cell(row, first, _COLUMNS, column_span=n) for first, n in _FIRST_COLUMNS_AND_SPANS]
     return [
-        Panel(tuple(values), ranks, Axis("Eigenvalue"), title=run.style.label, cell=cells[0]),
-        Panel(tuple(residuals), ranks, Axis("Residual", log=True, limits=span), cell=cells[1]),
-        Panel(tuple(traces), total, Axis("Trace"), cell=cells[2]),
-        Panel(tuple(times), jobs, Axis("Seconds"), cell=cells[3]),
+        Panel(values, ranks, Axis("Eigenvalue"), title=run.style.label, cell=cells[0]),
+        Panel(residuals, ranks, Axis("Residual", log=True, limits=span), cell=cells[1]),
+        Panel(traces, total, Axis("Trace"), cell=cells[2]),
+        Panel(times, jobs, Axis("Seconds"), cell=cells[3]),
     ]
 
 

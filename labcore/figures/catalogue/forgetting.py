@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel
-from labcore.figures.palette import task_colour
+from labcore.figures.palette import NEUTRAL, task_colour
 from labcore.figures.parts.axes import task_axis, task_label
 from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
@@ -18,7 +17,7 @@ from labcore.store.schema.analyses import ForgettingResult
 _MEASURED = (("rise", "Measured rise", None),)
 _BY_CAUSE = (
     ("buffers_rise", "from BatchNorm statistics", "#C9B458"),
-    ("weights_rise", "from the weights", "#8C8C8C"),
+    ("weights_rise", "from the weights", NEUTRAL),
 )
 _PREDICTED = (
     ("predicted", "gᵀΔ + ½ΔᵀHΔ", "#0072B2"),
@@ -31,14 +30,14 @@ _SHARES = (
 )
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "forgetting",
+    kind="forgetting",
+    command="hessian --forgetting",
     label="Forgetting explained",
     description="Each old task's rise in loss, beside what its slope and curvature predict.",
     order=74,
 )
-@of_analysis("forgetting", "hessian --forgetting")
 def forgetting(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
     old_tasks = max(run.result.from_task for run in runs)
     tasks = task_axis("Old task", "task", 1, old_tasks)
@@ -65,8 +64,8 @@ def forgetting(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
         "they part, the loss is not quadratic. Sharpest directions: how much of the move, and of "
         "the curvature term, lay along that task's own. A share of ‖Δ‖² above the dashed line is "
         "more than a random move would have.",
-        panels=tuple(panels),
-        row_heights=(260 if len(runs) == 1 else 180,) * len(runs),
+        panels=panels,
+        heights=(260 if len(runs) == 1 else 180,),
         notes=notes,
     )
 
@@ -93,7 +92,7 @@ def _bars(run: AnalysedRun[ForgettingResult]) -> tuple[Mark, ...]:
     )
 
 
-def _paths(run: AnalysedRun[ForgettingResult], old_tasks: int) -> tuple[Mark, ...]:
+def _paths(run: AnalysedRun[ForgettingResult], old_tasks: int) -> list[Line]:
     result, lines = run.result, []
     x = numbers(result.fractions)
     for row in result.tasks:
@@ -110,7 +109,7 @@ def _paths(run: AnalysedRun[ForgettingResult], old_tasks: int) -> tuple[Mark, ..
             line(y=numbers(row.path_rises), quantity="path_rise"),
             line(y=predicted, quantity="path_predicted", dash="dot", width=1.4),
         ]
-    return tuple(lines)
+    return lines
 
 
 def _shares(run: AnalysedRun[ForgettingResult]) -> tuple[Mark, ...]:

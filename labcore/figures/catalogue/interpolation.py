@@ -4,43 +4,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from labcore import registry
-from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
-from labcore.figures.palette import ALERT, task_colour
-from labcore.figures.parts.axes import stacked_cells, task_label
+from labcore.figures.description import Axis, Figure, Line, Mark, Panel, Points
+from labcore.figures.palette import ALERT, NEUTRAL, task_colour
+from labcore.figures.parts.axes import crosses, grid, stacked_cells, task_label
 from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
-from labcore.figures.parts.planes import MEASURE_LABELS, NEUTRAL, Measure, crosses, heights
-from labcore.figures.plotted_run import AnalysedRun, number, numbers
+from labcore.figures.plotted_run import (
+    MEASURE_LABELS,
+    AnalysedRun,
+    Measure,
+    heights,
+    number,
+    numbers,
+)
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import value_text
 from labcore.store.schema.analyses import InterpolationResult, LineCurves
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "interpolation",
+    kind="interpolation",
+    command="surface --plane line",
+    variant_of="surface",
     label="Line between checkpoints",
     description="Each task's loss and accuracy between two checkpoints, with the barrier.",
     order=70,
 )
-@of_analysis("interpolation", "surface --plane line", variant_of="surface")
 def interpolation(runs: list[AnalysedRun[InterpolationResult]]) -> Figure:
-    if len(runs) == 1:
-        places = [[Cell(0, 0, 2), Cell(0, 1, 2)]]
-        row_heights: tuple[int, ...] = (280,)
-    else:
-        places = stacked_cells(len(runs), 2)
-        row_heights = (210, 150) * (places[-1][0].row // 2 + 1)
+    alone = len(runs) == 1
+    places = [grid(2, 2)] if alone else stacked_cells(len(runs), 2)
     tasks = max(run.task_count for run in runs)
     panels = []
     for run, (first, second) in zip(runs, places, strict=True):
         loss = (*_curves(run, "loss", tasks), *_barrier(run))
         accuracy = _curves(run, "accuracy", tasks)
-        beside = first.row == second.row
         labels = {key: text if first.column == 0 else "" for key, text in MEASURE_LABELS.items()}
         percent = Axis(labels["accuracy"], limits=(-3, 103))
         height, title = Axis(labels["loss"], share="loss"), run.style.label
-        panels.append(Panel(loss, _axis(run, beside), height, title=title, cell=first))
+        panels.append(Panel(loss, _axis(run, alone), height, title=title, cell=first))
         panels.append(Panel(accuracy, _axis(run, True), percent, cell=second))
     return Figure(
         title="Line between checkpoints",
@@ -48,8 +49,8 @@ def interpolation(runs: list[AnalysedRun[InterpolationResult]]) -> Figure:
         "barrier is the most that the loss over all tasks rises above the dashed chord between "
         "its ends: near 0, no ridge parts the two. A task whose loss climbs from left to right is "
         "one that the second checkpoint does worse.",
-        panels=tuple(panels),
-        row_heights=row_heights,
+        panels=panels,
+        heights=(280,) if alone else (210, 150),
         notes=run_notes(runs, _statement, what_was_measured),
     )
 

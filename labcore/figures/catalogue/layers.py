@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.parts.notes import run_notes, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, numbers
@@ -20,14 +19,14 @@ _MOST_NAMED = 5
 _NORMALISING = ("BN ", "LN ")
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "layers",
+    kind="layers",
+    command="hessian --layers",
     label="Curvature by layer",
     description="Each layer's share of the Hessian's trace, and its own top eigenvalue.",
     order=74,
 )
-@of_analysis("layers", "hessian --layers")
 def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
     networks: dict[tuple[str, ...], list[AnalysedRun[LayersResult]]] = {}
     for run in runs:
@@ -37,11 +36,9 @@ def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
     for index, (labels, alike) in enumerate(networks.items()):
         few = len(labels) <= _MOST_LAYERS_AS_BARS
         for title, bars_of in (("Trace", _traces), ("Top eigenvalue", _eigenvalues)):
-            marks: tuple[Bars | Line, ...] = tuple(
-                mark
-                for run in alike
-                for mark in ([bars_of(run)] if few else _lines(run, bars_of(run)))
-            )
+            marks: list[Bars | Line] = []
+            for run in alike:
+                marks += [bars_of(run)] if few else _lines(run, bars_of(run))
             values = np.concatenate([mark.y for mark in marks])
             log = not few and bool((values > 0).any() and not (values <= 0).any())
             across = _layer_axis(labels, share=f"layers {index}")
@@ -55,8 +52,8 @@ def layers(runs: list[AnalysedRun[LayersResult]]) -> Figure:
         caption="Layers run from the input, on the left, to the head. The traces add up to the "
         "whole network's. A layer's top eigenvalue is the sharpest curvature met when only that "
         "layer's weights move: the higher it is, the more a step in that layer can raise the loss.",
-        panels=tuple(panels),
-        row_heights=(170,) * len(panels),
+        panels=panels,
+        heights=(170,),
         notes=notes,
     )
 

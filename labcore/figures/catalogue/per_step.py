@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import HALF_WIDTH, Axis, Bars, Cell, Figure, Line, Panel, Strip
 from labcore.figures.parts.axes import step_axis, suits_log, task_axis, task_boundaries
 from labcore.figures.parts.notes import divergence_notes
@@ -17,10 +16,15 @@ _HINT = "Wait until training has begun."
 _MOST_BARS = 20
 
 
-@registry.register(
-    "figure", "loss", label="Training loss", description="The loss on each batch.", order=10
+@of_training(
+    "loss",
+    label="Training loss",
+    description="The loss on each batch.",
+    order=10,
+    applies=lambda run: run.has_series("loss"),
+    needs="training steps",
+    hint=_HINT,
 )
-@of_training(lambda run: run.has_series("loss"), needs="training steps", hint=_HINT)
 def loss(runs: list[PlottedRun]) -> Figure:
     reading = (
         "The loss on each batch tends to jump when a new task begins, and falls as it is learnt."
@@ -28,14 +32,15 @@ def loss(runs: list[PlottedRun]) -> Figure:
     return _smoothed(runs, "loss", "Training loss", "Loss", reading)
 
 
-@registry.register(
-    "figure",
+@of_training(
     "gradient-norm",
     label="Gradient norm",
     description="The squared norm of the gradient on each batch.",
     order=20,
+    applies=lambda run: run.has_series("grad_norm_sq"),
+    needs="training steps",
+    hint=_HINT,
 )
-@of_training(lambda run: run.has_series("grad_norm_sq"), needs="training steps", hint=_HINT)
 def gradient_norm(runs: list[PlottedRun]) -> Figure:
     reading = "How steep the loss is where the weights stand: it shrinks as they settle."
     return _smoothed(runs, "grad_norm_sq", "Gradient norm", "Squared gradient norm", reading)
@@ -47,11 +52,10 @@ def _smoothed(runs: list[PlottedRun], series: str, title: str, axis: str, readin
     raw, smooth = [], []
     for run in runs:
         steps, values = run.series(series)
-        tasks = run.tasks_of(steps)
-        line = partial(Line, x=steps, details={"task": tasks}, **run.look)
-        raw.append(line(y=values, quantity=series, dash="solid", width=1, opacity=faintness))
-        mean = running_mean(values, tasks, window)
-        smooth.append(line(y=mean, quantity=f"{series}_mean_of_{window}"))
+        line = _step_line(run, series, steps, values, width=1)
+        raw.append(replace(line, dash="solid", opacity=faintness))
+        mean = running_mean(values, run.tasks_of(steps), window)
+        smooth.append(_step_line(run, f"{series}_mean_of_{window}", steps, mean))
 
     log = suits_log([line.y for line in raw])
     notes = divergence_notes(runs)
@@ -63,10 +67,17 @@ def _smoothed(runs: list[PlottedRun], series: str, title: str, axis: str, readin
         caption=f"{reading} Faint lines show every step, bold lines a running mean of {window} "
         "steps that restarts at each dotted task boundary.",
         panels=(Panel(marks, step_axis(runs), Axis(axis, log=log)),),
-        row_heights=(250,),
+        heights=(250,),
         notes=notes,
         width=HALF_WIDTH,
     )
+
+
+def _step_line(
+    run: PlottedRun, quantity: str, steps: Array, values: Array, width: float = 2.0
+) -> Line:
+    details = {"task": run.tasks_of(steps)}
+    return Line(x=steps, y=values, width=width, quantity=quantity, details=details, **run.look)
 
 
 def _window(runs: list[PlottedRun], parts: int) -> int:
@@ -90,15 +101,12 @@ def running_mean(values: Array, tasks: Array, window: int) -> Array:
     return np.concatenate(parts)
 
 
-@registry.register(
-    "figure",
+@of_training(
     "projected-steps",
     label="Projected steps",
     description="The share of steps whose gradient would have raised an old task's loss.",
     order=45,
-)
-@of_training(
-    lambda run: run.has_series("projected"),
+    applies=lambda run: run.has_series("projected"),
     needs="a record of projected steps",
     hint="The methods 'gem' and 'a-gem' keep one from the second task on.",
 )
@@ -107,16 +115,8 @@ def projected_steps(runs: list[PlottedRun]) -> Figure:
     lines = []
     for run in runs:
         steps, projected = run.series("projected")
-        tasks = run.tasks_of(steps)
-        lines.append(
-            Line(
-                x=steps,
-                y=100 * running_mean(projected, tasks, window),
-                quantity=f"projected_percent_of_{window}",
-                details={"task": tasks},
-                **run.look,
-            )
-        )
+        percent = 100 * running_mean(projected, run.tasks_of(steps), window)
+        lines.append(_step_line(run, f"projected_percent_of_{window}", steps, percent))
     marks = (*task_boundaries(runs, named=True), *lines)
     return Figure(
         title="Projected steps",
@@ -124,21 +124,18 @@ def projected_steps(runs: list[PlottedRun]) -> Figure:
         "A high share means that the new task keeps pulling against the old ones. Lines are "
         f"running means of {window} steps that restart at each dotted task boundary.",
         panels=(Panel(marks, step_axis(runs), Axis("Steps projected (%)", limits=(-3, 112))),),
-        row_heights=(250,),
+        heights=(250,),
         notes=divergence_notes(runs),
         width=HALF_WIDTH,
     )
 
 
-@registry.register(
-    "figure",
+@of_training(
     "gate",
     label="C-Flat++ gate",
     description="The gate's threshold against the gradient's norm, and which steps were C-Flat's.",
     order=30,
-)
-@of_training(
-    lambda run: run.has_series("fired"),
+    applies=lambda run: run.has_series("fired"),
     needs="the decisions of a gate",
     hint="Train with the step 'cflat++' or 'hybrid'.",
 )
@@ -179,7 +176,7 @@ def gate(runs: list[PlottedRun]) -> Figure:
         title="C-Flat++ gate" if gated else "C-Flat steps",
         caption=" ".join(caption),
         panels=(*panels, rates),
-        row_heights=({1: 220, 2: 150}.get(len(runs), 110), 16) * len(runs),
+        heights=({1: 220, 2: 150}.get(len(runs), 110), 16),
         notes=divergence_notes(runs),
     )
 
@@ -189,10 +186,7 @@ def _has_gate(run: PlottedRun) -> bool:
 
 
 def _threshold_panel(runs: list[PlottedRun], run: PlottedRun, cell: Cell, log: bool) -> Panel:
-    def line(quantity: str, steps: Array, values: Array) -> Line:
-        details = {"task": run.tasks_of(steps)}
-        return Line(x=steps, y=values, width=1.2, quantity=quantity, details=details, **run.look)
-
+    line = partial(_step_line, run, width=1.2)
     steps, squares = run.series("grad_norm_sq")
     if run.has_series("norm_threshold"):
         threshold, watched = "norm_threshold", line("grad_norm", steps, np.sqrt(squares))

@@ -9,10 +9,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import (
+    heat_map,
     layer_axis,
     sampled_task_label,
     step_axis,
@@ -59,15 +59,12 @@ class _SubspaceReport(Stored):
     layers: dict[str, _Subspace] = Field(alias="subspaces", min_length=1)
 
 
-@registry.register(
-    "figure",
+@of_training(
     "basis",
     label="Projection bases",
     description="Each layer's basis against its input dimension, and the learned importances.",
     order=41,
-)
-@of_training(
-    lambda run: bool(run.reports(_BasisReport)),
+    applies=lambda run: bool(run.reports(_BasisReport)),
     needs="bases",
     hint="The method 'gpm' and its variants make them at each task's end.",
 )
@@ -110,8 +107,8 @@ def basis(runs: list[PlottedRun]) -> Figure:
     return Figure(
         title="Projection bases",
         caption=caption,
-        panels=tuple(panels),
-        row_heights=tuple(row_heights),
+        panels=panels,
+        heights=row_heights,
         notes=run_notes(runs, _basis_warning) + divergence_notes(runs),
     )
 
@@ -130,16 +127,8 @@ def _ranks(
 
 def _basis_map(run: PlottedRun, inputs: Array, sizes: Array) -> HeatMap:
     task, layer = np.nonzero(np.isfinite(sizes))
-    return HeatMap(
-        x=np.arange(1.0, len(sizes) + 1),
-        y=np.arange(1.0, len(inputs) + 1),
-        values=100 * sizes / inputs,
-        scale=_SHARE,
-        decimals=1,
-        quantity="basis_percent",
-        run=run.style,
-        details={"size": sizes[task, layer], "inputs": inputs[layer]},
-    )
+    details = {"size": sizes[task, layer], "inputs": inputs[layer]}
+    return heat_map(100 * sizes / inputs, _SHARE, "basis_percent", run=run.style, details=details)
 
 
 def _importances(run: PlottedRun) -> list[Line]:
@@ -162,16 +151,13 @@ def _of_layers(statement: str, holds: Iterable[bool]) -> str:
     return f"{statement} layer {', '.join(layers)}." if layers else ""
 
 
-@registry.register(
-    "figure",
+@of_training(
     "subspaces",
     label="CoSO's subspaces",
     description="The history's rank in each layer, the share of the gradient that it removes, and "
     "the spectrum of each task's sketch.",
     order=43,
-)
-@of_training(
-    lambda run: run.has_series(_REMOVED),
+    applies=lambda run: run.has_series(_REMOVED),
     needs="a history of gradient directions",
     hint="The method 'coso' keeps one, if its backbone trains.",
 )
@@ -224,13 +210,13 @@ def subspaces(runs: list[PlottedRun]) -> Figure:
         "near 100%, little is left to learn with. Spectrum: how each task's sketch spreads its "
         "energy, as a mean over layers; on average, the directions up to the dot join the history. "
         "Rank: how many directions each layer has given up. Layers count from the input.",
-        panels=tuple(panels),
-        row_heights=tuple(row_heights),
+        panels=panels,
+        heights=row_heights,
         notes=run_notes(runs, _subspace_warnings) + divergence_notes(runs),
     )
 
 
-def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
+def _spectra(run: PlottedRun, tasks: int) -> list[Mark]:
     marks: list[Mark] = []
     for task, report in run.reports(_SubspaceReport).items():
         layers = report.layers.values()
@@ -239,32 +225,20 @@ def _spectra(run: PlottedRun, tasks: int) -> tuple[Mark, ...]:
         if not (percent > _LEAST_PERCENT).any():
             continue
         x, added = np.arange(1.0, len(percent) + 1), np.mean([own.added for own in layers])
-        look = Look(
-            run=run.style,
-            label=sampled_task_label(task, tasks),
-            colour=task_colour(task, tasks),
-            dash="solid",
-        )
+        label, colour = sampled_task_label(task, tasks), task_colour(task, tasks)
+        look = Look(run=run.style, label=label, colour=colour, dash="solid")
         shown, details = percent > 0, {"task": task}
         curve = Line(x=x[shown], y=percent[shown], width=1.4, details=details, **look)
         marks += [
             replace(curve, quantity="sketch_energy_percent"),
             Points(x=np.array([added]), y=np.interp([added], x, percent), details=details, **look),
         ]
-    return tuple(marks)
+    return marks
 
 
 def _rank_map(run: PlottedRun, dimensions: Array, ranks: Array, scale: ColourScale) -> HeatMap:
-    return HeatMap(
-        x=np.arange(1.0, len(ranks) + 1),
-        y=np.arange(1.0, len(dimensions) + 1),
-        values=ranks,
-        scale=scale,
-        decimals=0,
-        quantity="history_rank",
-        run=run.style,
-        details={"dimension": dimensions.astype(int)[np.nonzero(np.isfinite(ranks))[1]]},
-    )
+    details = {"dimension": dimensions.astype(int)[np.nonzero(np.isfinite(ranks))[1]]}
+    return heat_map(ranks, scale, "history_rank", decimals=0, run=run.style, details=details)
 
 
 def _subspace_warnings(run: PlottedRun) -> Iterator[str]:

@@ -1,18 +1,24 @@
 """COLD's queues: within a run, and against accuracy and forgetting across runs."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.comparison.sweeps import is_number, slices, values_of
-from labcore.figures.description import Axis, Cell, Figure, HeatMap, Line, Mark, Panel, Points
+from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import shorten, task_colour
-from labcore.figures.parts.axes import sampled_task_label, step_axis, task_axis, task_boundaries
+from labcore.figures.parts.axes import (
+    heat_map,
+    sampled_task_label,
+    step_axis,
+    task_axis,
+    task_boundaries,
+)
 from labcore.figures.parts.groups import numbered_look, spans_decades
 from labcore.figures.parts.notes import count_range, divergence_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
@@ -35,15 +41,12 @@ def _past_tasks(run: PlottedRun) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
-@registry.register(
-    "figure",
+@of_training(
     "queues",
     label="COLD's queues",
     description="The weight of each past task, step by step and after each task.",
     order=40,
-)
-@of_training(
-    lambda run: bool(_past_tasks(run) or run.reports(_QueueReport)),
+    applies=lambda run: bool(_past_tasks(run) or run.reports(_QueueReport)),
     needs="queues",
     hint="The methods 'cold' and 'cold-oracle' keep them from the second task on.",
 )
@@ -51,45 +54,25 @@ def queues(runs: list[PlottedRun]) -> Figure:
     tasks = max(2, *(run.task_count for run in runs))
     tables = [_final_lengths(run, tasks) for run in runs]
     scale = ColourScale("Queue", 0, finite_range([*tables, np.zeros(1)])[1])
-    past, after = np.arange(1.0, tasks), np.arange(2.0, tasks + 1)
+    after = task_axis("After task", "after_task", 2, tasks)
+    past = task_axis("Past task", "past_task", 1, tasks - 1, downward=True)
     panels = []
     for row, (run, table) in enumerate(zip(runs, tables, strict=True)):
-        is_last = run is runs[-1]
-        panels.append(
-            Panel(
-                (*task_boundaries([run]), *_queue_lines(run, tasks)),
-                step_axis(runs, labelled=is_last),
-                Axis("Queue", share="queue"),
-                title=run.style.label,
-                cell=Cell(row, 0, columns=3, column_span=2),
-            )
-        )
-        heat_map = HeatMap(
-            x=after,
-            y=past,
-            values=table,
-            scale=scale,
-            decimals=2,
-            quantity="queue_at_task_end",
-            run=run.style,
-        )
-        x = task_axis("After task", "after_task", 2, tasks)
-        panels.append(
-            Panel(
-                (heat_map,),
-                x if is_last else replace(x, label="", numbered=False),
-                task_axis("Past task", "past_task", 1, tasks - 1, downward=True),
-                title="At each task's end",
-                cell=Cell(row, 2, columns=3),
-            )
-        )
+        is_last, wide = run is runs[-1], Cell(row, 0, columns=3, column_span=2)
+        lines = (*task_boundaries([run]), *_queue_lines(run, tasks))
+        x, y = step_axis(runs, labelled=is_last), Axis("Queue", share="queue")
+        panels.append(Panel(lines, x, y, title=run.style.label, cell=wide))
+
+        ends = heat_map(table, scale, "queue_at_task_end", (2, 1), decimals=2, run=run.style)
+        x = after if is_last else replace(after, label="", numbered=False)
+        panels.append(Panel([ends], x, past, title="At each task's end", cell=Cell(row, 2, 3)))
     return Figure(
         title="COLD's queues",
         caption="A past task's queue grows while its loss stays above its reference, and a longer "
         "queue gives that task more weight in training. Queues that keep growing mean forgetting "
         "that is not being repaid.",
-        panels=tuple(panels),
-        row_heights=({1: 240, 2: 180}.get(len(runs), 140),) * len(runs),
+        panels=panels,
+        heights=({1: 240, 2: 180}.get(len(runs), 140),),
         notes=divergence_notes(runs),
     )
 
@@ -103,34 +86,27 @@ def _final_lengths(run: PlottedRun, tasks: int) -> Array:
     return table
 
 
-def _queue_lines(run: PlottedRun, tasks: int) -> list[Line]:
-    lines = []
+def _queue_lines(run: PlottedRun, tasks: int) -> Iterator[Line]:
     for task in _past_tasks(run):
         steps, values = run.series(f"queue/{task}")
-        lines.append(
-            Line(
-                x=steps,
-                y=values,
-                quantity="queue",
-                run=run.style,
-                label=sampled_task_label(task, tasks - 1),
-                colour=task_colour(task, tasks - 1),
-                width=1.4,
-                details={"past_task": task},
-            )
+        yield Line(
+            x=steps,
+            y=values,
+            quantity="queue",
+            run=run.style,
+            label=sampled_task_label(task, tasks - 1),
+            colour=task_colour(task, tasks - 1),
+            width=1.4,
+            details={"past_task": task},
         )
-    return lines
 
 
-@registry.register(
-    "figure",
+@of_training(
     "frontier",
     label="Accuracy against forgetting",
     description="What a sweep of V, or of any other key, does to accuracy, forgetting and queues.",
     order=39,
-)
-@of_training(
-    lambda run: bool(run.reports(_QueueReport)) and run.folder.status is Status.FINISHED,
+    applies=lambda run: bool(run.reports(_QueueReport)) and run.folder.status is Status.FINISHED,
     needs="finished runs with queues",
     hint="The preset 'cold-frontier' trains several.",
     fewest=2,
@@ -185,6 +161,10 @@ def frontier(runs: list[PlottedRun]) -> Figure:
             )
         )
 
+    lost, swept = (
+        Axis("Forgetting (points)", "forgetting"),
+        _swept_axis(along, groups, list(curves)),
+    )
     split = "validation" if validated else "test"
     return Figure(
         title="Accuracy against forgetting",
@@ -192,20 +172,10 @@ def frontier(runs: list[PlottedRun]) -> Figure:
         "task's end. A larger V favours the new task, so it should lengthen the queues and move "
         "a point to the right.",
         panels=(
-            Panel(
-                tuple(trade_off),
-                Axis("Forgetting (points)", "forgetting"),
-                Axis("Last accuracy (%)"),
-                cell=Cell(0, 0, 2),
-            ),
-            Panel(
-                tuple(lengths),
-                _swept_axis(along, groups, list(curves)),
-                Axis("Mean queue"),
-                cell=Cell(0, 1, 2),
-            ),
+            Panel(trade_off, lost, Axis("Last accuracy (%)"), cell=Cell(0, 0, 2)),
+            Panel(lengths, swept, Axis("Mean queue"), cell=Cell(0, 1, 2)),
         ),
-        row_heights=(300,),
+        heights=(300,),
         notes=(f"Scores on the {split} split. {_averaging(groups)}", *_repeats(groups)),
     )
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import suits_log
 from labcore.figures.parts.notes import run_notes, stored_text, what_was_measured
@@ -17,14 +16,14 @@ _ORDERS = (
 )
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "sharpness",
+    kind="sharpness",
+    command="hessian --sharpness",
     label="Sharpness",
     description="R⁰ and R¹ over the radius ρ, beside ρ²λmax.",
     order=72,
 )
-@of_analysis("sharpness", "hessian --sharpness")
 def sharpness(runs: list[AnalysedRun[SharpnessResult]]) -> Figure:
     across = Axis("Radius ρ", "rho", log=True, share="rho")
     panels = []
@@ -47,8 +46,8 @@ def sharpness(runs: list[AnalysedRun[SharpnessResult]]) -> Figure:
         "the worst direction. Lower is flatter. Dotted lines are what a quadratic minimum with "
         "the same top eigenvalue would give. A gradient that is not zero lifts the curves above "
         "them at small ρ; at large ρ the loss is no longer quadratic.",
-        panels=tuple(panels),
-        row_heights=(300,),
+        panels=panels,
+        heights=(300,),
         notes=notes,
     )
 
@@ -72,15 +71,11 @@ def _predicted(run: AnalysedRun[SharpnessResult], multiple: float, formula: str)
     return Line(
         x=numbers(result.rho),
         y=multiple * numbers(result.rho2_lambda),
-        markers=len(result.rho) == 1,
         width=1.6,
         opacity=0.6,
         quantity=formula,
         details=run.details(converged=result.converged),
-        run=run.style,
-        label=run.style.label,
-        colour=run.style.colour,
-        dash="dot",
+        **(run.look | {"dash": "dot"}),
     )
 
 

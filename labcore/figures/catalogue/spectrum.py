@@ -5,13 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
-from labcore.figures.parts.axes import require_drawable
 from labcore.figures.parts.notes import percent_text, run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import Array, finite_range, value_text
+from labcore.figures.scales import Array, finite_range, require_drawable, value_text
 from labcore.settings import Choice, setting
 from labcore.store.schema.analyses import SpectrumResult
 
@@ -31,15 +29,15 @@ class SpectrumOptions(Choice):
     )
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "spectrum",
+    kind="spectrum",
+    command="hessian --density",
     label="Spectral density",
     description="How all the Hessian's eigenvalues are spread, on a logarithmic axis.",
     settings=SpectrumOptions,
     order=72,
 )
-@of_analysis("spectrum", "hessian --density")
 def spectrum(runs: list[AnalysedRun[SpectrumResult]], options: SpectrumOptions) -> Figure:
     results = [run.result for run in runs]
     low, high = finite_range([np.zeros(1), *(numbers(result.nodes) for result in results)])
@@ -73,8 +71,8 @@ def spectrum(runs: list[AnalysedRun[SpectrumResult]], options: SpectrumOptions) 
         caption="How many directions have each curvature, on a logarithmic scale. The peak at zero "
         "holds the many flat directions, and the bumps far to the right are the few sharp ones. "
         "Left of zero the loss curves downwards. Fine ripples come from the method.",
-        panels=tuple(panels),
-        row_heights=(max(110, 300 // len(runs)),) * len(runs),
+        panels=panels,
+        heights=(max(110, 300 // len(runs)),),
         notes=(*notes, f"Smoothed with a Gaussian of σ = {value_text(width)}."),
     )
 

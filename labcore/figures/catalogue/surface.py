@@ -6,7 +6,6 @@ from typing import Literal, Self
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import (
     Axis,
     Cell,
@@ -20,18 +19,24 @@ from labcore.figures.description import (
     Surface3D,
 )
 from labcore.figures.palette import ALERT
-from labcore.figures.parts.axes import stacked_cells
-from labcore.figures.parts.notes import run_notes, stored_text, subscripted, what_was_measured
-from labcore.figures.parts.planes import (
-    MEASURE_LABELS,
-    Measure,
-    crosses,
-    heights,
-    holes,
+from labcore.figures.parts.axes import crosses, grid, holes, stacked_cells
+from labcore.figures.parts.notes import (
     holes_note,
     preview_note,
+    run_notes,
+    stored_text,
+    subscripted,
+    what_was_measured,
 )
-from labcore.figures.plotted_run import AnalysedRun, Details, number, numbers
+from labcore.figures.plotted_run import (
+    MEASURE_LABELS,
+    AnalysedRun,
+    Details,
+    Measure,
+    heights,
+    number,
+    numbers,
+)
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array, ColourScale, finite_range, tick_text
 from labcore.settings import Choice, setting
@@ -98,15 +103,14 @@ class _Relief:
         return cls(run, numbers(result.x), numbers(result.y), values, float(centre))
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "surface",
+    kind="surface",
     label="Loss surface",
     description="The loss or accuracy on a plane through a checkpoint, in 3-D and as contours.",
     settings=SurfaceOptions,
     order=80,
 )
-@of_analysis("surface")
 def surface(runs: list[SurfaceRun], options: SurfaceOptions) -> Figure:
     reliefs = [_Relief.of(run, options.height) for run in runs]
     drawn = [np.append(relief.values, relief.centre) for relief in reliefs]
@@ -132,8 +136,8 @@ def surface(runs: list[SurfaceRun], options: SurfaceOptions) -> Figure:
         f"two directions; each run has its own. A {shape} is a flat minimum: the weights can "
         "move far at little cost. A dot on a slope is not at a minimum, as happens once earlier "
         f"tasks are forgotten. {key}",
-        panels=tuple(panels),
-        row_heights=row_heights,
+        panels=panels,
+        heights=row_heights,
         notes=notes,
     )
 
@@ -145,12 +149,8 @@ _Arrangement = tuple[list[Panel], tuple[int, ...], str]
 def _side_by_side(
     reliefs: list[_Relief], scale: ColourScale, axes: tuple[Axis, ...], options: HeightOptions
 ) -> _Arrangement:
-    if len(reliefs) == 1:
-        places = [[Cell(0, 0, 2), Cell(0, 1, 2)]]
-        row_heights: tuple[int, ...] = (380,)
-    else:
-        places = stacked_cells(len(reliefs), 2)
-        row_heights = _ROW_HEIGHTS[places[0][0].columns] * (places[-1][0].row // 2 + 1)
+    alone = len(reliefs) == 1
+    places = [grid(2, 2)] if alone else stacked_cells(len(reliefs), 2)
     panels = []
     for relief, (solid_cell, flat_cell) in zip(reliefs, places, strict=True):
         run = relief.run
@@ -172,7 +172,7 @@ def _side_by_side(
         panels.append(Panel(flat, x, y, cell=flat_cell, equal_aspect=True))
     height, colour = ("logarithmic " if log else "" for log in (axes[2].log, scale.log))
     key = f"All panels share one {height}scale of height and one {colour}scale of colour."
-    return panels, row_heights, key
+    return panels, (380,) if alone else _ROW_HEIGHTS[places[0][0].columns], key
 
 
 def _overlay(
@@ -187,27 +187,24 @@ def _overlay(
         look = relief.run.look
         sheet, dot = _solid(relief, scale)
         solid += [replace(sheet, **look), replace(dot, **look)]
-        filled = len(reliefs) <= _MOST_FILLED
-        flat.append(
-            Region(
-                x=cost.x,
-                y=cost.y,
-                values=cost.values,
-                levels=levels,
-                filled=filled,
-                quantity="loss_rise" if sign > 0 else "accuracy_drop",
-                details=relief.run.details(**{options.height: relief.values.ravel()}),
-                **look,
-            )
+        region = Region(
+            x=cost.x,
+            y=cost.y,
+            values=cost.values,
+            levels=levels,
+            filled=len(reliefs) <= _MOST_FILLED,
+            quantity="loss_rise" if sign > 0 else "accuracy_drop",
+            details=relief.run.details(**{options.height: relief.values.ravel()}),
+            **look,
         )
-        flat += _edges(relief, axes[0], look["colour"])
+        flat += [region, *_edges(relief, axes[0], look["colour"])]
     flat.append(Points(x=np.zeros(1), y=np.zeros(1), label="Checkpoint"))
     # Surfaces first, so that they stand for their runs in the legend.
     solid.sort(key=lambda mark: not isinstance(mark, Surface3D))
     x, y, z = axes
     panels = [
-        Panel(tuple(solid), x, y, z, cell=Cell(0, 0, 2)),
-        Panel(tuple(flat), x, y, cell=Cell(0, 1, 2), equal_aspect=True),
+        Panel(solid, x, y, z, cell=Cell(0, 0, 2)),
+        Panel(flat, x, y, cell=Cell(0, 1, 2), equal_aspect=True),
     ]
     steps = " and ".join(map(tick_text, levels))
     change = f"loss is {steps} above" if sign > 0 else f"accuracy is {steps} points below"
@@ -250,15 +247,14 @@ def _grid_warnings(values: Array, log: bool) -> Iterator[str]:
         yield f"The loss is 0 at {zeros} of {values.size} points, drawn at the scale's floor."
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "slices",
+    kind="surface",
     label="Slices",
     description="The loss along each axis of the surface, beside the eigenvalue's parabola.",
     settings=HeightOptions,
     order=81,
 )
-@of_analysis("surface")
 def slices(runs: list[SurfaceRun], options: HeightOptions) -> Figure:
     stored = {run: run.result.slices for run in runs}
     steps = {run: numbers(own.steps) for run, own in stored.items()}
@@ -304,8 +300,8 @@ def slices(runs: list[SurfaceRun], options: HeightOptions) -> Figure:
     return Figure(
         title=f"Slices of the {options.height} surface",
         caption=caption,
-        panels=tuple(panels),
-        row_heights=(280,),
+        panels=panels,
+        heights=(280,),
         notes=_notes(runs, lambda run: _slice_warnings(values[run], log)),
     )
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from labcore import registry
 from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group, has_validation
 from labcore.comparison.labels import some_of, told_apart
@@ -14,9 +13,9 @@ from labcore.comparison.statistics import Estimate
 from labcore.comparison.sweeps import NO_KEY, choose_axes, is_number, pick_winner, slices, values_of
 from labcore.config.naming import key_text
 from labcore.errors import UserError
-from labcore.figures.description import Axis, Figure, HeatMap, Line, Mark, Panel, Points
+from labcore.figures.description import Axis, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import ALERT, LONGEST_LABEL, RUN_COLOURS, shorten
-from labcore.figures.parts.axes import diverged_cells, grid
+from labcore.figures.parts.axes import diverged_cells, grid, heat_map
 from labcore.figures.parts.groups import (
     GroupOptions,
     errors,
@@ -58,15 +57,13 @@ class _Summary:
     winner: Group | None
 
 
-@registry.register(
-    "figure",
+@of_groups(
     "sweep",
     label="Sweep summary",
     description="A metric along one swept key or over two, with the winner on validation data.",
     settings=SweepFigureOptions,
     order=89,
 )
-@of_groups
 def sweep(groups: list[Group], options: SweepFigureOptions) -> Figure:
     metric, split = METRICS[options.metric], options.split
     if split == "auto":
@@ -78,7 +75,7 @@ def sweep(groups: list[Group], options: SweepFigureOptions) -> Figure:
         raise UserError(f"None of these runs has a {metric.key} on {split} data. Choose another.")
     label = f"{metric.heading}, {split}" if metric.by_split else metric.heading
     summary = _Summary(groups, metric, label, found, pick_winner(groups, metric.key))
-    panels = _heat_maps(summary, x, y) if y else (_lines(summary, x),)
+    panels = _heat_maps(summary, x, y) if y else [_lines(summary, x)]
     apart = [
         f"{group.label} {number_text(each.mean, metric)}"
         for group in slices(groups, [x, y])[1]
@@ -90,7 +87,7 @@ def sweep(groups: list[Group], options: SweepFigureOptions) -> Figure:
         title=f"{metric.label} by {' and '.join(key_text(key) for key in (x, y) if key)}",
         caption=f"Seeds vary, so neighbours may not truly differ.{reading}",
         panels=panels,
-        row_heights=(300 if len(panels) <= 3 else 220,) * (panels[-1].cell.row + 1),
+        heights=(300 if len(panels) <= 3 else 220,),
         notes=group_notes(
             groups,
             options,
@@ -192,11 +189,11 @@ def _lines(summary: _Summary, key: str) -> Panel:
         marks.append(
             _winner_mark(place_of.get(summary.winner, between), best.mean, name or "Winner")
         )
-    return Panel(tuple(marks), axis, Axis(summary.label))
+    return Panel(marks, axis, Axis(summary.label))
 
 
-def _heat_maps(summary: _Summary, x: str, y: str) -> tuple[Panel, ...]:
-    maps = slices(summary.groups, [x, y])[0]
+def _heat_maps(summary: _Summary, x: str, y: str) -> list[Panel]:
+    metric, maps = summary.metric, slices(summary.groups, [x, y])[0]
     inside = [group for members in maps.values() for group in members]
     xs, ys = values_of(inside, x), values_of(inside, y)
     scale = ColourScale(summary.label, *finite_range([means([summary.found[g] for g in inside])]))
@@ -214,25 +211,17 @@ def _heat_maps(summary: _Summary, x: str, y: str) -> tuple[Panel, ...]:
             "seeds": numbers([each.count for g in drawn if (each := summary.found[g])]),
             "error": numbers([each.half_width for g in drawn if (each := summary.found[g])]),
         }
-        marks: list[Mark] = [
-            HeatMap(
-                x=numbers(range(len(xs))),
-                y=numbers(range(len(ys))),
-                values=values,
-                scale=scale,
-                decimals=summary.metric.decimals,
-                quantity=summary.metric.key,
-                details=details,
-            )
-        ]
+        table = heat_map(
+            values, scale, metric.key, (0, 0), decimals=metric.decimals, details=details
+        )
         broken = [place for group, place in at.items() if group.broken]
-        marks += diverged_cells(broken, "Diverged or failed")
+        marks = [table, *diverged_cells(broken, "Diverged or failed")]
         if summary.winner in at:
             column, row = at[summary.winner]
             marks.append(_winner_mark(column + 0.36, row + 0.3))
         axes = _even_axis(inside, x), _even_axis(inside, y)
-        panels.append(Panel(tuple(marks), *axes, title=name, cell=cell))
-    return tuple(panels)
+        panels.append(Panel(marks, *axes, title=name, cell=cell))
+    return panels
 
 
 def _column(groups: list[Group], key: str) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from labcore import registry
 from labcore.figures.description import (
     FULL_WIDTH,
     HALF_WIDTH,
@@ -22,19 +21,23 @@ from labcore.figures.description import (
     Points,
     Region,
 )
-from labcore.figures.palette import task_colour
-from labcore.figures.parts.axes import stacked_cells, task_label
-from labcore.figures.parts.notes import run_notes, subscripted, what_was_measured
-from labcore.figures.parts.planes import (
-    MEASURE_LABELS,
-    NEUTRAL,
-    Measure,
-    heights,
-    holes,
+from labcore.figures.palette import NEUTRAL, task_colour
+from labcore.figures.parts.axes import holes, stacked_cells, task_label
+from labcore.figures.parts.notes import (
     holes_note,
     preview_note,
+    run_notes,
+    subscripted,
+    what_was_measured,
 )
-from labcore.figures.plotted_run import AnalysedRun, Details, numbers
+from labcore.figures.plotted_run import (
+    MEASURE_LABELS,
+    AnalysedRun,
+    Details,
+    Measure,
+    heights,
+    numbers,
+)
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array, ColourScale, finite_range, value_text
 from labcore.settings import Choice, setting
@@ -56,15 +59,16 @@ class TrajectoryOptions(Choice):
     log: bool = setting(True, "Shade the loss on a logarithmic scale.", label="Log scale")
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "trajectory",
+    kind="trajectory",
+    command="surface --plane trajectory",
+    variant_of="surface",
     label="Training path",
     description="The path of the weights on its principal plane, with the loss there.",
     settings=TrajectoryOptions,
     order=60,
 )
-@of_analysis("trajectory", "surface --plane trajectory", variant_of="surface")
 def trajectory(runs: list[AnalysedRun[TrajectoryResult]], options: TrajectoryOptions) -> Figure:
     measure = options.measure
     if measure == "loss":
@@ -72,25 +76,22 @@ def trajectory(runs: list[AnalysedRun[TrajectoryResult]], options: TrajectoryOpt
         scale = ColourScale("Loss", low, high, options.log and low > 0, _SLATE)
     else:
         scale = ColourScale(MEASURE_LABELS[measure], 0, 100, colours=_SLATE[::-1])
-    if len(runs) == 1:
-        places = [[Cell(0, 0, 2, row_span=2), Cell(0, 1, 2), Cell(1, 1, 2)]]
-        row_heights: tuple[int, ...] = (230, 130)
-    else:
-        places = stacked_cells(len(runs), 3)
-        row_heights = _PATH_HEIGHTS[places[0][0].columns] * (places[-1][0].row // 3 + 1)
+    alone = len(runs) == 1
+    beside = [Cell(0, 0, 2, row_span=2), Cell(0, 1, 2), Cell(1, 1, 2)]
+    places = [beside] if alone else stacked_cells(len(runs), 3)
     tasks = max(run.task_count for run in runs)
     panels = []
     for run, (plane, values, distances) in zip(runs, places, strict=True):
         panels.append(_plane(run, measure, scale, tasks, plane))
-        panels += _checks(run, measure, values, distances, len(runs) == 1)
+        panels += _checks(run, measure, values, distances, alone)
     return Figure(
         title="Training path",
         caption="The path of the weights, coloured by task, on the plane that holds most of its "
         f"variance; the shading is the {measure} over all the tasks seen. The path does not lie "
         f"in the plane: where its true {measure} differs from the plane's, or its distance "
         "from the plane is large, the shading is not what training met.",
-        panels=tuple(panels),
-        row_heights=row_heights,
+        panels=panels,
+        heights=(230, 130) if alone else _PATH_HEIGHTS[places[0][0].columns],
         notes=run_notes(runs, what_was_measured, _path_warnings),
     )
 
@@ -100,18 +101,11 @@ def _plane(
 ) -> Panel:
     result = run.result
     x, y = numbers(result.x), numbers(result.y)
-    marks: list[Mark] = [
-        Contours(
-            x=x,
-            y=y,
-            values=heights(measure, result.losses, result.accuracies),
-            scale=scale,
-            quantity=measure,
-            run=run.style,
-            details=run.details(),
-        ),
-        *holes(x, y, numbers(result.losses)),
-    ]
+    values = heights(measure, result.losses, result.accuracies)
+    shading = Contours(
+        x=x, y=y, values=values, scale=scale, quantity=measure, run=run.style, details=run.details()
+    )
+    marks = [shading, *holes(x, y, numbers(result.losses))]
     path_x, path_y, task_of = map(numbers, (result.path.x, result.path.y, result.path.task))
     trained = sorted(set(result.path.task) - {0})
     ends = [Points(x=path_x[:1], y=path_y[:1], names=("start",), colour=NEUTRAL)]
@@ -155,19 +149,14 @@ def _checks(
     )
     distance = curve(y=numbers(path.distance), quantity="distance from the plane", markers=True)
     labelled, share = alone or upper.column == 0, f"step of {run.style.id}"
+    step = Axis("Step", "step", share=share)
+    height = Axis(MEASURE_LABELS[measure] if labelled else "", share="true")
+    away = Axis("Distance" if labelled else "", share="distance")
     return [
         Panel(
-            (rules, projected, true),
-            Axis("", "step", share=share, numbered=False),
-            Axis(MEASURE_LABELS[measure] if labelled else "", share="true"),
-            cell=upper,
+            (rules, projected, true), replace(step, label="", numbered=False), height, cell=upper
         ),
-        Panel(
-            (rules, distance),
-            Axis("Step", "step", share=share),
-            Axis("Distance" if labelled else "", share="distance"),
-            cell=lower,
-        ),
+        Panel((rules, distance), step, away, cell=lower),
     ]
 
 
@@ -207,15 +196,16 @@ class MapOptions(Choice):
         return bool(self.cost(value) < self.cost(self.level))
 
 
-@registry.register(
-    "figure",
+@of_analysis(
     "forgetting-map",
+    kind="tasks",
+    command="surface --plane tasks",
+    variant_of="surface",
     label="Forgetting map",
     description="Where each of three tasks has low loss, and the path that training took.",
     settings=MapOptions,
     order=15,
 )
-@of_analysis("tasks", "surface --plane tasks", variant_of="surface")
 def forgetting_map(runs: list[AnalysedRun[ForgettingMapResult]], options: MapOptions) -> Figure:
     # Spread over the whole ramp: in a long run, neighbouring tasks' own colours are nearly equal.
     shown = sorted({task for run in runs for task in run.result.through} - {0})
@@ -239,8 +229,8 @@ def forgetting_map(runs: list[AnalysedRun[ForgettingMapResult]], options: MapOpt
         "checkpoints lie on the slice and the rest of the path is projected, so the curves below "
         f"give each task's true {options.measure} along it. Each run has its own slice; both axes "
         "are distances between weights.",
-        panels=tuple(panels),
-        row_heights=_MAP_HEIGHTS[places[0][0].columns] * (places[-1][0].row // 2 + 1),
+        panels=panels,
+        heights=_MAP_HEIGHTS[places[0][0].columns],
         notes=(key, *notes),
         width=HALF_WIDTH if len(runs) == 1 else FULL_WIDTH,
     )
@@ -270,7 +260,7 @@ def _map(
     # In a narrow panel it would crowd out the run's name.
     ending = f": ends in {sum(inside)} of {len(inside)} regions" if cell.columns < 3 else ""
     return Panel(
-        tuple(marks),
+        marks,
         Axis(along, "x", limits=x_limits),
         Axis(across, "y", limits=y_limits),
         title=run.style.label + ending,
@@ -341,7 +331,7 @@ def _curves(
         for entry in run.result.tasks
     ]
     label = f"True {MEASURE_LABELS[measure].lower()}" if cell.column == 0 else ""
-    return Panel(tuple(marks), Axis("Step", "step"), Axis(label, share="true"), cell=cell)
+    return Panel(marks, Axis("Step", "step"), Axis(label, share="true"), cell=cell)
 
 
 def _at_end(run: AnalysedRun[ForgettingMapResult], options: MapOptions) -> dict[int, float]:

@@ -1,8 +1,10 @@
-"""A figure as a file: PDF, SVG, PNG, HTML or CSV."""
+"""A figure as a file to save or to download: PDF, SVG, PNG, HTML or CSV."""
 
-from collections.abc import Iterable
+import secrets
+from collections.abc import Callable, Iterable
 from html import escape
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from labcore.errors import UserError, unknown
 from labcore.figures.description import Figure
@@ -104,3 +106,23 @@ def _to_html(figure: Figure) -> str:
         data=themed_json(figure).replace("<", "\\u003c"),
         plotly=plotly_script().read_text("utf-8"),
     )
+
+
+class Download:
+    """A file for a browser, made when it is fetched by a token that cannot be guessed.
+
+    It lasts while something, such as a session, holds it.
+    """
+
+    def __init__(self, make: Callable[[], bytes], file_name: str) -> None:
+        self.make = make
+        self.file_name = file_name
+        self.token = secrets.token_urlsafe(16)
+        _available[self.token] = self
+
+
+_available: WeakValueDictionary[str, Download] = WeakValueDictionary()
+
+
+def find_download(token: str) -> Download | None:
+    return _available.get(token)

@@ -13,8 +13,8 @@ from labcore.figures.description import Figure
 from labcore.figures.plotted_run import plotted_runs
 from labcore.figures.print_style import DEFAULT_STYLE, PrintStyle
 from labcore.settings import parameters
-from labcore.store.results import AnalysisRecord
 from labcore.store.run import RunFolder
+from labcore.store.schema.analyses import AnalysisRecord
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,6 @@ def drawable_figures(runs: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
         if recipe.analysis:
             if measured := [run for run in runs if run.analyses.latest(recipe.analysis)]:
                 able[entry.name] = measured
-        elif (
-            recipe.grouped
-            or sum(bool(recipe.applies(source)) for source in sources) >= recipe.fewest
-        ):
+        elif recipe.grouped or recipe.has_enough(sources):
             able[entry.name] = list(runs)
     return able

@@ -50,8 +50,6 @@ def _columns(panel: Panel, mark: Mark) -> dict[str, Any]:
     x, y = panel.x.column, panel.y.column
     data: dict[str, Any]
     match mark:
-        case Line() if mark.z is not None:
-            data = {x: mark.x, y: mark.y, "value": mark.z}
         case Line() | Bars():
             data = {x: mark.x, "value": mark.y}
             if mark.error is not None:

@@ -1,17 +1,17 @@
-"""Axes, the marks and names of tasks, and grids of panels."""
+"""Axes, grids of panels, and the marks of tasks, of tables and of missing values."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from labcore.errors import UserError
-from labcore.figures.description import Axis, Boundaries, Cell, Points
+from labcore.figures.description import Axis, Boundaries, Cell, HeatMap, Points
 from labcore.figures.plotted_run import PlottedRun
-from labcore.figures.scales import Array, task_ticks
+from labcore.figures.scales import Array, ColourScale, task_ticks
 
 # A task narrower than this share of the axis has no room for its name.
 _NAMED_SHARE = 0.09
@@ -88,18 +88,18 @@ def stacked_cells(runs: int, depth: int) -> list[list[Cell]]:
     ]
 
 
-def require_drawable(*ends: float) -> None:
-    """Refuses a range that no analysis gives, and that would overflow as its ticks are found."""
-    for end in ends:
-        if end and not 1e-100 < abs(end) < 1e100:
-            raise UserError(
-                f"This figure would have to reach {end:g}, so its data is damaged. Train or "
-                "measure the run again."
-            )
-
-
 def suits_log(arrays: Sequence[Array]) -> bool:
     return any((array > 0).any() for array in arrays) and not any((a < 0).any() for a in arrays)
+
+
+def heat_map(
+    values: Array, scale: ColourScale, quantity: str, first: tuple[int, int] = (1, 1), **mark: Any
+) -> HeatMap:
+    """A table whose cells are numbered from `first`, along x and along y."""
+    x, y = (
+        start + np.arange(float(count)) for start, count in zip(first, values.shape, strict=True)
+    )
+    return HeatMap(x=x, y=y, values=values, scale=scale, quantity=quantity, **mark)
 
 
 def diverged_cells(places: Sequence[tuple[int, int]], label: str) -> list[Points]:
@@ -108,3 +108,15 @@ def diverged_cells(places: Sequence[tuple[int, int]], label: str) -> list[Points
         return []
     x, y = np.array(places, dtype=np.float64).T
     return [Points(x=x, y=y, symbol="cross", label=label)]
+
+
+def crosses(x: Array, y: Array, colour: str | None = None) -> list[Points]:
+    """Marks the places where the loss is not finite, if there are any."""
+    mark = Points(x=x, y=y, symbol="cross", label="Loss not finite", colour=colour)
+    return [mark] if len(x) else []
+
+
+def holes(x: Array, y: Array, values: Array, colour: str | None = None) -> list[Points]:
+    """Crosses where a grid has no value."""
+    i, j = np.nonzero(~np.isfinite(values))
+    return crosses(x[i], y[j], colour)

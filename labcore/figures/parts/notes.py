@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, number
-from labcore.figures.scales import value_text
+from labcore.figures.scales import Array, value_text
+from labcore.store.schema.analyses import Grid
 from labcore.store.schema.base import Number, Stored
 from labcore.store.schema.run import Status
 
@@ -64,3 +67,13 @@ def count_range(counts: Iterable[int]) -> str:
     """Such as "3" or "3 to 5"."""
     least, *others = sorted(set(counts))
     return f"{least} to {others[-1]}" if others else str(least)
+
+
+def holes_note(values: Array) -> str:
+    count = np.count_nonzero(~np.isfinite(values))
+    return f"The loss is not finite at {count} of {values.size} points (crosses)." if count else ""
+
+
+def preview_note(run: AnalysedRun[Grid]) -> str:
+    size = f"{len(run.result.x)} × {len(run.result.y)}"
+    return "" if run.record.complete else f"A coarse preview of {size} points."

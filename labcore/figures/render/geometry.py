@@ -5,7 +5,7 @@ Lengths are in the description's pixels, from the top left.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import contour_generator
@@ -193,13 +193,12 @@ def outlines(region: Region) -> list[Outline]:
     if min(region.values.shape) < 2:
         return []
     values = np.ma.masked_invalid(region.values.T)
-    tracer = contour_generator(region.x, region.y, values, fill_type="OuterOffset")
+    tracer: Any = contour_generator(region.x, region.y, values, fill_type="OuterOffset")
     found = []
     for rank, level in enumerate(sorted(region.levels)):
         shapes = zip(*tracer.filled(-np.inf, level), strict=True)
-        rings = [ring for points, starts in shapes for ring in _split(points, starts)]
-        lines = [np.asarray(line) for line in tracer.lines(level)]
-        found.append(Outline(level, rings, lines, 1.2 if rank else 2.0))
+        rings = [ring for points, starts in shapes for ring in np.split(points, starts[1:-1])]
+        found.append(Outline(level, rings, tracer.lines(level), 1.2 if rank else 2.0))
     return found
 
 
@@ -213,10 +212,6 @@ def join_paths(paths: list[Array]) -> tuple[Array, Array]:
     gap = np.full((1, 2), np.nan)
     points = np.concatenate([part for path in paths for part in (path, gap)] or [gap])
     return points[:, 0], points[:, 1]
-
-
-def _split(points: object, starts: object) -> list[Array]:
-    return np.split(np.asarray(points), np.asarray(starts)[1:-1])
 
 
 class ColourBarPlace(NamedTuple):

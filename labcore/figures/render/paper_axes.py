@@ -10,12 +10,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
 
+from labcore.errors import UserError
 from labcore.figures.description import Axis, Bars, Field, Panel
 from labcore.figures.print_style import PrintStyle
 from labcore.figures.render.geometry import SCENE_HEIGHT, Box, height_label
 from labcore.figures.render.paper_marks import colour_map
 from labcore.figures.render.paper_text import printable, scaled, text_width, wrapped
-from labcore.figures.scales import ColourScale, log_ticks, tick_text
+from labcore.figures.scales import ColourScale, log_ticks, require_drawable, tick_text
 
 TICK_SIZE = 6.5
 TITLE_SIZE = 7.5
@@ -73,6 +74,11 @@ def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
     elif panel.equal_aspect:
         axes.apply_aspect()
         drawn = axes.get_position().size * axes.figure.get_size_inches() * 72
+        if not drawn.all():
+            raise UserError(
+                "One axis of this plane vanishes beside the other, so its data is damaged. "
+                "Measure the run again."
+            )
         lengths = dict(zip("xy", drawn, strict=True))
     for letter, axis in _by_letter(axes, panel).items():
         drawn, length = getattr(axes, f"{letter}axis"), lengths[letter]
@@ -143,6 +149,7 @@ def _set_automatic_ticks(drawn: Any, axis: Axis, length: float, horizontal: bool
         return tick_text(round(value, 12) or value)
 
     low, high = sorted(drawn.get_view_interval())
+    require_drawable(max(-low, high))
     most = min(max(int(length / scaled(36 if horizontal else 24)) + 1, 4 if axis.log else 3), 7)
     if axis.log:
         ticks = log_ticks(low, high, max(most, 4))

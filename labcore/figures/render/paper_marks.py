@@ -26,24 +26,8 @@ from labcore.figures.description import (
     Strip,
     Surface3D,
 )
-from labcore.figures.render.geometry import (
-    LEAST_STRIP_OPACITY,
-    Box,
-    band_points,
-    bar_opacities,
-    bar_places,
-    bar_texts,
-    bar_tips,
-    cell_texts,
-    fill_opacity,
-    has_markers,
-    heights,
-    join_paths,
-    line_points,
-    named_places,
-    outlines,
-    strip_shares,
-)
+from labcore.figures.render import geometry
+from labcore.figures.render.geometry import Box
 from labcore.figures.render.paper_text import POINTS_PER_PIXEL, printable, scaled
 from labcore.figures.scales import Array, ColourScale
 
@@ -59,19 +43,17 @@ def colour_map(scale: ColourScale) -> LinearSegmentedColormap:
 
 def _drawn_heights(values: Array, panel: Panel) -> Array:
     """Heights as they are drawn: Matplotlib's 3-D axes have no dependable log scale."""
-    return np.log10(heights(values, panel)) if panel.z and panel.z.log else values
+    return np.log10(geometry.heights(values, panel)) if panel.z and panel.z.log else values
 
 
 def draw_mark(axes: Any, mark: Mark, panel: Panel) -> None:
     match mark:
-        case Line() if mark.z is not None:
-            axes.plot(mark.x, mark.y, _drawn_heights(mark.z, panel), **_line_style(mark), zorder=4)
         case Line():
             _line(axes, mark)
         case Region():
             _region(axes, mark)
         case Band():
-            kept = band_points(mark)
+            kept = geometry.band_points(mark)
             outline = (mark.x[kept], mark.low[kept], mark.high[kept])
             axes.fill_between(*outline, color=mark.colour or INK, alpha=mark.opacity, linewidth=0)
         case Bars():
@@ -97,18 +79,15 @@ def legend_key(mark: Mark) -> Artist:
         return Line2D([], [], **_line_style(mark))
     if isinstance(mark, Points):
         return Line2D([], [], **_point_style(mark))
+    colour = mark.colour or INK
     if isinstance(mark, Region | Surface3D):
-        edge: dict[str, Any] = {
-            "color": mark.colour or INK,
-            "linestyle": _DASHES[mark.dash],
-            "linewidth": 1,
-        }
+        edge: dict[str, Any] = {"color": colour, "linestyle": _DASHES[mark.dash], "linewidth": 1}
         if isinstance(mark, Region) and not mark.filled:
             return Line2D([], [], **edge)
         key = Patch(**edge)
-        key.set_facecolor(to_rgba(mark.colour or INK, 0.35))
+        key.set_facecolor(to_rgba(colour, 0.35))
         return key
-    return Patch(facecolor=mark.colour or INK, edgecolor="white", hatch=_HATCHES[mark.dash])
+    return Patch(facecolor=colour, edgecolor="white", hatch=_HATCHES[mark.dash])
 
 
 def _line_style(line: Line) -> dict[str, Any]:
@@ -117,7 +96,7 @@ def _line_style(line: Line) -> dict[str, Any]:
         "linestyle": _DASHES[line.dash],
         "linewidth": line.width * POINTS_PER_PIXEL,
         "alpha": line.opacity,
-        "marker": "o" if has_markers(line) else "",
+        "marker": "o" if geometry.has_markers(line) else "",
         "markersize": 2.8,
         "markeredgewidth": 0,
     }
@@ -131,7 +110,7 @@ def _point_style(points: Points) -> dict[str, Any]:
 
 
 def _line(axes: Any, line: Line) -> None:
-    kept = line_points(line)
+    kept = geometry.line_points(line)
     x, y, colour = line.x[kept], line.y[kept], line.colour or INK
     axes.plot(x, y, **_line_style(line))
     if line.error is not None:
@@ -149,13 +128,13 @@ def _points(axes: Any, points: Points, panel: Panel) -> None:
 
 def _region(axes: Any, region: Region) -> None:
     colour, dash = region.colour or INK, _DASHES[region.dash]
-    for _, rings, lines, width in outlines(region):
+    for _, rings, lines, width in geometry.outlines(region):
         if region.filled and rings:
             shape = Path.make_compound_path(*(Path(ring, closed=True) for ring in rings))
-            fill = to_rgba(colour, fill_opacity(region))
+            fill = to_rgba(colour, geometry.fill_opacity(region))
             axes.add_patch(PathPatch(shape, facecolor=fill, linewidth=0))
         axes.plot(
-            *join_paths(lines),
+            *geometry.join_paths(lines),
             color=colour,
             linestyle=dash,
             linewidth=width * POINTS_PER_PIXEL,
@@ -168,9 +147,9 @@ def _error_bars(axes: Any, x: Array, y: Array, error: Array, colour: str) -> Non
 
 
 def _bars(axes: Any, bars: Bars, panel: Panel) -> None:
-    centres, width = bar_places(panel, bars)
+    centres, width = geometry.bar_places(panel, bars)
     colour = bars.colour or INK
-    fills = [to_rgba(colour, opacity) for opacity in bar_opacities(bars)]
+    fills = [to_rgba(colour, opacity) for opacity in geometry.bar_opacities(bars)]
     axes.bar(centres, bars.y, width, color=fills, edgecolor=colour, linewidth=0.8)
     if hatch := _HATCHES[bars.dash]:
         axes.bar(centres, bars.y, width, fill=False, edgecolor="white", linewidth=0, hatch=hatch)
@@ -179,11 +158,11 @@ def _bars(axes: Any, bars: Bars, panel: Panel) -> None:
 
 
 def _strip(axes: Any, strip: Strip) -> None:
-    edges, shares = strip_shares(strip)
+    edges, shares = geometry.strip_shares(strip)
     # Equal neighbours merge, or viewers would show hairlines between them.
     starts = np.flatnonzero(np.diff(shares, prepend=-1))
     widths = np.diff(np.append(edges[starts], edges[-1]))
-    opacities = np.interp(shares[starts], (0, 1), (LEAST_STRIP_OPACITY, 1))
+    opacities = np.interp(shares[starts], (0, 1), (geometry.LEAST_STRIP_OPACITY, 1))
     fills = [to_rgba(strip.colour or INK, opacity) for opacity in opacities]
     spans = list(zip(edges[starts], widths, strict=True))
     axes.broken_barh(spans, (0, 1), facecolors=fills, linewidth=0)
@@ -252,14 +231,10 @@ def annotate_marks(axes: Any, panel: Panel, box: Box) -> None:
             case Bars():
                 _bar_numbers(axes, mark, panel, box)
             case HeatMap():
-                texts, size = cell_texts(mark, box)
-                look = {
-                    "size": scaled(0.88 * size * POINTS_PER_PIXEL),
-                    "ha": "center",
-                    "va": "center",
-                }
+                texts, size = geometry.cell_texts(mark, box)
+                size = scaled(0.88 * size * POINTS_PER_PIXEL)
                 for x, y, text, colour in texts:
-                    axes.text(x, y, text, color=colour, **look)
+                    axes.text(x, y, text, color=colour, size=size, ha="center", va="center")
             case Points():
                 _point_names(axes, mark, panel)
             case Boundaries():
@@ -267,10 +242,11 @@ def annotate_marks(axes: Any, panel: Panel, box: Box) -> None:
 
 
 def _bar_numbers(axes: Any, bars: Bars, panel: Panel, box: Box) -> None:
-    centres, _ = bar_places(panel, bars)
+    centres, _ = geometry.bar_places(panel, bars)
     box = replace(box, width=0.85 * box.width)  # digits are wider here than on a screen
     look = {"textcoords": "offset points", "ha": "center", "size": scaled(6)}
-    for x, y, text in zip(centres, bar_tips(bars), bar_texts(panel, bars, box), strict=True):
+    texts = geometry.bar_texts(panel, bars, box)
+    for x, y, text in zip(centres, geometry.bar_tips(bars), texts, strict=True):
         if text:
             axes.annotate(text, (x, y), (0, 2), **look)
 
@@ -283,7 +259,7 @@ def _point_names(axes: Any, points: Points, panel: Panel) -> None:
     def shifted(x: float, y: float) -> Any:
         return offset_copy(axes.transData, axes.figure, x, y, "points")
 
-    for name, (x, y, *z) in named_places(points, panel):
+    for name, (x, y, *z) in geometry.named_places(points, panel):
         for lift, side in ((4.5, "bottom"), (-4.5, "top")):
             at = (x, y, *_drawn_heights(np.array(z), panel))
             text = axes.text(*at, printable(name), transform=shifted(0, lift), va=side, **look)

@@ -32,7 +32,7 @@ def wrap_panels(figure: Figure, width: float) -> Figure:
                     cell = Cell(len(heights) + row, column, columns)
                     panels.append(replace(panel, x=x, y=y, cell=cell))
             heights += map(max, zip(*own, strict=True))
-    return replace(figure, panels=tuple(panels), row_heights=tuple(heights))
+    return replace(figure, panels=panels, heights=heights)
 
 
 def _row_groups(figure: Figure) -> list[list[Panel]]:

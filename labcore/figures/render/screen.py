@@ -3,22 +3,24 @@
 import html
 import json
 import math
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
 from labcore.figures.description import Axis, Bars, Boundaries, Field, Figure, Panel, Points
-from labcore.figures.render.geometry import SCENE_HEIGHT, Box, bar_tips, height_label, named_places
-from labcore.figures.render.screen_layout import (
-    COLOUR_BAR_WIDTH,
-    ScreenLayout,
-    fitted_title,
-    lay_out,
-)
+from labcore.figures.palette import shorten
+from labcore.figures.render import geometry
+from labcore.figures.render.geometry import Box
 from labcore.figures.render.screen_marks import Json, colour_stops, escape, traces
 from labcore.figures.scales import ColourScale, finite_range, linear_ticks, log_ticks, tick_text
 
+_LEFT_MARGIN = 62
+_COLOUR_BAR_GAP = 14
+_COLOUR_BAR_WIDTH = 12
+_COLOUR_BAR_PITCH = 70
+_LONGEST_COLOUR_BAR = 260
 _CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
@@ -81,7 +83,7 @@ TEMPLATES = {
 }
 
 
-def to_plotly(figure: Figure, theme: str = "light") -> Json:
+def to_plotly(figure: Figure) -> Json:
     """`data`, `layout` and `config`, ready for `Plotly.react`."""
     places = lay_out(figure)
     area, legend = places.area, figure.legend()
@@ -97,7 +99,10 @@ def to_plotly(figure: Figure, theme: str = "light") -> Json:
             home = {"scene": _numbered("scene", number)}
             layout[home["scene"]] = _scene(panel, panel.z, _domain(_widened(box, area), area))
         if panel.title:
-            title = _text_above(fitted_title(panel, box), sum(domain["x"]) / 2, "paper", domain)
+            text = shorten(
+                panel.title, max(8, int((box.width + 20) / (12 * geometry.CHARACTER_WIDTH)))
+            )
+            title = _text_above(text, sum(domain["x"]) / 2, "paper", domain)
             layout["annotations"].append({**title, "font": {"size": 13, "weight": 600}})
         for mark in panel.marks:
             if isinstance(mark, Boundaries):
@@ -118,7 +123,7 @@ def to_plotly(figure: Figure, theme: str = "light") -> Json:
         layout |= {"xaxis": {"visible": False}, "yaxis": {"visible": False}}
     home = {name: flat[name] for name in ("xaxis", "yaxis")} if flat else {}
     data += [_colour_bar(scale, box, area) | home for scale, box in places.colour_bars.items()]
-    return {"data": data, "layout": {**layout, "template": TEMPLATES[theme]}, "config": _CONFIG}
+    return {"data": data, "layout": {**layout, "template": TEMPLATES["light"]}, "config": _CONFIG}
 
 
 def themed_json(figure: Figure) -> str:
@@ -130,6 +135,74 @@ def themed_json(figure: Figure) -> str:
 def plotly_script() -> Path:
     """The plotly.js of the installed Plotly."""
     return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+
+@dataclass(frozen=True)
+class ScreenLayout:
+    """Where panels and colour bars go, in pixels from the top left."""
+
+    width: float
+    height: float
+    area: Box
+    """The least box round all plotting areas."""
+    panels: list[Box]
+    colour_bars: dict[ColourScale, Box]
+
+
+def lay_out(figure: Figure) -> ScreenLayout:
+    """Place the panels with fixed room for their text, which only a browser could measure."""
+    tops, bottoms, height = [], [], 0.0
+    for row, row_height in enumerate(figure.row_heights):
+        starting = [panel for panel in figure.panels if panel.cell.row == row]
+        ending = [panel for panel in figure.panels if panel.cell.end_row == row + 1]
+        tops.append(height + max(map(_room_above, starting), default=0))
+        bottoms.append(tops[-1] + row_height)
+        height = bottoms[-1] + max(map(_room_below, ending), default=0)
+
+    rows = [
+        Box(0, tops[panel.cell.row], 0, bottoms[panel.cell.end_row - 1] - tops[panel.cell.row])
+        for panel in figure.panels
+    ]
+    bars = geometry.colour_bar_places(figure, rows, _LONGEST_COLOUR_BAR)
+    lanes = max((bar.lane + 1 for bar in bars.values()), default=0)
+    inner_width = figure.width - _LEFT_MARGIN - 14 - _COLOUR_BAR_PITCH * lanes
+    area = Box(_LEFT_MARGIN, tops[0], inner_width, bottoms[-1] - tops[0])
+
+    boxes = []
+    for panel, box in zip(figure.panels, rows, strict=True):
+        cell, gap = panel.cell, _column_gap(figure, panel)
+        pitch = (area.width + gap) / cell.columns
+        left = area.left + cell.column * pitch
+        boxes.append(Box(left, box.top, cell.column_span * pitch - gap, box.height))
+
+    left = area.right + _COLOUR_BAR_GAP
+    colour_bars = {
+        scale: Box(left + bar.lane * _COLOUR_BAR_PITCH, bar.top, _COLOUR_BAR_WIDTH, bar.length)
+        for scale, bar in bars.items()
+    }
+    return ScreenLayout(figure.width, height, area, boxes, colour_bars)
+
+
+def _room_above(panel: Panel) -> int:
+    if panel.title:
+        return 28
+    return 20 if panel.has_task_names else 4
+
+
+def _room_below(panel: Panel) -> int:
+    if panel.z is not None:
+        return 12
+    return 2 + 22 * panel.x.numbered + 26 * bool(panel.x.label)
+
+
+def _column_gap(figure: Figure, panel: Panel) -> int:
+    """One gap for all panels with the same columns, so that their edges line up."""
+    inner = [
+        other.y
+        for other in figure.panels
+        if other.cell.column and other.cell.columns == panel.cell.columns
+    ]
+    return 20 + max((32 * y.numbered + 26 * bool(y.label) for y in inner), default=0)
 
 
 def _legend_height(labels: list[str], width: float) -> int:
@@ -195,7 +268,7 @@ def _add_axes(
             entry |= {"showgrid": False, "showline": False}
         if axis.ticks is not None and len(axis.ticks) == 1:
             entry["showgrid"] = False
-        tips = [bar_tips(mark) for mark in panel.marks_of(Bars)]
+        tips = [geometry.bar_tips(mark) for mark in panel.marks_of(Bars)]
         if tips and letter == "y" and not axis.limits:  # room for the numbers
             entry["autorangeoptions"] = {"include": 1.08 * finite_range([*tips, np.zeros(1)])[1]}
         if panel.equal_aspect:
@@ -238,12 +311,12 @@ def _scene(panel: Panel, z: Axis, domain: Json) -> Json:
         "domain": domain,
         "camera": _CAMERA,
         "aspectmode": "manual",
-        "aspectratio": {"x": 1, "y": 1, "z": SCENE_HEIGHT},
+        "aspectratio": {"x": 1, "y": 1, "z": geometry.SCENE_HEIGHT},
         "dragmode": "turntable",
     }
     for letter, axis in zip("xyz", (panel.x, panel.y, z), strict=True):
         # A scene's titles know no templates or TeX, and would show their escapes as written.
-        label = height_label(panel) if letter == "z" else axis.label
+        label = geometry.height_label(panel) if letter == "z" else axis.label
         entry: Json = {"title": {"text": html.escape(label, quote=False)}}
         entry["type"] = "log" if axis.log else "linear"
         if axis.limits:
@@ -260,7 +333,7 @@ def _scene(panel: Panel, z: Axis, domain: Json) -> Json:
 def _add_names(layout: Json, points: Points, panel: Panel, home: dict[str, str]) -> None:
     """Write the points' names as annotations, since only they can have a plate behind the text."""
     plate = {"bgcolor": "rgba(255,255,255,0.85)", "font": {"size": 11, "color": "#1A1A1A"}}
-    for name, place in named_places(points, panel):
+    for name, place in geometry.named_places(points, panel):
         axes = zip("xyz", (panel.x, panel.y, panel.z), place, strict=False)
         at = {key: math.log10(value) if axis and axis.log else value for key, axis, value in axes}
         note = {"text": escape(name), "showarrow": False, "yanchor": "bottom", "yshift": 7}
@@ -284,7 +357,7 @@ def _colour_bar(scale: ColourScale, box: Box, area: Box) -> Json:
         "y": sum(_domain(box, area)["y"]) / 2,
         "ypad": 0,
         "len": box.height / area.height,
-        "thickness": COLOUR_BAR_WIDTH,
+        "thickness": _COLOUR_BAR_WIDTH,
         "outlinewidth": 0,
     }
     marker = {"color": [0], "cmin": 0, "cmax": 1, "colorscale": colour_stops(scale)}

@@ -20,36 +20,19 @@ from labcore.figures.description import (
     Strip,
     Surface3D,
 )
-from labcore.figures.palette import rgb
-from labcore.figures.render.geometry import (
-    LEAST_STRIP_OPACITY,
-    Box,
-    band_points,
-    bar_opacities,
-    bar_places,
-    bar_texts,
-    bar_tips,
-    cell_texts,
-    doubtful_points,
-    fill_opacity,
-    has_markers,
-    heights,
-    join_paths,
-    line_points,
-    outlines,
-    strip_shares,
-)
+from labcore.figures.palette import NEUTRAL, rgb
+from labcore.figures.render import geometry
+from labcore.figures.render.geometry import Box
 from labcore.figures.scales import Array, ColourScale, value_text
 
 Json = dict[str, Any]
-_GREY = "#8C8C8C"
 _PATTERNS = {"solid": "", "dash": "/", "dot": ".", "dashdot": "x"}
 
 
 def traces(mark: Mark, panel: Panel, box: Box) -> list[Json]:
     match mark:
         case Line():
-            return _line(mark, panel) if mark.z is None else [_path(mark, mark.z, panel)]
+            return _line(mark, panel)
         case Region():
             return _region(mark)
         case Band():
@@ -69,22 +52,22 @@ def traces(mark: Mark, panel: Panel, box: Box) -> list[Json]:
     raise TypeError(f"Plotly has no trace for {type(mark).__name__}.")
 
 
-def _error_bars(mark: Mark, error: Array) -> Json:
-    return {"array": _json_numbers(error), "thickness": 1.2, "width": 3, **_colour_of(mark)}
+def _scatter(mode: str, x: Array, y: Array, **keys: object) -> Json:
+    return {"type": "scatter", "mode": mode, "x": _json_numbers(x), "y": _json_numbers(y), **keys}
 
 
 def _line(line: Line, panel: Panel) -> list[Json]:
-    kept = line_points(line)
+    kept = geometry.line_points(line)
     x, y = line.x[kept], line.y[kept]
     if panel.y.log:
         y = np.where(y > 0, y, np.nan)
-    doubtful = doubtful_points(line)[kept]
+    doubtful = geometry.doubtful_points(line)[kept]
     hover = _hover_text(
         line, f"{_words(panel.x.column)} %{{x}}", f"{_words(line.quantity)} %{{y:.4~g}}"
     )
-    trace = {
+    trace: Json = {
         "type": "scatter",
-        "mode": "lines+markers" if has_markers(line) else "lines",
+        "mode": "lines+markers" if geometry.has_markers(line) else "lines",
         "x": _exact_numbers(x),
         "y": _json_numbers(y),
         "line": {"width": line.width, "dash": line.dash, **_colour_of(line)},
@@ -93,14 +76,11 @@ def _line(line: Line, panel: Panel) -> list[Json]:
         "hovertemplate": hover,
     }
     if line.error is not None:
-        trace["error_y"] = _error_bars(line, line.error[kept])
+        error = _json_numbers(line.error[kept])
+        trace["error_y"] = {"array": error, "thickness": 1.2, "width": 3, **_colour_of(line)}
     if not doubtful.any():
         return [trace]
-    trace["marker"] = {
-        "size": np.where(doubtful, 0, 5).tolist(),
-        "opacity": 1,
-        "line": {"width": 0},
-    }
+    trace["marker"] |= {"size": np.where(doubtful, 0, 5).tolist(), "opacity": 1}
     rings = {
         "type": "scatter",
         "mode": "markers",
@@ -112,36 +92,17 @@ def _line(line: Line, panel: Panel) -> list[Json]:
     return [trace, rings]
 
 
-def _path(line: Line, z: Array, panel: Panel) -> Json:
-    return {
-        "type": "scatter3d",
-        "mode": "lines+markers" if line.markers else "lines",
-        "x": _json_numbers(line.x),
-        "y": _json_numbers(line.y),
-        "z": _json_numbers(heights(z, panel)),
-        "line": {"width": 2 * line.width, "dash": line.dash, **_colour_of(line)},
-        "marker": {"size": 2.5, **_colour_of(line)},
-        "opacity": line.opacity,
-        "hovertemplate": _hover_text(line, f"{_words(line.quantity)} %{{z:.4~g}}"),
-    }
-
-
 def _band(band: Band) -> Json:
-    kept = band_points(band)
+    kept = geometry.band_points(band)
     kept = kept[np.isfinite(band.low[kept] + band.high[kept])]
-    return {
-        "type": "scatter",
-        "mode": "none",
-        "x": _json_numbers(np.concatenate([band.x[kept], band.x[kept[::-1]]])),
-        "y": _json_numbers(np.concatenate([band.high[kept], band.low[kept[::-1]]])),
-        "fill": "toself",
-        "fillcolor": _translucent(band.colour, band.opacity),
-        "hoverinfo": "skip",
-    }
+    x = np.concatenate([band.x[kept], band.x[kept[::-1]]])
+    y = np.concatenate([band.high[kept], band.low[kept[::-1]]])
+    colour = _translucent(band.colour, band.opacity)
+    return _scatter("none", x, y, fill="toself", fillcolor=colour, hoverinfo="skip")
 
 
 def _bars(bars: Bars, panel: Panel, box: Box) -> list[Json]:
-    centres, width = bar_places(panel, bars)
+    centres, width = geometry.bar_places(panel, bars)
     lines = [f"{_words(bars.quantity)} %{{y:.5~g}}"]
     trace: Json = {
         "type": "bar",
@@ -149,7 +110,9 @@ def _bars(bars: Bars, panel: Panel, box: Box) -> list[Json]:
         "y": _json_numbers(bars.y),
         "width": width,
         "marker": {
-            "color": [_translucent(bars.colour, opacity) for opacity in bar_opacities(bars)],
+            "color": [
+                _translucent(bars.colour, opacity) for opacity in geometry.bar_opacities(bars)
+            ],
             "line": {"width": 1.5, **_colour_of(bars)},
             "pattern": {"shape": _PATTERNS[bars.dash], "fillmode": "overlay", "size": 6},
         },
@@ -164,8 +127,8 @@ def _bars(bars: Bars, panel: Panel, box: Box) -> list[Json]:
         "mode": "markers+text",
         "marker": {"size": 3, "opacity": 0},
         "x": _json_numbers(centres),
-        "y": _json_numbers(bar_tips(bars)),
-        "text": bar_texts(panel, bars, box),
+        "y": _json_numbers(geometry.bar_tips(bars)),
+        "text": geometry.bar_texts(panel, bars, box),
         "textposition": "top center",
         "textfont": {"size": 11},
         "cliponaxis": False,
@@ -175,7 +138,7 @@ def _bars(bars: Bars, panel: Panel, box: Box) -> list[Json]:
 
 
 def _strip(strip: Strip, panel: Panel) -> Json:
-    edges, shares = strip_shares(strip)
+    edges, shares = geometry.strip_shares(strip)
     lines = (f"{_words(panel.x.column)} %{{x:.0f}}", f"{_words(strip.quantity)} %{{z:.0%}}")
     return {
         "type": "heatmap",
@@ -185,7 +148,7 @@ def _strip(strip: Strip, panel: Panel) -> Json:
         "zmin": 0,
         "zmax": 1,
         "colorscale": [
-            [0, _translucent(strip.colour, LEAST_STRIP_OPACITY)],
+            [0, _translucent(strip.colour, geometry.LEAST_STRIP_OPACITY)],
             [1, _translucent(strip.colour, 1)],
         ],
         "showscale": False,
@@ -198,17 +161,12 @@ def _points(points: Points, panel: Panel) -> Json:
         marker: Json = {"symbol": "x", "size": 6 if points.z is None else 2}
     else:
         marker = {"size": 9 if points.z is None else 6, "line": {"color": "white", "width": 1.5}}
-    trace = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": _json_numbers(points.x),
-        "y": _json_numbers(points.y),
-        "marker": {**marker, **_colour_of(points)},
-        "hovertemplate": _hover_text(points, escape(points.label)),
-    }
+    hover = _hover_text(points, escape(points.label))
+    marker |= _colour_of(points)
+    trace = _scatter("markers", points.x, points.y, marker=marker, hovertemplate=hover)
     if points.z is None:
         return {**trace, "cliponaxis": False}
-    return {**trace, "type": "scatter3d", "z": _json_numbers(heights(points.z, panel))}
+    return {**trace, "type": "scatter3d", "z": _json_numbers(geometry.heights(points.z, panel))}
 
 
 def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
@@ -232,7 +190,7 @@ def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
 
 def _heat_map(heat_map: HeatMap, panel: Panel, box: Box) -> list[Json]:
     cells = {"type": "heatmap", **_field(heat_map, panel), "xgap": 1, "ygap": 1}
-    texts, size = cell_texts(heat_map, box)
+    texts, size = geometry.cell_texts(heat_map, box)
     numbers = {
         "type": "scatter",
         "mode": "text",
@@ -262,7 +220,7 @@ def _surface(surface: Surface3D, panel: Panel) -> Json:
     trace = {
         "type": "surface",
         **_field(surface, panel, value="z"),
-        "z": _json_numbers(heights(surface.values, panel).T),
+        "z": _json_numbers(geometry.heights(surface.values, panel).T),
         "surfacecolor": _json_numbers(np.nan_to_num(surface.scale.position(surface.values).T)),
         "lighting": {"ambient": 0.85, "diffuse": 0.3, "specular": 0.03},
         "contours": {letter: {"highlight": False} for letter in "xyz"},
@@ -281,20 +239,17 @@ def _surface(surface: Surface3D, panel: Panel) -> Json:
 
 def _region(region: Region) -> list[Json]:
     def drawn(paths: list[Array], **style: object) -> Json:
-        x, y = join_paths(paths)
-        return {
-            "type": "scatter",
-            "mode": "lines",
-            "x": _json_numbers(x),
-            "y": _json_numbers(y),
-            **style,
-        }
+        x, y = geometry.join_paths(paths)
+        return _scatter("lines", x, y, **style)
 
     line = {"dash": region.dash, **_colour_of(region)}
-    fill = {"fill": "toself", "fillcolor": _translucent(region.colour, fill_opacity(region))}
+    fill = {
+        "fill": "toself",
+        "fillcolor": _translucent(region.colour, geometry.fill_opacity(region)),
+    }
     key = drawn([], line={"width": 2, **line}, **(fill if region.filled else {}))
     fills, contours = [], []
-    for level, rings, lines, width in outlines(region):
+    for level, rings, lines, width in geometry.outlines(region):
         if region.filled:
             fills.append(drawn(rings, line={"width": 0}, hoverinfo="skip", **fill))
         label = [] if region.run and region.label == region.run.label else [escape(region.label)]
@@ -321,12 +276,12 @@ def _json_numbers(values: Array) -> list[Any]:
 
 
 def _exact_numbers(values: Array) -> list[float | None]:
-    """As JSON with every digit, since a step's number may have more than `listed` keeps."""
+    """As JSON with every digit, since a step's number may have more than seven."""
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
 def _translucent(colour: str | None, opacity: float) -> str:
-    return "rgba({},{},{},{})".format(*rgb(colour or _GREY), opacity)
+    return "rgba({},{},{},{})".format(*rgb(colour or NEUTRAL), opacity)
 
 
 def _colour_of(mark: Mark) -> Json:

@@ -10,7 +10,7 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 
 from labcore.errors import UserError
-from labcore.figures.export.downloads import Download, find_download
+from labcore.figures.export.files import Download, find_download
 from labcore.figures.render.screen import plotly_script
 
 _PREFIX = "/flatlab"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import streamlit as st
 
-from labcore.figures.export.downloads import Download
+from labcore.figures.export.files import Download
 from labcore.ui.server.routes import download_url
 
 _STYLE = """<style>

@@ -17,13 +17,13 @@ from streamlit.components.v2.types import ComponentRenderer
 
 from labcore import registry
 from labcore.comparison.groups import Group
-from labcore.figures.build import build_figure
+from labcore.figures.build import build_figure, draw_figure
 from labcore.figures.description import Figure
 from labcore.figures.export.files import FORMATS, render
 from labcore.figures.export.request import ExportRequest
 from labcore.figures.render.screen import themed_json
 from labcore.registry import Declaration
-from labcore.settings import parameters, validate
+from labcore.settings import parameters
 from labcore.sharing.bundle import bundle
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
@@ -50,12 +50,7 @@ def groups_figure(
     fixed: Mapping[str, Any] | None = None,
 ) -> None:
     """The card of a figure that compares the `groups` which a page has made of its `runs`."""
-
-    def build(options: dict[str, Any]) -> Figure:
-        settings = validate(declaration.settings, {**options, "name": declaration.name})
-        return declaration.target.draw(groups, settings)
-
-    figure_card(declaration, build, runs, fixed=fixed)
+    figure_card(declaration, partial(draw_figure, declaration, groups), runs, fixed=fixed)
 
 
 def figure_card(
