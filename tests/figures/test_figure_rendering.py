@@ -108,7 +108,8 @@ def test_a_surface_keeps_its_orientation_everywhere():
 def test_a_surface_with_no_finite_loss_still_renders():
     run = made_up_run()
     record = add_surface(run, points=2)
-    record = record.replace(result=record.result.to_table() | {"losses": [[None] * 2] * 2})
+    lost = {"losses": [[None, None], [None, None]], "centre_loss": None}
+    record = record.replace(result=record.result.to_table() | lost)
     figure = build_figure("surface", [run], [record])
     assert b"not finite at 4 of 4 points" in render(figure, "svg")
     assert [trace["z"] for trace in to_plotly(figure)["data"][:2]] == [[[None] * 2] * 2, [None]]
