@@ -63,7 +63,7 @@ def lines() -> Iterator[str]:
     quick = {name: p["about"] for name, p in presets().items() if "paper" not in p["about"]}
     yield from (f"| `{name}` | {about['description']} |" for name, about in quick.items())
     yield "| `paper-…` | [At the papers' scale](methods.md#presets); they need a GPU. |"
-    yield "\n## Analyses\n\nThe landscape page's instruments, with the keys that `--set` takes."
+    yield "\n## Analyses\n\nThe landscape page's analyses, with the keys that `--set` takes."
     yield from choices("analysis")
     yield "\n## Figures\n\n| Name | | Options |\n|---|---|---|"
     for entry in built_in("figure"):

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and the cure, and is shown without a traceback."""
+    """Bad input. The message names the cause and what to do, and needs no traceback."""
 
 
 def unknown(what: str, name: object, known: Iterable[str], prefix: str = "") -> UserError:
