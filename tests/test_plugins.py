@@ -14,6 +14,7 @@ from labcore.jobs import control, pool
 from labcore.jobs.queue import command_owner, jobs_of, pending_jobs, process_owner
 from labcore.jobs.runs import train_here
 from labcore.paths import BUNDLE
+from labcore.store.schema.events import TaskEnd
 from labcore.store.schema.run import Status
 
 EXAMPLE = BUNDLE / "examples" / "plugin.py"
@@ -147,3 +148,36 @@ def test_installed_plugins_load_and_a_broken_one_only_warns(tmp_path, monkeypatc
 def test_the_loader_and_the_commands_import_no_torch():
     code = "import sys, labcore.cli.app, labcore.jobs.worker; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+LOOSE = """\
+from dataclasses import replace
+from labcore.plugin import Method, register
+
+@register("method", "loose", label="Loose", description="Keeps to no annotation.")
+class Loose(Method):
+    classifier = property(lambda self: f"head {self.task}")
+
+    def phases(self, task):
+        return [replace(phase, name=2) for phase in super().phases(task)]
+
+    def telemetry(self):
+        return {"fired": True, 1: 0.5}
+
+    def other_classifiers(self):
+        return {5: self.model}
+
+    def end_task(self):
+        self.context.note(3)
+        return [1, 2]
+"""
+
+
+def test_a_method_may_report_values_of_any_plain_type(tmp_path):
+    (tmp_path / "loose.py").write_text(LOOSE)
+    labcore.load_plugin(tmp_path / "loose.py")
+    run = tiny.train({"method.name": "loose"})
+    results, history = run.state().results, run.history()
+    assert (results.classifier, list(results.other_classifiers)) == ("head 3", ["5"])
+    assert history.series("fired")[1].tolist() == [1.0] * 18
+    assert [end.method for end in history.events(TaskEnd)] == [{"value": [1, 2]}] * 3

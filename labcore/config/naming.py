@@ -62,10 +62,10 @@ class Naming:
     def details(self, keys: Sequence[str], after_step: bool = True) -> dict[str, str]:
         """Words for each key that the title does not cover. Keys named alike keep their table."""
         uses = Counter(map(key_text, keys))
-        words = {}
+        words, replaced = {}, bool(self.labels.get(OWN_OPTIMIZER))
         for key in keys:
             value = self.value(key)
-            in_step = after_step and key == "optimizer.name" and value == self.step
+            in_step = after_step and key == "optimizer.name" and (value == self.step or replaced)
             if key not in _IN_TITLE and not in_step:
                 word = key if uses[key_text(key)] > 1 else key_text(key)
                 words[key] = value if key.endswith(".name") else f"{word} {value}"

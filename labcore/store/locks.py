@@ -1,5 +1,7 @@
 """File locks as signs of life: the system frees them even when their holder is killed."""
 
+import errno
+import sys
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,7 +24,24 @@ def is_held(path: Path) -> bool:
     if not path.exists():
         return False
     # The short wait keeps two simultaneous lookers from taking each other for a holder.
-    lock = try_lock(path, wait=0.01)
+    try:
+        lock = try_lock(path, wait=0.01)
+    except OSError as error:
+        if sys.platform == "win32" or error.errno not in (errno.EACCES, errno.EROFS):
+            raise
+        return _is_held_read_only(path)
     if lock is not None:
         lock.release()
     return lock is None
+
+
+def _is_held_read_only(path: Path) -> bool:
+    """For an archived store, or another user's: `filelock` opens its file for writing."""
+    import fcntl
+
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

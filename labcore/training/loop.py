@@ -73,7 +73,7 @@ class Loop:
             self._save(task_name(0))
         if fork:
             writer.note(describe_fork(fork), task=fork.task, step=fork.step)
-        writer.classifier = method.classifier
+        writer.classifier = method.classifier  # for a run that ends before an evaluation
         self._path = PathRecorder(
             self._run, experiment.train.snapshots, stream.tasks, self._at.step
         )
@@ -165,6 +165,7 @@ class Loop:
     def _evaluate(self, final: bool = False) -> Accuracies:
         self._settle()
         accuracies = evaluate(self._learner.method, final)
+        self._writer.classifier = self._learner.method.classifier  # it may change with the task
         self._writer.log_evaluation(accuracies)
         return accuracies
 

@@ -38,7 +38,7 @@ def scored_run(
         **{"tasks": tasks, "data_fingerprint": "a" * 64, "device": "cpu"} | manifest
     )
     passes = 1 if step == "plain" else 4
-    matrix = [[90.0], [score - 30, score + 10]]
+    matrix = [[90.0], [max(score - 30, 0), min(score + 10, 100)]]
     log = EventWriter(run.events_path, 0)
     for task, row in enumerate(matrix, start=1):
         log.write(TaskStart(task=task, step=10 * task - 10))

@@ -94,5 +94,5 @@ class Simulated:
         self._rules.waits.clear()
         yield
         # On mps a copy from the host is safe only if it blocks.
-        excused = "data/transfer.py" if self.name == "mps" else None
+        excused = "data/transforms.py" if self.name == "mps" else None
         waits += [place for place in self._rules.waits if place[0] != excused]

@@ -16,7 +16,7 @@ from labcore.models.serialization import Checkpoint
 from labcore.settings import parameters
 from labcore.store.path_files import PathFiles
 from labcore.store.runs import delete_run, run_ids
-from labcore.store.schema.events import Evaluation, Note
+from labcore.store.schema.events import Evaluation, Note, PhaseStart, Probe, TaskEnd, TaskStart
 from labcore.training.estimate import plan
 
 GATED = {"step.name": "cflat++", "step.A": 4.0, "optimizer.momentum": 0.9}
@@ -40,7 +40,7 @@ def files(folder):
 
 
 def history(run):
-    kinds = ("task_start", "phase_start", "evaluation", "probe", "task_end")
+    kinds = (TaskStart, PhaseStart, Evaluation, Probe, TaskEnd)
     return [run.history().events(kind) for kind in kinds], tiny.all_series(run)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 FORMAT = 1
 
@@ -13,6 +13,8 @@ TaskNumber = Annotated[int, Field(ge=0, le=10_000)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Number = float | None
 """A number that is not finite is stored as null, and so comes back as None."""
+PluginText = Annotated[str, BeforeValidator(str)]
+"""Words that a method gives. A plugin may give a number or any other value instead."""
 
 
 class Stored(BaseModel):

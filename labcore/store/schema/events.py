@@ -5,7 +5,14 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from labcore.store.schema.analyses import Curvature, MeasuredOn
-from labcore.store.schema.base import Count, Percent, Stored, TaskNumber, require_same_length
+from labcore.store.schema.base import (
+    Count,
+    Percent,
+    PluginText,
+    Stored,
+    TaskNumber,
+    require_same_length,
+)
 
 
 class Event(Stored):
@@ -24,7 +31,7 @@ class TaskStart(TaskEvent):
 
 class PhaseStart(TaskEvent):
     type = "phase_start"
-    name: str
+    name: PluginText
 
 
 class Steps(TaskEvent):
@@ -32,7 +39,7 @@ class Steps(TaskEvent):
 
     type = "steps"
     first: Count
-    values: dict[str, list[int | float | None]]
+    values: dict[PluginText, list[int | float | bool | None]]
 
 
 class SplitAccuracies(Stored):
@@ -41,7 +48,7 @@ class SplitAccuracies(Stored):
     accuracy: Annotated[list[Percent], Field(min_length=1)]
     class_incremental: list[Percent]
     task_incremental: list[Percent]
-    other_classifiers: dict[str, list[Percent]] = {}
+    other_classifiers: dict[PluginText, list[Percent]] = {}
 
     @model_validator(mode="after")
     def _cover_the_same_tasks(self) -> Self:
@@ -83,9 +90,16 @@ class Footprint(Stored):
     """All that is kept but the network: remembered samples, bases, teachers and the like."""
 
 
+def _as_table(report: Any) -> dict[Any, Any]:
+    """A plugin's `end_task` may return nothing, or a bare value."""
+    if isinstance(report, dict):
+        return report
+    return {} if report is None else {"value": report}
+
+
 class TaskEnd(Footprint, TaskEvent):
     type = "task_end"
-    method: Annotated[dict[Any, Any], BeforeValidator(lambda report: report or {})] = {}
+    method: Annotated[dict[Any, Any], BeforeValidator(_as_table)] = {}
     """What the method reports. Its keys are the method's own."""
 
 
@@ -95,7 +109,7 @@ class Note(Event):
     type = "note"
     task: TaskNumber | None = None
     step: Count | None = None
-    text: str
+    text: PluginText
 
 
 class Unreadable(Event):

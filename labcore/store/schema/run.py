@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from labcore.store.schema.base import Count, Number, Percent, Stored, Table, TaskNumber
+from labcore.store.schema.base import Count, Number, Percent, PluginText, Stored, Table, TaskNumber
 
 CHECKPOINT_NAME = r"(?:task-[0-9]{4,5}|step-[0-9]{10})"
 Changes = dict[str, Annotated[list[Any], Field(min_length=2, max_length=2)]]
@@ -167,7 +167,7 @@ class Results(SplitScores):
 
     validation: SplitScores | None = None
     forward_transfer: Number = None
-    classifier: str = ""
+    classifier: PluginText = ""
     parameters: Count | None = None
     stored_bytes: Count | None = None
     steps: Count = 0
