@@ -9,7 +9,7 @@ def card(run_id):
     from labcore.store.runs import stored_run
     from labcore.ui.views.run_card import run_card
 
-    run_card(stored_run(run_id))
+    run_card(stored_run(run_id), "A run")
 
 
 def test_the_dialog_shows_what_changes_and_queues_that_fork(monkeypatch):
