@@ -23,6 +23,7 @@ import labcore
 from labcore import registry
 from labcore.data import stream
 from labcore.data.dataset import Split, load_dataset, make_dataset
+from labcore.store.runs import stored_run
 from labcore.training.learner import Learner
 
 SMALL = {
@@ -109,7 +110,7 @@ def test_dropout_masks_survive_a_pause_and_a_fork(accelerator, monkeypatch):
     with accelerator.present():
         fork = labcore.open_run(straight.id).fork(1)
     assert fork.status == "finished", fork.message
-    assert_same_training(fork._folder, straight)
+    assert_same_training(stored_run(fork.id), straight)
 
 
 @accelerators(EVERY)
@@ -119,7 +120,7 @@ def test_a_run_moves_between_the_device_and_the_cpu(accelerator):
     x = torch.linspace(-1, 1, 400).view(4, 1, 10, 10)
     logits, expected = (tiny.final_model(run)(x) for run in (there, here))
     torch.testing.assert_close(logits, expected, rtol=1e-3, atol=1e-3)
-    assert_same_training(labcore.open_run(there.id).fork(1, {"device": "cpu"})._folder, here)
+    assert_same_training(stored_run(labcore.open_run(there.id).fork(1, {"device": "cpu"}).id), here)
     with accelerator.present():
         moved = labcore.open_run(here.id).fork(1, {"device": accelerator.name})
-    assert_same_training(moved._folder, here)
+    assert_same_training(stored_run(moved.id), here)

@@ -103,7 +103,7 @@ def test_the_estimate_counts_attention():
     tokens, width = 32 * 32 + 1, 64
     multiply_adds = 2 * tokens**2 * width + 12 * tokens * width**2
     seconds = cost("vit", (1, 32, 32), patch=1, depth=1, heads=1).forward
-    assert 1 < seconds * costing._MULTIPLY_ADDS_PER_SECOND / multiply_adds < 2
+    assert 1 < seconds * costing.MULTIPLY_ADDS_PER_SECOND / multiply_adds < 2
 
 
 def test_batchnorm_of_vectors_needs_two_samples():

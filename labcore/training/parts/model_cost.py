@@ -20,7 +20,7 @@ MOST_PARAMETERS = 500_000_000
 _MOST_PARAMETERS_TO_RUN = 15_000_000
 
 # Fitted on one x86 core with AVX2, and meant to be right within a factor of two.
-_MULTIPLY_ADDS_PER_SECOND = 2.2e10
+MULTIPLY_ADDS_PER_SECOND = 2.2e10
 _ACTIVATIONS_PER_SECOND = 6e8
 _FORWARDS_PER_BACKWARD = 1.6
 _FORWARDS_PER_PROBE = 70
@@ -48,7 +48,7 @@ class ModelCost:
         dropped = outputs * max(inputs - samples, 0)
         # The layer's products with the basis, and the QR factorisation that finds the basis.
         narrowing = inputs * (4 * outputs + 8 * samples) if dropped else 0
-        change = (narrowing - _FORWARDS_PER_PROBE * dropped) / _MULTIPLY_ADDS_PER_SECOND
+        change = (narrowing - _FORWARDS_PER_PROBE * dropped) / MULTIPLY_ADDS_PER_SECOND
         vectors = (self.trainable - dropped) * _PROBE_SECONDS_PER_PARAMETER
         return _SECONDS_PER_PROBE + vectors + samples * (self.probe + change)
 
@@ -117,7 +117,7 @@ class _Work(TorchFunctionMode):
         if func is F.batch_norm and output.requires_grad and output.shape[2:].numel() == 1:
             self.smallest_batch = 2  # one number a channel has no variance
         if isinstance(output, Tensor):
-            seconds = output.numel() * _terms(func, args) / _MULTIPLY_ADDS_PER_SECOND
+            seconds = output.numel() * _terms(func, args) / MULTIPLY_ADDS_PER_SECOND
             seconds += 0 if output._is_view() else output.numel() / _ACTIVATIONS_PER_SECOND
             if output.requires_grad:
                 self.trained += seconds
