@@ -1,7 +1,6 @@
 """File locks as signs of life: the system frees them even when their holder is killed."""
 
 import errno
-import sys
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -27,21 +26,9 @@ def is_held(path: Path) -> bool:
     try:
         lock = try_lock(path, wait=0.01)
     except OSError as error:
-        if sys.platform == "win32" or error.errno not in (errno.EACCES, errno.EROFS):
+        if error.errno not in (errno.EACCES, errno.EROFS):
             raise
-        return _is_held_read_only(path)
+        return True  # a read-only store cannot be asked, so its stored statuses stand
     if lock is not None:
         lock.release()
     return lock is None
-
-
-def _is_held_read_only(path: Path) -> bool:
-    """For an archived store, or another user's: `filelock` opens its file for writing."""
-    import fcntl
-
-    with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
