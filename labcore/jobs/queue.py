@@ -103,13 +103,13 @@ def _new_owner_lock(store: Path) -> FileLock:
 
 
 def _forget_dead_owners(store: Path) -> None:
+    for job, record in _listing():
+        if record.abandoned:  # at any age, since an owner takes its lock before it queues a job
+            job.clear()
     for folder in owners_folder(store).glob("*"):
         with suppress(OSError):  # another process is doing the same
             age = time.time() - folder.stat().st_mtime
             if age > FORGET_AFTER_SECONDS and not owner_is_alive(store, folder.name):
-                for job, record in _listing():
-                    if record.owner == folder.name:
-                        job.clear()
                 shutil.rmtree(folder)
 
 
