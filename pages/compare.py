@@ -24,7 +24,8 @@ from labcore.comparison.table_formats import FORMATS, to_text
 from labcore.comparison.tables import TextTable, comparison_table, metric_of
 from labcore.config.sweep_files import sweep_options
 from labcore.errors import UserError
-from labcore.jobs.sweeps import more_seeds, prepare_sweep, start_sweep
+from labcore.jobs.more_runs import more_seeds
+from labcore.jobs.sweeps import prepare_sweep, start_sweep
 from labcore.store.studies import Sweep
 from labcore.ui.views.analyses import follow_comparison
 from labcore.ui.views.sharing import share_menu

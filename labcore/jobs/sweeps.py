@@ -4,11 +4,8 @@ import hashlib
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import compress
 
-from labcore import registry
-from labcore.comparison.groups import Group, seed_of
 from labcore.config.dotted import flatten
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.naming import run_names
@@ -127,50 +124,6 @@ def prepare_sweep(
             f"Cannot write to {home()} ({error.strerror}). Free some space, or set "
             "FLATLAB_HOME to a folder you can write to."
         ) from None
-
-
-@dataclass(frozen=True)
-class MoreSeeds:
-    """A comparison widened to more seeds: its experiments, and the stored run of each, if any."""
-
-    experiments: list[Experiment]
-    found: list[RunFolder | None]
-
-    @property
-    def to_start(self) -> int:
-        """The runs that are new, or that starting the sweep would resume."""
-        return sum(run is None or run.status.resumable for run in self.found)
-
-
-def more_seeds(groups: Sequence[Group], count: int) -> MoreSeeds:
-    """Keep the groups' own runs, imported ones too, and fill each group up to `count` seeds.
-
-    Raises a UserError if this lab cannot train the same experiments on the same data.
-    """
-    for run in (run for group in groups for run in group.runs):
-        name = run.config["data"]["name"]
-        if name not in registry.names("dataset"):
-            raise UserError(f"The data set '{name}' is not in this lab. Add it on the Data page.")
-        if run.manifest.data_fingerprint not in (None, load_dataset(name).fingerprint):
-            raise UserError(
-                f"This lab's data set '{name}' is not the one that these runs were trained on. "
-                "Restore the original on the Data page, or start a new experiment on this one."
-            )
-        if not run.manifest.trained_only_by(parse_experiment(run.config).plugin_code()):
-            raise UserError(
-                "A plugin has been edited since it trained these runs, so new seeds would not "
-                "match them. Load the earlier code, or start a new experiment."
-            )
-    seeds = {seed_of(run) for group in groups for run in group.runs}
-    seeds |= set(sorted(set(range(count)) - seeds)[: max(count - len(seeds), 0)])
-    experiments, own = [], []
-    for group in groups:
-        stored = {seed_of(run): run for run in group.runs}
-        for seed in sorted(seeds):
-            own.append(stored.get(seed))
-            experiments.append(parse_experiment((own[-1] or group.runs[0]).config | {"seed": seed}))
-    others = matching_runs(experiments)
-    return MoreSeeds(experiments, [run or other for run, other in zip(own, others, strict=True)])
 
 
 def runs_left(sweep: Sweep) -> list[RunFolder]:

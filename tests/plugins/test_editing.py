@@ -16,9 +16,10 @@ from labcore.comparison.cautions import cautions
 from labcore.comparison.groups import group_runs
 from labcore.config.sweep_files import sweep_options
 from labcore.jobs import control, pool
+from labcore.jobs.more_runs import more_seeds
 from labcore.jobs.queue import command_owner, pending_jobs, process_owner
 from labcore.jobs.runs import train_here
-from labcore.jobs.sweeps import matching_runs, more_seeds, prepare_sweep
+from labcore.jobs.sweeps import matching_runs, prepare_sweep
 from labcore.registry.loading import reload_edited
 from labcore.store.schema.events import Note
 from labcore.training.estimate import plan
