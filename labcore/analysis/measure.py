@@ -31,7 +31,7 @@ def make_request(run: RunFolder | Subject, kind: str, options: Mapping[str, Any]
 
 def key_of(run: RunFolder | Subject, kind: str, request: Request) -> str:
     """Gives the key under which the result is stored."""
-    return result_key(kind, request.identity(_as_subject(run)))
+    return result_key(kind, request.identity(request.narrowed(_as_subject(run))))
 
 
 def measure(run: RunFolder | Subject, kind: str, request: Request) -> Iterator[AnalysisRecord]:
@@ -46,11 +46,11 @@ def measure(run: RunFolder | Subject, kind: str, request: Request) -> Iterator[A
         yield stored
         return
     batch = BatchSize(request.samples)
-    for stage in _stages(_as_subject(run), kind, request, batch):
+    for stage in _stages(request.narrowed(_as_subject(run)), kind, request, batch):
         record = AnalysisRecord(
             kind=kind,
             key=key,
-            request=request.model_dump(),
+            request=request.to_table(),
             measured_on=batch.noted(stage.measured_on),
             result=stage.result,
             complete=stage.complete,

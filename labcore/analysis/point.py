@@ -29,6 +29,15 @@ class PointRequest(Request):
         "Whose samples to measure on: all the tasks seen by the checkpoint, or one task's number.",
         advanced=True,
     )
+    epoch: Annotated[int, Field(ge=1, le=100_000)] | None = setting(
+        None,
+        "Measure the weights after this epoch of the task, and not at its end. The run must have "
+        "kept them with train.save_epochs.",
+        advanced=True,
+    )
+
+    def narrowed(self, subject: Subject) -> Subject:
+        return subject.at_epoch(self.task, self.epoch) if self.epoch else subject
 
 
 class LossPoint:
@@ -40,7 +49,7 @@ class LossPoint:
         tasks = range(1, task + 1) if request.on_task == "seen" else [request.on_task]
         self.sample = subject.sample(task, tasks, request.split, request.samples, batch_size)
         self.model = subject.model_at(task)
-        self.measured_on = self.sample.measured_on(self.model, task)
+        self.measured_on = self.sample.measured_on(self.model, task, request.epoch)
         # The first three arguments of most functions in `landscape`.
         self.problem = (self.model, self.sample.loss, self.sample.batches)
 
@@ -68,7 +77,9 @@ class LossPoint:
 
     def _eigenpairs_key(self, k: int) -> str:
         """Leaves out the analysis's own keys, so that all analyses of this point share it."""
-        shared = self._request.model_dump(include=set(PointRequest.model_fields))
+        shared = {
+            k: v for k, v in self._request.to_table().items() if k in PointRequest.model_fields
+        }
         identity = Request.identity(self._request, self._subject) | {"request": shared | {"k": k}}
         return result_key("eigenpairs", identity)
 

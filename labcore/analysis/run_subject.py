@@ -1,6 +1,7 @@
 """A run that the lab trained, as the subject of analyses."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from labcore.analysis.subject import PathSnapshot, Subject
+from labcore.comparison.labels import naming_of
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import Sample, SplitName, draw_sample, open_stream
 from labcore.data.stream import Stream
@@ -37,6 +39,7 @@ class RunSubject(Subject):
     def __init__(self, run: RunFolder, measured_as: RunFolder | None = None) -> None:
         self.id, self.analyses = run.id, run.analyses
         self._run, self._measured_as = run, measured_as or run
+        self._replaced: dict[int, str] = {}
 
     @cached_property
     def _experiment(self) -> Experiment:
@@ -62,11 +65,19 @@ class RunSubject(Subject):
     def finished_task(self, task: int | None = None) -> int:
         return self._run.finished_task(task)
 
+    def at_epoch(self, task: int, epoch: int) -> "RunSubject":
+        subject = copy(self)
+        subject._replaced = {task: self._run.saved_epoch(task, epoch)}
+        return subject
+
+    def _name(self, task: int) -> str:
+        return self._replaced.get(task) or task_name(task)
+
     def model_at(self, task: int) -> Network:
-        return Checkpoint(self._run, task_name(task)).model(self._device)
+        return Checkpoint(self._run, self._name(task)).model(self._device)
 
     def step_at(self, task: int) -> int:
-        return self._run.checkpoints.header(task_name(task)).step
+        return self._run.checkpoints.header(self._name(task)).step
 
     def sample(
         self, checkpoint: int, tasks: Sequence[int], split: SplitName, count: int, batch_size: int
@@ -78,7 +89,7 @@ class RunSubject(Subject):
             )
         memory = None
         if split == "memory":
-            memory = Checkpoint(self._run, task_name(checkpoint)).state("memory_ids")
+            memory = Checkpoint(self._run, self._name(checkpoint)).state("memory_ids")
         experiment = self._experiment
         if may_encode(experiment) and self.stream.train.features is None:
             serve_features(experiment, self.stream, self.model_at(checkpoint))
@@ -96,7 +107,7 @@ class RunSubject(Subject):
         return replace(sample, caveat=method.landscape_caveat(experiment))
 
     def checkpoint_identity(self, task: int) -> list[Any]:
-        header = self._run.checkpoints.header(task_name(task))
+        header = self._run.checkpoints.header(self._name(task))
         return [header.weights_sha256, header.spec]
 
     def data_identity(self) -> list[Any]:
@@ -120,7 +131,7 @@ class RunSubject(Subject):
 
 def _require_same_data(other: RunFolder, run: RunFolder) -> None:
     other.finished_task()  # a run that has not started has no fingerprint to compare
-    theirs, ours = other.config["data"], run.config["data"]
+    theirs, ours = _data_keys(other), _data_keys(run)
     if keys := [key for key in _differing(ours, theirs) if key not in _TRAINING_ONLY]:
         reason = f"data.{keys[0]} is {theirs.get(keys[0])!r} there and {ours.get(keys[0])!r} here"
     elif other.manifest.data_fingerprint != run.manifest.data_fingerprint:
@@ -131,6 +142,12 @@ def _require_same_data(other: RunFolder, run: RunFolder) -> None:
         f"Run {other.id} was not trained on the same data and classes as run {run.id}: {reason}. "
         "Choose a from_run with the same [data] table."
     )
+
+
+def _data_keys(run: RunFolder) -> Table:
+    """With the values that a run had before a key existed."""
+    config = naming_of(run).config
+    return {key.removeprefix("data."): config[key] for key in config if key.startswith("data.")}
 
 
 def _require_same_model(other: RunFolder, run: RunFolder) -> None:

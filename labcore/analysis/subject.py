@@ -10,7 +10,7 @@ from labcore.data.sampling import Sample, SplitName
 from labcore.errors import UserError
 from labcore.settings import Settings, setting
 from labcore.store.results import Analyses
-from labcore.store.schema.analyses import MeasuredOn
+from labcore.store.schema.analyses import VARIANT_KEYS, MeasuredOn
 from labcore.store.schema.base import Stored, Table
 
 StateDict = Mapping[str, Tensor]
@@ -28,7 +28,7 @@ class Subject(Protocol):
 
     Checkpoints go by the task that they follow; 0 is the initialisation. Making a subject and
     asking for its identities must be cheap, since pages do so to look for a stored result. A
-    subclass inherits defaults for the last three methods.
+    subclass inherits defaults for the last four methods.
     """
 
     id: str
@@ -71,6 +71,10 @@ class Subject(Protocol):
         """Gives a JSON value that changes with the snapshots within `tasks`."""
         return {}
 
+    def at_epoch(self, task: int, epoch: int) -> "Subject":
+        """Gives the same subject with the weights after `epoch` as the checkpoint of `task`."""
+        raise UserError(f"{self.id} has no weights from within its tasks. Leave epoch out.")
+
     def other_run(self, reference: str) -> "Subject":
         """Gives another run of the same model and data, which draws this one's samples."""
         raise UserError(f"{self.id} cannot be set beside another run. Leave from_run empty.")
@@ -90,6 +94,13 @@ class Request(Settings):
         1024, "How many fixed samples, balanced over the tasks.", advanced=True, ge=8, le=65_536
     )
 
+    def to_table(self) -> Table:
+        return self.model_dump(exclude={k for k in VARIANT_KEYS if not getattr(self, k, None)})
+
+    def narrowed(self, subject: Subject) -> Subject:
+        """Gives the subject whose checkpoint of `task` holds the weights to measure."""
+        return subject
+
     def identity(self, subject: Subject) -> Table:
         """Gives all that the answer depends on. Extend it where that includes other checkpoints.
 
@@ -98,7 +109,7 @@ class Request(Settings):
         return {
             "model": subject.checkpoint_identity(self.task),
             "data": subject.data_identity(),
-            "request": self.model_dump(),
+            "request": self.to_table(),
         }
 
 

@@ -82,17 +82,22 @@ class Run:
                 f"The curvature of run {self.id} was not measured: {problem}", stacklevel=3
             )
 
-    def model(self, task: int | None = None) -> "nn.Module":
-        """The network after `task` (default: the last finished), on the CPU, in evaluation mode."""
+    def model(self, task: int | None = None, epoch: int | None = None) -> "nn.Module":
+        """The network after `task` (default: the last finished), on the CPU, in evaluation mode.
+
+        With `epoch`, it is the network after that epoch of the task, if the run saved it.
+        """
         import torch
 
         from labcore.analysis.tracked.subject import TrackedSubject
         from labcore.models.serialization import Checkpoint
 
+        task = self._folder.finished_task(task)
         if self._folder.manifest.tracked:
             subject = self._subject or TrackedSubject(self._folder)
-            return subject.model_at(self._folder.finished_task(task)).cpu().eval()
-        name = task_name(self._folder.finished_task(task))
+            subject = subject if epoch is None else subject.at_epoch(task, epoch)
+            return subject.model_at(task).cpu().eval()
+        name = task_name(task) if epoch is None else self._folder.saved_epoch(task, epoch)
         return Checkpoint(self._folder, name).model(torch.device("cpu")).eval()
 
     def fork(

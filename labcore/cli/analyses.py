@@ -28,6 +28,9 @@ PLANES = {
 }
 
 Task = Annotated[int | None, typer.Option(help="Use the weights after this task. Default: last.")]
+Epoch = Annotated[
+    int | None, typer.Option(help="Use the weights after this epoch of it; see train.save_epochs.")
+]
 OnTask = Annotated[int | None, typer.Option(help="Measure on this task alone. Default: all seen.")]
 Split = Annotated[str | None, typer.Option(help="train (default), test or memory.")]
 SampleCount = Annotated[int | None, typer.Option(help="Samples to measure on. Default: 1024.")]
@@ -44,6 +47,7 @@ def _flag(name: str, help: str) -> Any:
 def hessian(
     run: RunArgument,
     task: Task = None,
+    epoch: Epoch = None,
     top: Annotated[int | None, typer.Option(help="How many eigenvalues. Default: 5.")] = None,
     lowest: Annotated[int | None, typer.Option(help="How many of the lowest too.")] = None,
     engine: Annotated[str | None, typer.Option(help="lanczos (default) or pyhessian.")] = None,
@@ -68,7 +72,7 @@ def hessian(
         "engines": cross_check,
     }
     folder, kinds = find_run(run), [kind for kind in wanted if wanted[kind]]
-    on = {"task": task, "on_task": on_task, "split": split, "samples": samples}
+    on = {"task": task, "epoch": epoch, "on_task": on_task, "split": split, "samples": samples}
     solver = {"top": top, "lowest": lowest, "engine": engine}
     records = _measure(folder, "This measurement", kinds, assignments, **solver, **on)
     _report(folder, records, as_json)
@@ -77,6 +81,7 @@ def hessian(
 def surface(
     run: RunArgument,
     task: Task = None,
+    epoch: Epoch = None,
     plane: Annotated[str, typer.Option(help=" | ".join(PLANES))] = "eigen",
     points: Annotated[int | None, typer.Option(help="Along each axis.")] = None,
     radius: Annotated[float | None, typer.Option(help="Default: one that shows the bowl.")] = None,
@@ -90,7 +95,7 @@ def surface(
     if plane not in PLANES:
         raise unknown("plane", plane, PLANES)
     folder, kind = find_run(run), PLANES[plane]
-    on = {"task": task, "on_task": on_task, "split": split, "samples": samples}
+    on = {"task": task, "epoch": epoch, "on_task": on_task, "split": split, "samples": samples}
     grid = {"plane": plane if kind == "surface" else None, "points": points, "radius": radius}
     records = _measure(folder, f"The plane '{plane}'", [kind], assignments, **grid, **on)
     _report(folder, records, as_json)

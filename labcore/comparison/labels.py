@@ -16,6 +16,7 @@ OBSERVING = (
     "probe.",
     "train.snapshots",
     "train.exact_snapshots",
+    "train.save_epochs",
     "train.evaluations",
     "train.checkpoint_mib",
 )

@@ -8,7 +8,7 @@ from labcore.comparison.series import series_value
 from labcore.errors import unknown
 from labcore.registry import register
 from labcore.store.run import RunFolder
-from labcore.store.schema.analyses import AnalysisRecord, HessianResult
+from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord, HessianResult
 from labcore.store.schema.run import Status
 
 SPLITS = ("test", "validation")
@@ -121,9 +121,9 @@ class Outcome:
 
 
 def _curvature(run: RunFolder, task: int) -> AnalysisRecord | None:
-    wanted = (COMPARABLE_REQUEST | {"task": task}).items()
+    wanted = COMPARABLE_REQUEST | {"task": task} | dict.fromkeys(VARIANT_KEYS)
     for record in reversed(run.analyses.records("hessian")):
-        if record.complete and wanted <= record.request.items():
+        if record.complete and all(record.request.get(k) == v for k, v in wanted.items()):
             return record
     return None
 

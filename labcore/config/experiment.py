@@ -13,6 +13,7 @@ from labcore.settings import Choice, Settings, setting, validate
 # Tables whose `name` picks a registry entry, which then defines the other keys.
 DEFAULT_CHOICES = {"model": "mlp", "method": "er", "step": "plain", "optimizer": "sgd"}
 PAPERS_SPLIT = r"^[Bb](\d{1,5})[-_ ]?[Ii][Nn][Cc]([1-9]\d{0,4})$"
+PAPERS_ORDER_SEED = 1993
 RATE_HELP = "The step size. Too large a one makes the run diverge."
 ClassNumbers = Annotated[list[Annotated[int, Field(ge=0, le=9999)]], Field(max_length=10_000)]
 
@@ -31,9 +32,18 @@ class DataConfig(Settings):
     )
     class_order: Literal["shuffled", "natural"] | ClassNumbers = setting(
         "shuffled",
-        "The order in which classes arrive: shuffled (NumPy's legacy generator with seed 1993, as "
-        "in the papers), natural, or a list of class numbers, which may leave classes out.",
+        "The order in which classes arrive: shuffled by order_seed, natural, or a list of class "
+        "numbers, which may leave classes out.",
         advanced=True,
+    )
+    order_seed: int = setting(
+        PAPERS_ORDER_SEED,
+        "Seeds the shuffled class order, with NumPy's legacy generator. 1993 gives the papers' "
+        "order. Vary it to see whether a result holds for other orders.",
+        advanced=True,
+        ge=0,
+        le=2**32 - 1,
+        label="Class order's seed",
     )
     normalize: bool = setting(
         True,
@@ -81,6 +91,14 @@ class DataConfig(Settings):
         ge=-360,
         le=360,
     )
+    blur: float = setting(
+        0.1,
+        "In the blurry scenario, the share of each task's training samples that arrive in other "
+        "tasks instead.",
+        advanced=True,
+        ge=0,
+        le=0.9,
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -119,6 +137,14 @@ class TrainConfig(Settings):
         "exact. It never changes the run.",
         advanced=True,
         label="Exact path snapshots",
+    )
+    save_epochs: list[Annotated[int, Field(ge=1, le=100_000)]] = setting(
+        [],
+        "Also keep the weights after these epochs of each task, so that analyses can measure them. "
+        "It never changes the run.",
+        advanced=True,
+        max_length=200,
+        label="Saved epochs",
     )
     checkpoint_mib: int = setting(
         256,
@@ -174,6 +200,19 @@ class ProbeConfig(Settings):
         "Each probe also measures the loss on a grid of up to 11×11 points along its top two "
         "eigenvectors, for the live landscape. It changes neither the run nor the eigenvalues.",
         label="Live surface",
+    )
+    stability: bool = setting(
+        False,
+        "Score the tasks seen after each of a task's first steps, and ever more rarely afterwards, "
+        "to show the stability gap. It needs no curvature probe, and never changes the run.",
+        label="Stability gap",
+    )
+    stability_samples: int = setting(
+        256,
+        "Fixed test samples of each task that the stability gap is scored on.",
+        advanced=True,
+        ge=8,
+        le=65_536,
     )
     per_task: int = setting(
         1,

@@ -2,7 +2,15 @@
 
 from labcore.config.dotted import Flat
 
-_OF_ALL: Flat = {"train.graph": False, "data.crop_area": None}
+_OF_ALL: Flat = {
+    "train.graph": False,
+    "train.save_epochs": [],
+    "data.crop_area": None,
+    "data.order_seed": 1993,
+    "data.blur": 0.1,
+    "probe.stability": False,
+    "probe.stability_samples": 256,
+}
 _OF_CHOICES: dict[tuple[str, str], Flat] = {
     ("model", "pretrained"): dict.fromkeys(["frozen_blocks", "pixels", "crop", "encoding"]),
     ("method", "ewc"): {"fisher": "empirical"},

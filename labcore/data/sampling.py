@@ -47,18 +47,21 @@ class Sample:
     caveat: str = ""
     """A sentence on how the measured logits differ from what the run predicts with."""
 
-    def measured_on(self, model: nn.Module, checkpoint: int | None) -> MeasuredOn:
+    def measured_on(
+        self, model: nn.Module, checkpoint: int | None, epoch: int | None = None
+    ) -> MeasuredOn:
         """Describes `model` on these samples. `checkpoint` is its task, or None during training."""
         count = len(self.task_of)
         parameters = sum(p.numel() for p in model.parameters() if p.requires_grad)
         total = sum(p.numel() for p in model.parameters())
         subset = f"all {total:,}" if parameters == total else f"the {parameters:,} trainable"
-        weights = "" if checkpoint is None else f"Weights after task {checkpoint}; "
+        when = f"epoch {epoch} of task {checkpoint}" if epoch else f"task {checkpoint}"
+        weights = "" if checkpoint is None else f"Weights after {when}; "
         text = (
             f"{weights}{self.loss_name} on {count:,} {SPLIT_NOUNS[self.split]} of "
             f"{name_tasks(self.tasks)}; {subset} parameters; evaluation mode. {self.caveat}"
         ).rstrip()
-        return MeasuredOn(
+        described = MeasuredOn(
             checkpoint=checkpoint,
             tasks=self.tasks,
             split=self.split,
@@ -68,6 +71,7 @@ class Sample:
             batchnorm="evaluation",
             text=text[0].upper() + text[1:],
         )
+        return described.replace(epoch=epoch) if epoch else described
 
 
 def draw_sample(

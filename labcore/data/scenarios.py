@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from labcore import registry
-from labcore.config.experiment import PAPERS_SPLIT, DataConfig
+from labcore.config.experiment import PAPERS_ORDER_SEED, PAPERS_SPLIT, DataConfig
 from labcore.data.dataset import Dataset, Split, held_out
 from labcore.errors import UserError, unknown
 from labcore.registry import register
-
-PAPERS_ORDER_SEED = 1993
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ def class_order(count: int, config: DataConfig) -> list[int]:
     if order == "natural":
         return list(range(count))
     if order == "shuffled":
-        return np.random.RandomState(PAPERS_ORDER_SEED).permutation(count).tolist()
+        return np.random.RandomState(config.order_seed).permutation(count).tolist()
     if len(order) < 2 or len(set(order)) < len(order) or max(order) >= count:
         raise UserError(
             f"data.class_order must list two or more different classes of '{config.name}', "

@@ -19,7 +19,7 @@ from labcore.store.files import read_bytes, read_json, remove, replace_file, to_
 from labcore.store.results import KEY
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Stored, Table
-from labcore.store.schema.run import CHECKPOINT_NAME, Status
+from labcore.store.schema.run import CHECKPOINT_NAME, EPOCH_NAME, Status
 from labcore.store.shared import SHA256, weights_of, weights_path
 from labcore.store.studies import Sweep
 
@@ -31,7 +31,7 @@ REQUIRED = ("config.toml", "manifest.json", "label.json", "state.json")
 EVENTS = "events.jsonl"
 SHARED_WEIGHTS = re.compile(rf"(?:.*/)?weights/({SHA256})\.safetensors")
 _OPTIONAL = re.compile(
-    rf"""checkpoints/{CHECKPOINT_NAME}\.(?:json|safetensors)
+    rf"""checkpoints/(?:{CHECKPOINT_NAME}|{EPOCH_NAME})\.(?:json|safetensors)
        | path/task-[0-9]{{4,5}}-step-[0-9]{{10}}(?:\.move)?\.safetensors
        | analysis/{KEY.pattern}\.(?:json|safetensors)""",
     re.VERBOSE,

@@ -13,7 +13,7 @@ from labcore.store.schema.run import CheckpointHeader
 
 # The newest, and one to fall back on if that is damaged.
 KEPT_WHOLE = 2
-_NAME = re.compile(r"(task|step)-[0-9]+")
+_NAME = re.compile(r"(task|step|epoch-[0-9]+)-[0-9]+")
 
 
 class DamagedCheckpoint(UserError):
@@ -37,6 +37,11 @@ def task_name(task: int) -> str:
 
 def step_name(step: int) -> str:
     return f"step-{step:010d}"
+
+
+def epoch_name(task: int, epoch: int) -> str:
+    """Weights that are kept only to be measured. Nothing resumes or forks from them."""
+    return f"epoch-{task:04d}-{epoch:06d}"
 
 
 class Checkpoints:
@@ -105,6 +110,10 @@ class Checkpoints:
         """The finished tasks, which are those with a checkpoint."""
         numbers = (int(name.removeprefix("task-")) for name in self.names("task"))
         return [number for number in numbers if number > 0]
+
+    def epochs(self, task: int) -> list[int]:
+        """The epochs of `task` whose weights were saved."""
+        return [int(name.rpartition("-")[2]) for name in self.names(f"epoch-{task:04d}")]
 
     def newest_first(self) -> list[str]:
         """Those whose header cannot be read come last."""

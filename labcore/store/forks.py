@@ -73,6 +73,10 @@ def copy_past(parent: RunFolder, point: ForkPoint, fork: RunFolder) -> None:
     fork.checkpoints.put(point.checkpoint, header, tensors)
     for task in range(point.task):
         parent.checkpoints.copy(task_name(task), fork.checkpoints)
+    for name in parent.checkpoints.names("epoch"):
+        with suppress(DamagedCheckpoint):
+            if parent.checkpoints.header(name).events_offset <= point.events_offset:
+                parent.checkpoints.copy(name, fork.checkpoints)
     log = b""
     with suppress(FileNotFoundError), parent.events_path.open("rb") as file:
         log = file.read(point.events_offset)

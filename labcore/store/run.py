@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from labcore.errors import UserError
 from labcore.store import locks
-from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints
+from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints, epoch_name
 from labcore.store.events import History, read_history
 from labcore.store.files import DISK_FULL, read_json, remove, write_json
 from labcore.store.health import first_release_warnings
@@ -228,6 +228,17 @@ class RunFolder:
                 f"finished, not {task}."
             )
         return finished[-1] if task is None else task
+
+    def saved_epoch(self, task: int, epoch: int) -> str:
+        """The name of the weights after this epoch of `task`, if they were saved."""
+        if epoch not in (saved := self.checkpoints.epochs(task)):
+            key = "save_epochs" if self.manifest.tracked else "train.save_epochs"
+            others = f"Choose among {', '.join(map(str, saved))}, or train" if saved else "Train"
+            raise UserError(
+                f"Run {self.id} has no weights from epoch {epoch} of task {task}. {others} it "
+                f"again with {key} = [{epoch}]."
+            )
+        return epoch_name(task, epoch)
 
     def set_state(self, status: Status, message: str = "", **fields: Any) -> None:
         table = self._read("state.json", State).to_table()

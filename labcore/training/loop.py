@@ -10,7 +10,7 @@ from labcore.methods.base import Phase
 from labcore.methods.parts.encoding import serve_features
 from labcore.models.serialization import Checkpoint, serialize, weights_sha256
 from labcore.steps.base import StepPosition
-from labcore.store.checkpoints import step_name, task_name
+from labcore.store.checkpoints import epoch_name, step_name, task_name
 from labcore.store.forks import describe_fork
 from labcore.store.schema.events import Accuracies
 from labcore.store.schema.run import PlannedTask
@@ -133,6 +133,7 @@ class Loop:
         record_at = self._path.steps_within(task_steps, self._learner.method.model)
         lowest, highest = rate_range(optimizer, max(steps, 1), max(phase.epochs, 1))
         place = (at.task, at.phase)
+        per_epoch = epoch_steps(phase, batch_size)
         for epoch, ids in batches(phase, batch_size, experiment.seed, place, at.phase_steps):
             started = time.perf_counter()
             rate = learning_rate(optimizer, at.phase_steps, steps, phase.epochs)
@@ -148,6 +149,8 @@ class Loop:
             if at.task_steps in record_at:
                 telemetry.flush()  # so that the wait for a GPU's queued steps counts as their time
                 self._path.record(at.task, at.step, self._learner.method.model)
+            if at.phase_steps % per_epoch == 0:
+                self._end_epoch(epoch)
             if at.task_steps in map_at:
                 self._map_decisions(first=at.task_steps == map_at[0])
             if at.task_steps in evaluate_at:
@@ -164,6 +167,16 @@ class Loop:
                 self._writer.report()
         self._settle()
         self._learner.leave_phase()
+
+    def _end_epoch(self, epoch: int) -> None:
+        """`epoch` is the phase's. Saved epochs are counted on through a task's phases."""
+        at, method = self._at, self._learner.method
+        if wanted := self._experiment.train.save_epochs:
+            epoch += sum(phase.epochs for phase in method.phases(at.task)[: at.phase])
+            if epoch in wanted:
+                self._settle()
+                contents = serialize(method.model, {"memory_ids": method.memory_ids()})
+                self._writer.save_checkpoint(epoch_name(at.task, epoch), at.task, contents)
 
     def _end_task(self) -> None:
         reported = self._learner.method.end_task()

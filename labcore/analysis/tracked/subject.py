@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +47,7 @@ class TrackedSubject(Subject):
         self.id, self.analyses, self._run, self._given = run.id, run.analyses, run, problem
         self._own, self._checked = own, set[int]()
         self._first_batches: dict[str, list[Any]] = {}
+        self._replaced: dict[int, str] = {}
 
     @cached_property
     def _problem(self) -> Problem:
@@ -64,11 +66,19 @@ class TrackedSubject(Subject):
     def finished_task(self, task: int | None = None) -> int:
         return self._run.finished_task(task)
 
+    def at_epoch(self, task: int, epoch: int) -> "TrackedSubject":
+        subject = copy(self)
+        subject._replaced = {task: self._run.saved_epoch(task, epoch)}
+        return subject
+
+    def _name(self, task: int) -> str:
+        return self._replaced.get(task) or task_name(task)
+
     def model_at(self, task: int) -> nn.Module:
         problem, when = self._problem, f"after task {task}" if task else "before training"
-        if not self._run.checkpoints.tensor_path(task_name(task)).exists():
+        if not self._run.checkpoints.tensor_path(self._name(task)).exists():
             raise UserError(f"Run {self.id} has no weights from {when}. Choose a later task.")
-        checkpoint = Checkpoint(self._run, task_name(task))
+        checkpoint = Checkpoint(self._run, self._name(task))
         model = problem.model_with(checkpoint.weights, f"The checkpoint from {when}")
         frozen = set(checkpoint.header.spec["frozen"])
         for name, parameter in model.named_parameters():
@@ -112,7 +122,7 @@ class TrackedSubject(Subject):
         return self._problem.loss_of_copies(self.first_batch(1, "train"))
 
     def step_at(self, task: int) -> int:
-        return self._run.checkpoints.header(task_name(task)).step
+        return self._run.checkpoints.header(self._name(task)).step
 
     def sample(
         self, checkpoint: int, tasks: Sequence[int], split: SplitName, count: int, batch_size: int
@@ -174,7 +184,7 @@ class TrackedSubject(Subject):
     def checkpoint_identity(self, task: int) -> list[Any]:
         if self._given and not self._own and task not in self._checked:
             self.model_at(task)  # or another loss would be handed the stored result
-        header = self._run.checkpoints.header(task_name(task))
+        header = self._run.checkpoints.header(self._name(task))
         return [header.weights_sha256, header.spec]
 
     def data_identity(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from labcore.figures.palette import RunStyle
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, number
 from labcore.figures.scales import Array, value_text
-from labcore.store.schema.analyses import Grid
+from labcore.store.schema.analyses import VARIANT_KEYS, Grid
 from labcore.store.schema.base import Number, Stored
 from labcore.store.schema.run import Status
 
@@ -59,10 +59,9 @@ def analysis_cautions(
 
 
 def _unlike_settings(runs: Sequence[AnalysedRun[Stored]]) -> Iterator[str]:
-    for key in runs[0].record.request:
-        values = {
-            r: str(r.record.request[key]) or "not set" for r in runs if key in r.record.request
-        }
+    requests = {run: dict.fromkeys(VARIANT_KEYS, "") | run.record.request for run in runs}
+    for key in requests[runs[0]]:
+        values = {run: str(own[key]) or "not set" for run, own in requests.items() if key in own}
         # An older record lacks the keys that were added since.
         if len(values) == len(runs) and len(set(values.values())) > 1:
             each = for_each(runs, values.__getitem__)

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from labcore.store.schema.base import Count, Number, Stored, Table, TaskNumber, require_same_length
+from labcore.store.schema.representations import ConfusionResult, FeaturesResult, PlasticityResult
 
 
 def _is_not_negative(error: Number) -> Number:
@@ -40,6 +41,8 @@ class MeasuredOn(Stored):
     checkpoints: list[TaskNumber] = []
     """For a line or plane: those that it passes through."""
     halved_batch: Count | None = None
+    epoch: Count | None = None
+    """Set if the weights are those after this epoch of the task, and not at its end."""
 
 
 class Curvature(Stored):
@@ -142,6 +145,21 @@ class SharpnessResult(Stored):
     def _covers_each_radius(self) -> Self:
         require_same_length(self.rho, self.r0, self.r1, self.settled, self.rho2_lambda)
         return self
+
+
+class AdaptiveResult(Stored):
+    """Sharpness when each weight moves by a share ρ of its size. The lists go by radius."""
+
+    rho: Annotated[list[float], Field(min_length=1)]
+    average: list[Number]
+    worst: list[Number]
+
+
+class OverlapResult(Stored):
+    tasks: list[TaskNumber]
+    overlaps: list[list[Number]]
+    """Of each pair of tasks' sharpest directions, from 0 to 1."""
+    random_overlap: float
 
 
 class ForgottenTask(Stored):
@@ -328,12 +346,19 @@ RESULT_TYPES: dict[str, type[Stored]] = {
     "layers": LayersResult,
     "engines": EnginesResult,
     "sharpness": SharpnessResult,
+    "adaptive": AdaptiveResult,
     "forgetting": ForgettingResult,
+    "overlap": OverlapResult,
+    "features": FeaturesResult,
+    "confusion": ConfusionResult,
+    "plasticity": PlasticityResult,
     "surface": SurfaceResult,
     "trajectory": TrajectoryResult,
     "tasks": ForgettingMapResult,
     "interpolation": InterpolationResult,
 }
+VARIANT_KEYS = ("epoch", "adaptive")
+"""A request has these only when they are set, so that results from before them keep their keys."""
 R = TypeVar("R", bound=Stored)
 
 

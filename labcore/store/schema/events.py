@@ -77,6 +77,19 @@ class Evaluation(Accuracies, TaskEvent):
         return self
 
 
+class StabilityReading(Stored):
+    """Accuracies on a fixed sample of each task seen, in percent, with each sample's size."""
+
+    accuracy: Annotated[list[Percent], Field(min_length=1)]
+    samples: list[Count]
+
+
+class Stability(StabilityReading, TaskEvent):
+    """A task's first is before its first step, and its last is at its end."""
+
+    type = "stability"
+
+
 class ProbeSurface(Stored):
     """The loss around the weights, on the plane of a probe's top two eigenvectors."""
 
@@ -181,5 +194,8 @@ class Unreadable(Event):
 
 EVENT_TYPES: dict[str, type[Event]] = {
     event.type: event
-    for event in (TaskStart, PhaseStart, Steps, Evaluation, Probe, DecisionMap, TaskEnd, Note)
+    for event in (
+        *(TaskStart, PhaseStart, Steps, TaskEnd, Note),
+        *(Evaluation, Stability, Probe, DecisionMap),
+    )
 }

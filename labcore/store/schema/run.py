@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from labcore.store.schema.base import Count, Number, Percent, PluginText, Stored, Table, TaskNumber
 
 CHECKPOINT_NAME = r"(?:task-[0-9]{4,5}|step-[0-9]{10})"
+EPOCH_NAME = r"epoch-[0-9]{4,5}-[0-9]{6}"
 Changes = dict[str, Annotated[list[Any], Field(min_length=2, max_length=2)]]
 """Each dotted key's old and new value. None stands for a key that is not set."""
 
@@ -196,6 +197,10 @@ class Results(SplitScores):
 
     validation: SplitScores | None = None
     forward_transfer: Number = None
+    min_accuracy: Number = None
+    """The mean over old tasks of their lowest accuracy since they were learnt."""
+    online_accuracy: Number = None
+    """The mean over tasks of the accuracy on each batch before it was trained on."""
     classifier: PluginText = ""
     parameters: Count | None = None
     stored_bytes: Count | None = None
