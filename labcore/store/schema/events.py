@@ -89,6 +89,12 @@ class Stability(StabilityReading, TaskEvent):
 
     type = "stability"
 
+    @model_validator(mode="after")
+    def _cover_the_tasks_seen(self) -> Self:
+        if not len(self.accuracy) == len(self.samples) == self.task:
+            raise ValueError("it must have an accuracy and a sample size for each task seen")
+        return self
+
 
 class ProbeSurface(Stored):
     """The loss around the weights, on the plane of a probe's top two eigenvectors."""
