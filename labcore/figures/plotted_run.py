@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from labcore.figures.palette import RUN_COLOURS, Dash, RunStyle, run_styles
 from labcore.figures.scales import Array
 from labcore.store.events import History
+from labcore.store.phases import Epochs
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.base import Number, Stored
@@ -77,6 +78,10 @@ class PlottedRun:
 
     def tasks_of(self, steps: Array) -> Array:
         return np.searchsorted(self.task_starts(), steps, side="left").astype(np.float64)
+
+    @cached_property
+    def epochs(self) -> Epochs:
+        return Epochs(self.folder, self.history)
 
     @cached_property
     def task_count(self) -> int:

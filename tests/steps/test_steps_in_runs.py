@@ -4,8 +4,7 @@ import tiny
 import torch
 
 from labcore.errors import UserError
-from labcore.figures.catalogue.per_step import gate
-from labcore.figures.plotted_run import plotted_runs
+from labcore.figures.build import build_figure
 from labcore.jobs.runs import train_here
 from labcore.methods.base import Method, Phase
 
@@ -130,7 +129,7 @@ def test_the_exact_form_moves_buffers_and_generators_as_one_plain_step(model):
 
 
 def drawn(run):
-    panels = gate.draw(plotted_runs([run])).panels
+    panels = build_figure("gate", [run]).panels
     return {getattr(mark, "quantity", ""): mark for panel in panels for mark in panel.marks}
 
 

@@ -14,6 +14,7 @@ from labcore.figures.parts.axes import (
 )
 from labcore.figures.parts.clock import Clock
 from labcore.figures.parts.notes import divergence_notes
+from labcore.figures.parts.time_axis import UnitOptions, along_time
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, ColourScale
@@ -35,12 +36,14 @@ _PERCENT = Axis(
     "accuracy",
     label="Accuracy",
     description="Each task's test accuracy over training, and the accuracy matrix.",
+    settings=UnitOptions,
     order=50,
     applies=lambda run: bool(run.history.events(Evaluation)),
     needs="evaluations",
     hint="Wait until the first task has been evaluated.",
 )
-def accuracy(runs: list[PlottedRun]) -> Figure:
+@along_time
+def accuracy(runs: list[PlottedRun], options: UnitOptions) -> Figure:
     tasks = max(run.task_count for run in runs)
     overall = _all_tasks_panel(runs)
     if tasks <= _MOST_TASK_PANELS:

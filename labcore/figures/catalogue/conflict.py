@@ -9,6 +9,7 @@ from labcore.figures.description import FULL_WIDTH, HALF_WIDTH, Axis, Figure, Li
 from labcore.figures.parts.axes import grid, step_axis, task_boundaries
 from labcore.figures.parts.notes import divergence_notes
 from labcore.figures.parts.steps import smoothing_window, step_line, with_running_mean
+from labcore.figures.parts.time_axis import TimeOptions, along_time
 from labcore.figures.plotted_run import PlottedRun
 from labcore.figures.recipe import of_training
 
@@ -24,6 +25,7 @@ def _pairs(run: PlottedRun) -> list[str]:
     "conflict",
     label="Gradient conflict",
     description="The cosine between the gradients of every two parts of the loss.",
+    settings=TimeOptions,
     order=31,
     applies=lambda run: bool(_pairs(run)),
     series=(f"{_COSINE}*", f"{_TARGET}*"),
@@ -31,9 +33,10 @@ def _pairs(run: PlottedRun) -> list[str]:
     hint="The steps 'pcgrad', 'gradvac' and 'cagrad' log them once the loss has two parts.",
     instrument=True,
 )
-def conflict(runs: list[PlottedRun]) -> Figure:
+@along_time
+def conflict(runs: list[PlottedRun], options: TimeOptions) -> Figure:
     pairs = list(dict.fromkeys(pair for run in runs for pair in _pairs(run)))
-    window, alone = smoothing_window(runs, parts=40), len(pairs) == 1
+    window, alone = smoothing_window(runs, 40, options), len(pairs) == 1
     y = Axis("Cosine", limits=(-1.05, 1.05))
     zero = Line(x=np.array([0.0, max(run.last_step for run in runs)]), y=np.zeros(2), width=0.6)
     panels, has_target = [], False
@@ -55,7 +58,7 @@ def conflict(runs: list[PlottedRun]) -> Figure:
     caption = (
         "Below 0, a step down one part of the loss raises the other. The cosine is taken before "
         f"the step corrects it. Faint lines show every step, bold lines a running mean of {window} "
-        "steps that restarts at each dotted task boundary."
+        "steps that restarts with each task."
     )
     if has_target:
         caption += " GradVac turns the gradients wherever their cosine is below its target τ."

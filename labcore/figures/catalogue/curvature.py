@@ -5,6 +5,7 @@ import numpy as np
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.clock import Clock
 from labcore.figures.parts.notes import divergence_notes, run_notes
+from labcore.figures.parts.time_axis import TimeOptions, along_time
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.store.schema.analyses import MeasuredOn
@@ -22,12 +23,14 @@ _UNEVEN = (
     "curvature",
     label="Curvature",
     description="The Hessian's top eigenvalues and trace during training.",
+    settings=TimeOptions,
     order=60,
     applies=lambda run: bool(run.history.events(Probe)),
     needs="curvature probes",
     hint="Train with probe.enabled = true, and wait for the first probe.",
 )
-def curvature(runs: list[PlottedRun]) -> Figure:
+@along_time
+def curvature(runs: list[PlottedRun], options: TimeOptions) -> Figure:
     clock = Clock(runs)
     eigenvalues = [line for run in runs for line in _eigenvalue_lines(run, clock)]
     eigenvalues.sort(key=lambda line: -line.details["rank"])  # the largest is drawn on top

@@ -13,9 +13,10 @@ from labcore.figures.description import FULL_WIDTH, HALF_WIDTH, Axis, Figure, Li
 from labcore.figures.parts.axes import grid, step_axis, suits_log, task_boundaries
 from labcore.figures.parts.notes import divergence_notes
 from labcore.figures.parts.steps import smoothing_window, step_line, with_running_mean
+from labcore.figures.parts.time_axis import TimeOptions, along_time
 from labcore.figures.plotted_run import PlottedRun
 from labcore.figures.recipe import of_training
-from labcore.settings import Choice, setting
+from labcore.settings import setting
 
 SERIES = "series"
 _MOST_PANELS = 24
@@ -24,7 +25,7 @@ _MOST_MARKERS = 30
 _NOISY = 0.25
 
 
-class SeriesOptions(Choice):
+class SeriesOptions(TimeOptions):
     series: str = setting(
         "",
         "The names of the series to draw, with commas between them. Empty: those that no other "
@@ -62,10 +63,11 @@ def unshown_series(runs: list[PlottedRun]) -> list[str]:
     needs="logged series",
     hint="Wait until training has begun.",
 )
+@along_time
 def series(runs: list[PlottedRun], options: SeriesOptions) -> Figure:
     names = _chosen(runs, options.series)
     shown, cut = names[:_MOST_PANELS], names[_MOST_PANELS:]
-    window, alone, cells = smoothing_window(runs, parts=40), len(shown) == 1, grid(len(shown), 3)
+    window, alone, cells = smoothing_window(runs, 40, options), len(shown) == 1, grid(len(shown), 3)
     panels, smoothed, gaps = [], False, []
     for name, cell in zip(shown, cells, strict=True):
         lines = {run: step_line(run, name, *run.series(name)) for run in runs}
@@ -82,7 +84,9 @@ def series(runs: list[PlottedRun], options: SeriesOptions) -> Figure:
         title, y = ("", replace(y, label=name)) if alone else (name, y)
         panels.append(Panel((*boundaries, *marks), step_axis(runs), y, title=title, cell=cell))
 
-    caption = "Each value as it was logged. Dotted lines are task boundaries."
+    caption = "Each value as it was logged."
+    if not options.overlay:
+        caption += " Dotted lines are task boundaries."
     if smoothed:
         caption += f" A noisy series is faint, under its running mean of {window} values."
     cautions = [f"Values that are not finite leave gaps in {some_of(gaps, 6, ', ')}."] * bool(gaps)

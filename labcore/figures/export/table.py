@@ -53,7 +53,7 @@ def to_frame(figure: Figure) -> "pd.DataFrame":
     header, tables = _tables(figure)
     frames = [pd.DataFrame(table) for table in tables] or [pd.DataFrame()]
     frame = pd.concat(frames, ignore_index=True)[header]
-    for name in {"task", "step", "rank", "layer", "seed"} & {*frame.select_dtypes(float)}:
+    for name in {"task", "epoch", "step", "rank", "layer", "seed"} & {*frame.select_dtypes(float)}:
         if (frame[name] % 1 == 0).all():  # marks hold even these as floats
             frame[name] = frame[name].astype(int)
     return frame

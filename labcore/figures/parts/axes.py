@@ -40,32 +40,50 @@ def layer_axis(label: str, sizes: Sequence[float] | Array) -> Axis:
 
 def tasks_agree(runs: Sequence[PlottedRun], starts: Sequence[list[int]]) -> bool:
     """Whether the runs' tasks start at the same steps, as far as each run has come."""
-    longest = max(starts, key=len, default=[])
+    return _agree([[*own, run.last_step] for run, own in zip(runs, starts, strict=True)])
+
+
+def _agree(edges: Sequence[list[float]]) -> bool:
+    longest = max(edges, key=len, default=[])
     return all(
-        own == longest[: len(own)]
-        and (len(own) == len(longest) or run.last_step <= longest[len(own)])
-        for run, own in zip(runs, starts, strict=True)
+        own == longest[: len(own)] and (len(own) == len(longest) - 1 or last <= longest[len(own)])
+        for *own, last in edges
     )
 
 
 def task_boundaries(runs: Sequence[PlottedRun], *, named: bool = False) -> tuple[Boundaries, ...]:
-    """Neutral, except that where runs disagree a boundary of one run alone has its colour."""
-    starts = [run.task_starts() for run in runs]
-    longest = max(starts, key=len)
-    if not tasks_agree(runs, starts):
-        owners = Counter(step for own in starts for step in own[1:])
+    edges: list[list[float]] = [[*run.task_starts(), run.last_step] for run in runs]
+    return boundaries_at(runs, edges, range(1, max(map(len, edges))), named)
+
+
+def boundaries_at(
+    runs: Sequence[PlottedRun], edges: Sequence[list[float]], tasks: Sequence[int], named: bool
+) -> tuple[Boundaries, ...]:
+    """Neutral, except that where runs disagree a boundary of one run alone has its colour.
+
+    A run's `edges` are where each of its tasks starts, and then where it has come to.
+    """
+    shown = {*tasks}
+    rules = [
+        [x for before, x in enumerate(own[1:-1], 1) if {before, before + 1} & shown]
+        for own in edges
+    ]
+    if not _agree(edges):
+        owners = Counter(x for own in rules for x in own)
         lone = (
-            Boundaries(x=tuple(step for step in own if owners[step] == 1), colour=s.style.colour)
-            for s, own in zip(runs, starts, strict=True)
+            Boundaries(x=tuple(x for x in own if owners[x] == 1), colour=run.style.colour)
+            for run, own in zip(runs, rules, strict=True)
         )
-        return (Boundaries(x=tuple(step for step in owners if owners[step] > 1)), *lone)
-    last = max(run.last_step for run in runs)
+        return (Boundaries(x=tuple(x for x in owners if owners[x] > 1)), *lone)
+    *starts, _ = max(edges, key=len)
+    every = enumerate(pairwise([*starts, max(own[-1] for own in edges)]), 1)
+    spans = [(task, start, end) for task, (start, end) in every if task in shown]
     names = tuple(
         ((start + end) / 2, f"Task {task}")
-        for task, (start, end) in enumerate(pairwise([*longest, last]), 1)
-        if named and end - start > _NAMED_SHARE * last
+        for task, start, end in spans
+        if named and end - start > _NAMED_SHARE * (spans[-1][2] - spans[0][1])
     )
-    return (Boundaries(x=tuple(longest[1:]), names=names),)
+    return (Boundaries(x=tuple(max(rules, key=len)), names=names),)
 
 
 def task_label(task: int, tasks: Sequence[int]) -> str:

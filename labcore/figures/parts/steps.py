@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from labcore.figures.description import Line
+from labcore.figures.parts.time_axis import TimeOptions
 from labcore.figures.plotted_run import PlottedRun
 from labcore.figures.scales import Array
 
@@ -16,9 +17,11 @@ def step_line(
     return Line(x=steps, y=values, width=width, quantity=quantity, details=details, **run.look)
 
 
-def smoothing_window(runs: list[PlottedRun], parts: int) -> int:
-    """An odd number of steps, of which the longest run has about `parts`."""
-    return int(np.clip(max(run.planned_steps for run in runs) // parts, 5, 201)) | 1
+def smoothing_window(runs: list[PlottedRun], parts: int, options: TimeOptions) -> int:
+    """An odd number of steps, of which the axis has about `parts`."""
+    shown = 1 if options.overlay else len({*options.tasks}) or np.inf
+    steps = max(run.planned_steps * min(shown / run.task_count, 1) for run in runs)
+    return int(np.clip(steps // parts, 5, 201)) | 1
 
 
 def running_mean(values: Array, tasks: Array, window: int) -> Array:

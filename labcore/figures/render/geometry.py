@@ -93,7 +93,8 @@ def strip_shares(strip: Strip) -> tuple[Array, Array]:
     count = len(strip.x)
     starts = np.arange(0, count, math.ceil(count / MOST_POINTS))
     shares = np.add.reduceat(np.nan_to_num(strip.happened), starts) / np.diff([*starts, count])
-    return np.append(strip.x[starts] - 0.5, strip.x[-1] + 0.5), shares
+    half = np.abs(np.diff(strip.x)).min(initial=1) / 2  # of a step, which along epochs is below 1
+    return np.append(strip.x[starts] - half, strip.x[-1] + half), shares
 
 
 def bar_places(panel: Panel, bars: Bars) -> tuple[Array, float]:
