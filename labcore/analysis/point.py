@@ -53,33 +53,38 @@ class LossPoint:
         # The first three arguments of most functions in `landscape`.
         self.problem = (self.model, self.sample.loss, self.sample.batches)
 
+    def remark(self, sentence: str) -> None:
+        """Adds to the description of what is measured."""
+        self.measured_on = self.measured_on.replace(text=f"{self.measured_on.text} {sentence}")
+
     @cached_property
     def hessian(self) -> Hessian:
         return Hessian(*self.problem, seed=self._subject.seed)
 
-    def top_eigenpairs(self, k: int) -> Eigenpairs:
+    def top_eigenpairs(self, k: int, adaptive: bool = False) -> Eigenpairs:
         """Finds them once and keeps them, so that a new radius or grid need not search again.
 
         They are kept for each `k` apart, so that no answer depends on what was asked before.
         """
-        path = self._subject.analyses.tensor_path(self._eigenpairs_key(k))
+        path = self._subject.analyses.tensor_path(self._eigenpairs_key(k, adaptive))
         with suppress(OSError, SafetensorError, KeyError):
             kept = safetensors.torch.load(path.read_bytes())
             device = next(self.model.parameters()).device
             values, vectors, residuals = (kept[name].to(device) for name in _TENSORS)
-            return Eigenpairs(values, vectors, residuals, bool(kept["converged"]), products=0)
-        top = self.hessian.top(k)
+            return Eigenpairs(values, vectors, residuals, bool(kept["converged"]), 0, adaptive)
+        top = self.hessian.top(k, adaptive=adaptive)
         if top.vectors.nbytes <= LARGEST_KEPT_BYTES:
             tensors = {name: getattr(top, name).cpu().contiguous() for name in _TENSORS}
             tensors["converged"] = torch.tensor(top.converged, device="cpu")
             write_bytes(path, safetensors.torch.save(tensors), durable=False)
         return top
 
-    def _eigenpairs_key(self, k: int) -> str:
+    def _eigenpairs_key(self, k: int, adaptive: bool) -> str:
         """Leaves out the analysis's own keys, so that all analyses of this point share it."""
         shared = {
             k: v for k, v in self._request.to_table().items() if k in PointRequest.model_fields
         }
+        shared |= {"adaptive": True} if adaptive else {}
         identity = Request.identity(self._request, self._subject) | {"request": shared | {"k": k}}
         return result_key("eigenpairs", identity)
 

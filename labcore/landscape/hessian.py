@@ -65,6 +65,7 @@ class Hessian:
         max_products: int | None = None,
         start: Tensor | Sequence[Tensor] | None = None,
         layer: str | None = None,
+        adaptive: bool = False,
     ) -> Eigenpairs:
         """The `k` algebraically largest eigenvalues, with multiplicity, and their vectors.
 
@@ -76,9 +77,11 @@ class Hessian:
             start: an earlier result's `vectors`. Good ones save products; stale ones do no harm.
             layer: a key of `layer_traces()`, for that layer's diagonal block alone. Vectors then
                 have an entry for each of the layer's own parameters.
+            adaptive: those of DHD, for D = diag|θ|, which rescaling a ReLU network's layers does
+                not change. A vector v then stands for the move Dv of the weights.
         """
         return self._within_memory(
-            self._eigenpairs, HessianOperator, k, tolerance, max_products, start, layer
+            self._eigenpairs, HessianOperator, k, tolerance, max_products, start, layer, adaptive
         )
 
     def lowest(
@@ -89,6 +92,7 @@ class Hessian:
         max_products: int | None = None,
         start: Tensor | Sequence[Tensor] | None = None,
         layer: str | None = None,
+        adaptive: bool = False,
     ) -> Eigenpairs:
         """Like `top`, from the other end: the most negative eigenvalue first.
 
@@ -96,7 +100,7 @@ class Hessian:
         not, each value is an upper bound of the eigenvalue of its rank.
         """
         pairs = self._within_memory(
-            self._eigenpairs, NegatedHessian, k, tolerance, max_products, start, layer
+            self._eigenpairs, NegatedHessian, k, tolerance, max_products, start, layer, adaptive
         )
         return replace(pairs, values=0 - pairs.values)  # a plain minus would give −0
 
@@ -106,6 +110,7 @@ class Hessian:
         method: Literal["auto", "exact", "stochastic"] = "auto",
         max_samples: int = MAX_SAMPLES,
         relative_error: float = RELATIVE_ERROR,
+        adaptive: bool = False,
     ) -> Trace:
         """The sum of all eigenvalues: exact where that can be proven, else Hutchinson's estimate.
 
@@ -119,8 +124,10 @@ class Hessian:
                 "stochastic" always estimates.
             max_samples: the most Hessian-vector products for an estimate.
             relative_error: an estimate stops early once `stderr` is this share of `value`.
+            adaptive: the trace of DHD, for D = diag|θ|. It is exact wherever that of H is.
         """
-        return self._within_memory(self._traces, method, max_samples, relative_error)[0]
+        total, _ = self._within_memory(self._traces, method, max_samples, relative_error, adaptive)
+        return replace(total, adaptive=adaptive)
 
     def layer_traces(
         self,
@@ -128,13 +135,15 @@ class Hessian:
         method: Literal["auto", "exact", "stochastic"] = "auto",
         max_samples: int = MAX_SAMPLES,
         relative_error: float = RELATIVE_ERROR,
+        adaptive: bool = False,
     ) -> dict[str, Trace]:
         """Each layer's share of `trace` with the same arguments, for the same cost.
 
         A layer is a module that holds trainable parameters, named as in `named_modules`.
         `relative_error` is that of the total, so a small layer's may be much larger.
         """
-        return self._within_memory(self._traces, method, max_samples, relative_error)[1]
+        _, parts = self._within_memory(self._traces, method, max_samples, relative_error, adaptive)
+        return {name: replace(part, adaptive=adaptive) for name, part in parts.items()}
 
     def fisher_trace(self) -> float:
         """The empirical Fisher trace: the mean squared norm of one sample's gradient.
@@ -167,6 +176,7 @@ class Hessian:
         max_products: int | None,
         start: Tensor | Sequence[Tensor] | None,
         layer: str | None,
+        adaptive: bool,
     ) -> Eigenpairs:
         snapshot = self._snapshot if layer is None else LayerSnapshot(self._snapshot, layer)
         k = eigenpair_count(k, snapshot.size)
@@ -178,19 +188,22 @@ class Hessian:
             # The search must not reuse the random vectors from which the guesses once grew.
             fingerprint = None if guess is None else float(guess.abs().sum())
             random = RandomVectors("lanczos", self._seed, fingerprint)
-            operator = kind(snapshot)
+            operator = kind(snapshot, adaptive=adaptive)
             pairs, converged = largest_eigenpairs(
                 operator, k, tolerance=tolerance, max_products=budget, random=random, start=guess
             )
-            return pairs.result(converged, operator.products, snapshot.model_dtype)
+            found = pairs.result(converged, operator.products, snapshot.model_dtype)
+        return replace(found, adaptive=adaptive)
 
-    def _traces(self, method: str, max_samples: int, relative_error: float) -> Traces:
+    def _traces(
+        self, method: str, max_samples: int, relative_error: float, adaptive: bool
+    ) -> Traces:
         if method not in _TRACE_METHODS:
             raise unknown("trace method", method, _TRACE_METHODS)
         max_samples = whole_number("max_samples", max_samples, 2)
         relative_error = positive_number("relative_error", relative_error)
         with self._snapshot.measuring():
-            operator = HessianOperator(self._snapshot)
+            operator = HessianOperator(self._snapshot, adaptive=adaptive)
             if method != "stochastic":
                 try:
                     return exact_traces(operator, inf if method == "exact" else _MAX_EXACT_OUTPUTS)

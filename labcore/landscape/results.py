@@ -21,6 +21,7 @@ class Eigenpairs:
         converged: every residual is within the tolerance, and a search for a missed eigenvalue
             further out has come back empty.
         products: the Hessian-vector products spent.
+        adaptive: they are of DHD, for D = diag|θ|.
     """
 
     values: Tensor
@@ -28,11 +29,13 @@ class Eigenpairs:
     residuals: Tensor
     converged: bool
     products: int
+    adaptive: bool = False
 
     def plot(self) -> Plot:
         from labcore.figures.catalogue.eigenvalues import lone_eigenvalues
 
-        return Plot(lone_eigenvalues(self.values.tolist(), self.residuals.tolist(), self.converged))
+        values, residuals = self.values.tolist(), self.residuals.tolist()
+        return Plot(lone_eigenvalues(values, residuals, self.converged, self.adaptive))
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,13 @@ class Trace:
     value: float
     stderr: float
     exact: bool
+    adaptive: bool = False
+    """It is of DHD, for D = diag|θ|."""
 
     def plot(self) -> Plot:
         from labcore.figures.catalogue.eigenvalues import lone_trace
 
-        return Plot(lone_trace(self.value, self.stderr))
+        return Plot(lone_trace(self.value, self.stderr, self.adaptive))
 
 
 @dataclass(frozen=True, eq=False)

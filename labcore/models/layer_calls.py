@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
@@ -63,22 +64,27 @@ class LayerCall:
         others = [value for name, value in self.arguments.items() if name != "input"]
         return (value for value in others if isinstance(value, Tensor) and value.requires_grad)
 
-    def squared_gradient_norms(self, delta: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each trainable parameter with each sample's ‖gradient‖², given `delta` at the output."""
+    def squared_gradient_norms(
+        self, delta: Tensor, adaptive: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each trainable parameter with each sample's ‖gradient‖², given `delta` at the output.
+
+        With `adaptive`, each entry of a gradient is first multiplied by its parameter.
+        """
         for name, norms in (("weight", self._weight_norms), ("bias", self._bias_norms)):
             parameter = self.arguments.get(name)
             if parameter is not None and parameter.requires_grad:
-                yield parameter, norms(delta)
+                yield parameter, norms(delta, parameter.detach() if adaptive else None)
 
     def has_gradient_norms(self) -> bool:
         """Whether the call is of a form for which `squared_gradient_norms` holds."""
         raise NotImplementedError
 
-    def _weight_norms(self, delta: Tensor) -> Tensor:
+    def _weight_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
         raise NotImplementedError
 
-    def _bias_norms(self, delta: Tensor) -> Tensor:
-        return _squares(_sum_positions(delta))
+    def _bias_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
+        return _squares(_sum_positions(delta), scale)
 
 
 class LinearCall(LayerCall):
@@ -94,16 +100,21 @@ class LinearCall(LayerCall):
         rows = self.input.flatten(1, -2)
         return rows @ rows.mT
 
-    def _weight_norms(self, delta: Tensor) -> Tensor:
+    def _weight_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
         if delta.dim() == 2:
-            return _squares(delta) * self._input_gram
-        rows = delta.flatten(1, -2)
+            if scale is None:
+                return _squares(delta) * self._input_gram
+            return (delta.square() @ scale.square() * self.input.square()).sum(1)
+        rows, inputs = delta.flatten(1, -2), self.input.flatten(1, -2)
+        if scale is not None:  # a sample at a time, since each gradient is as large as the weight
+            pairs = zip(rows.split(1), inputs.split(1), strict=True)
+            return torch.cat([_squares(row.mT @ x, scale) for row, x in pairs])
         if rows.shape[1] ** 2 < self.arguments["weight"].numel():
             return (rows @ rows.mT * self._input_gram).sum((1, 2))
-        return _squares(rows.mT @ self.input.flatten(1, -2))
+        return _squares(rows.mT @ inputs)
 
-    def _bias_norms(self, delta: Tensor) -> Tensor:
-        return super()._bias_norms(delta.movedim(-1, 1))
+    def _bias_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
+        return super()._bias_norms(delta.movedim(-1, 1), scale)
 
 
 class ConvolutionCall(LayerCall):
@@ -133,7 +144,7 @@ class ConvolutionCall(LayerCall):
         images, padding = self._padded(self.input)
         return images.flatten(0, 1)[None], padding
 
-    def _weight_norms(self, delta: Tensor) -> Tensor:
+    def _weight_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
         # With a group for each sample, one weight gradient holds every sample's own.
         samples, (filters, *kernel) = len(delta), self.arguments["weight"].shape
         image, padding = self._samples_as_channels
@@ -146,7 +157,7 @@ class ConvolutionCall(LayerCall):
             self.arguments.get("dilation", 1),
             samples * self.arguments.get("groups", 1),
         )
-        return _squares(gradients.reshape(samples, -1))
+        return _squares(gradients.reshape(samples, filters, *kernel), scale)
 
 
 class BatchNormCall(LayerCall):
@@ -158,8 +169,8 @@ class BatchNormCall(LayerCall):
         mean, variance = self.arguments["running_mean"], self.arguments["running_var"]
         return F.batch_norm(self.input, mean, variance, eps=self.arguments.get("eps", 1e-5))
 
-    def _weight_norms(self, delta: Tensor) -> Tensor:
-        return _squares(_sum_positions(delta * self._normalised))
+    def _weight_norms(self, delta: Tensor, scale: Tensor | None) -> Tensor:
+        return _squares(_sum_positions(delta * self._normalised), scale)
 
 
 _KINDS: dict[Any, type[LayerCall]] = {
@@ -169,8 +180,8 @@ _KINDS: dict[Any, type[LayerCall]] = {
 }
 
 
-def _squares(rows: Tensor) -> Tensor:
-    return rows.square().flatten(1).sum(1)
+def _squares(rows: Tensor, scale: Tensor | None = None) -> Tensor:
+    return (rows if scale is None else rows * scale).square().flatten(1).sum(1)
 
 
 def _sum_positions(values: Tensor) -> Tensor:

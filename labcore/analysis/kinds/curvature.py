@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from math import fsum, hypot, nan
 from time import perf_counter
-from typing import Literal
+from typing import Literal, Self
 
+from pydantic import model_validator
 from torch import nn
 
 from labcore.analysis.point import LossPoint, PointRequest, curvature_of
@@ -67,6 +68,19 @@ class HessianRequest(PointRequest):
         "library that many papers use: power iteration and a stochastic trace.",
         advanced=True,
     )
+    adaptive: bool = setting(
+        False,
+        "Measure DHD, for D = diag|θ|, in place of the Hessian H: the curvature when each weight "
+        "moves in proportion to its size. Rescaling layers cannot change it.",
+        advanced=True,
+        label="Adaptive (DHD)",
+    )
+
+    @model_validator(mode="after")
+    def _engine_can_adapt(self) -> Self:
+        if self.adaptive and self.engine != "lanczos":
+            raise ValueError("PyHessian cannot measure DHD. With adaptive, use the engine lanczos.")
+        return self
 
 
 @register(
@@ -82,24 +96,30 @@ def curvature(
     subject: Subject, request: HessianRequest, batch_size: int
 ) -> Iterator[AnalysisStage]:
     point = LossPoint(subject, request, batch_size)
-    started = perf_counter()
+    started, adaptive = perf_counter(), request.adaptive
+    if adaptive:
+        point.remark("The eigenvalues and the trace are of DHD, for D = diag|θ|.")
     if request.engine == "pyhessian":
         top = pyhessian_top(*point.problem, request.top, subject.seed)
         trace = pyhessian_trace(*point.problem, subject.seed)
     else:
-        top, trace = point.top_eigenpairs(request.top), point.hessian.trace()
+        top = point.top_eigenpairs(request.top, adaptive)
+        trace = point.hessian.trace(adaptive=adaptive)
     result = HessianResult(
         **curvature_of(top, trace).to_table(),
-        fisher_trace=_fisher_trace(point.hessian),
+        fisher_trace=None if adaptive else _fisher_trace(point.hessian),
         lowest_eigenvalues=[],
         lowest_residuals=[],
         lowest_converged=None,
         engine=request.engine,
         seconds=perf_counter() - started,
     )
+    result = result.replace(adaptive=True) if adaptive else result
     yield AnalysisStage(result, point.measured_on, complete=not request.lowest)
     if request.lowest:
-        lowest = point.hessian.lowest(request.lowest, max_products=request.lowest_products)
+        lowest = point.hessian.lowest(
+            request.lowest, max_products=request.lowest_products, adaptive=adaptive
+        )
         result = result.replace(
             lowest_eigenvalues=lowest.values.tolist(),
             lowest_residuals=lowest.residuals.tolist(),

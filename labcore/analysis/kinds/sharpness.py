@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from labcore.analysis.point import LossPoint, PointRequest
 from labcore.analysis.subject import AnalysisStage, Subject
+from labcore.landscape.adaptive_sharpness import AdaptiveSharpness, adaptive_sharpness
 from labcore.landscape.sharpness import Sharpness, sharpness
 from labcore.registry import register
 from labcore.settings import setting
-from labcore.store.schema.analyses import SharpnessResult
+from labcore.store.schema.analyses import AdaptiveResult, SharpnessResult
 
 
 class SharpnessRequest(PointRequest):
@@ -29,6 +30,10 @@ class SharpnessRequest(PointRequest):
         le=1000,
     )
 
+    @property
+    def each_radius(self) -> list[float]:
+        return [self.radius / 2**halvings for halvings in reversed(range(self.radii))]
+
 
 @register(
     "analysis",
@@ -44,7 +49,7 @@ def sharpness_over_radii(
 ) -> Iterator[AnalysisStage]:
     point = LossPoint(subject, request, batch_size)
     top = point.top_eigenpairs(1)
-    radii = [request.radius / 2**halvings for halvings in reversed(range(request.radii))]
+    radii = request.each_radius
     found: list[Sharpness] = []
     for latest in sharpness(*point.problem, radii, top.vectors, steps=request.ascent_steps):
         found.append(latest)
@@ -61,3 +66,66 @@ def sharpness_over_radii(
             gradient_norm=latest.centre_gradient_norm,
         )
         yield AnalysisStage(result, point.measured_on, complete=len(found) == len(radii))
+
+
+class AdaptiveRequest(SharpnessRequest):
+    radius: float = setting(
+        0.16,
+        "The largest ρ: the share of its own size by which each weight may be pushed.",
+        ge=1e-5,
+        le=1,
+        label="Largest radius ρ",
+    )
+    draws: int = setting(
+        16,
+        "Random moves for the average, each taken both ways. More of them shorten its error bars.",
+        advanced=True,
+        ge=2,
+        le=10_000,
+    )
+    normalised: bool = setting(
+        False,
+        "Centre each sample's logits and divide them by their norm, so that merely larger logits "
+        "cannot look flatter. It needs a cross-entropy over at least three classes.",
+        advanced=True,
+        label="Normalised logits",
+    )
+
+
+@register(
+    "analysis",
+    "adaptive",
+    label="Adaptive sharpness",
+    description="How far the loss rises, on average and at worst, when each weight moves by a "
+    "share ρ of its own size. Rescaling layers cannot change it.",
+    settings=AdaptiveRequest,
+    order=45,
+)
+def adaptive_sharpness_over_radii(
+    subject: Subject, request: AdaptiveRequest, batch_size: int
+) -> Iterator[AnalysisStage]:
+    point = LossPoint(subject, request, batch_size)
+    if request.normalised:
+        point.remark("Each sample's logits are centred and divided by their norm.")
+    found: list[AdaptiveSharpness] = []
+    for latest in adaptive_sharpness(
+        *point.problem,
+        request.each_radius,
+        draws=request.draws,
+        steps=request.ascent_steps,
+        normalised=request.normalised,
+        seed=subject.seed,
+    ):
+        found.append(latest)
+        result = AdaptiveResult(
+            rho=[each.radius for each in found],
+            average=[each.average for each in found],
+            average_stderr=[each.stderr for each in found],
+            worst=[each.worst for each in found],
+            settled=[each.settled for each in found],
+            draws=request.draws,
+            normalised=request.normalised,
+            loss=latest.centre_loss,
+            resolution=latest.resolution,
+        )
+        yield AnalysisStage(result, point.measured_on, complete=len(found) == request.radii)

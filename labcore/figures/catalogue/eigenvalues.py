@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from labcore.errors import UserError
 from labcore.figures.description import HALF_WIDTH, Axis, Bars, Cell, Figure, Line, Panel
 from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import task_axis
@@ -33,6 +34,10 @@ _COLUMNS = 15
 _FIRST_COLUMNS_AND_SPANS = ((0, 4), (4, 3), (7, 3), (10, 5))
 # With a standard error above this share of the trace, agreement says little.
 _NOISY = 0.1
+_ADAPTIVE = (
+    " These are of DHD, for the Hessian H and D = diag|θ|: each weight moves in proportion to its "
+    "size, so rescaling layers cannot change them."
+)
 
 
 @of_analysis(
@@ -43,13 +48,20 @@ _NOISY = 0.1
     order=70,
 )
 def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
+    adaptive = runs[0].result.adaptive
+    if any(run.result.adaptive != adaptive for run in runs):
+        raise UserError(
+            "Some of these results are of the Hessian and some of DHD, which cannot share an "
+            "axis. Measure every run with adaptive, or every run without it."
+        )
+    of = " of DHD" * adaptive
     tops, lowest = zip(*map(_top_and_lowest, runs), strict=True)
     traces, fishers = zip(*map(_trace_and_fisher, runs), strict=True)
     caption = (
         "Each eigenvalue of the Hessian is the loss's curvature along one direction, λ₁ along the "
         "sharpest. Shorter bars mean a flatter minimum."
-    )
-    lower = [(traces, _lone_axis("Sum of all eigenvalues"), "Trace")]
+    ) + _ADAPTIVE * adaptive
+    lower = [(traces, _lone_axis("Sum of all eigenvalues"), f"Trace{of}")]
     if any(np.isfinite(bars.y).any() for bars in fishers):
         lower.append((fishers, _lone_axis("Mean squared gradient norm"), "Empirical Fisher trace"))
         caption += (
@@ -57,9 +69,9 @@ def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
             "samples' gradients, and can be far from the Hessian's."
         )
     if any(len(bars.x) for bars in lowest):
-        lower.insert(0, (lowest, _bottom_axis(lowest), "Lowest eigenvalues"))
+        lower.insert(0, (lowest, _bottom_axis(lowest), f"Lowest eigenvalues{of}"))
         caption += " A negative eigenvalue is a direction in which the loss curves downwards."
-    panels = [Panel(tops, _rank_axis(tops, most_ticks=20), Axis("Eigenvalue"))]
+    panels = [Panel(tops, _rank_axis(tops, most_ticks=20), Axis(f"Eigenvalue{of}"))]
     for place, (marks, across, title) in enumerate(lower):
         upward = _axis_below_zero(marks) if marks is lowest else Axis()
         panels.append(Panel(marks, across, upward, title=title, cell=Cell(1, place, len(lower))))
@@ -68,37 +80,45 @@ def eigenvalues(runs: list[AnalysedRun[HessianResult]]) -> Figure:
     if any(bars.error is not None for bars in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
     return Figure(
-        title="Top eigenvalues and trace",
+        title=f"Top eigenvalues and trace{of}",
         caption=caption,
         panels=panels,
         heights=(190, 140),
-        finding=range_finding("The top eigenvalue", runs, lambda run: run.result.eigenvalues[0]),
+        finding=range_finding(
+            f"The top eigenvalue{of}", runs, lambda run: run.result.eigenvalues[0]
+        ),
         cautions=run_notes(runs, _top_warning, _lowest_warning),
         notes=notes,
     )
 
 
-def lone_eigenvalues(values: list[Number], residuals: list[Number], converged: bool) -> Figure:
+def lone_eigenvalues(
+    values: list[Number], residuals: list[Number], converged: bool, adaptive: bool = False
+) -> Figure:
     """Eigenvalues from either end of a spectrum, which belong to no run."""
     bars = _eigenvalue_bars(values, residuals, converged, {}, LONE_LOOK)
     across = task_axis("Rank, from the outermost", "rank", 1, len(values))
     doubt = "These did not converge (hollow bars), and may be inaccurate."
     return Figure(
         title="Eigenvalues",
-        caption="Each eigenvalue of the Hessian is the loss's curvature along one direction.",
-        panels=[Panel([bars], across, Axis("Eigenvalue"))],
+        caption="Each eigenvalue of the Hessian is the loss's curvature along one direction."
+        + _ADAPTIVE * adaptive,
+        panels=[Panel([bars], across, Axis("Eigenvalue" + " of DHD" * adaptive))],
         heights=(190,),
         cautions=() if converged else (doubt,),
         width=HALF_WIDTH,
     )
 
 
-def lone_trace(value: float, stderr: float) -> Figure:
+def lone_trace(value: float, stderr: float, adaptive: bool = False) -> Figure:
     bar = _lone_bar("trace", value, stderr, {}, LONE_LOOK)
     return Figure(
         title="Trace",
-        caption="The Hessian's trace is the loss's curvature, summed over all directions.",
-        panels=[Panel([bar], _lone_axis("Sum of all eigenvalues"), Axis("Trace"))],
+        caption="The Hessian's trace is the loss's curvature, summed over all directions."
+        + _ADAPTIVE * adaptive,
+        panels=[
+            Panel([bar], _lone_axis("Sum of all eigenvalues"), Axis("Trace" + " of DHD" * adaptive))
+        ],
         heights=(190,),
         notes=("The error bar is one standard error.",) if stderr else (),
         width=HALF_WIDTH,

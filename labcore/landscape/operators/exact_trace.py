@@ -7,7 +7,8 @@ are independent, Λ has a block Σ_c λ_c q_c q_cᵀ for each, and
     tr H = Σ_samples Σ_c λ_c ‖Jᵀq_c‖²,
 
 which takes one backward pass for each c. Every condition is checked, on every batch: those on the
-loss by `output_curvature`, and those on the model by `RecordedPass`.
+loss by `output_curvature`, and those on the model by `RecordedPass`. The trace of DHD, for
+D = diag|θ|, has ‖DJᵀq_c‖² in the same sum.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,11 @@ class NoClosedForm(Exception):
 
 
 def traces_by_layer(
-    snapshot: Snapshot, batch: WeightedBatch, random: RandomVectors, max_outputs: float
+    snapshot: Snapshot,
+    batch: WeightedBatch,
+    random: RandomVectors,
+    max_outputs: float,
+    adaptive: bool = False,
 ) -> Tensor:
     """Each parameter's share of one batch's trace. Raises `NoClosedForm` without a proof."""
     recorded = RecordedPass(snapshot, batch, piecewise_linear=True)
@@ -40,7 +45,7 @@ def traces_by_layer(
     recorded.require_independent_samples(random)
     totals = {id(parameter): values.new_zeros(()) for parameter in snapshot.parameters}
     for value, direction in zip(values, directions, strict=True):
-        for parameter, squares in recorded.squared_gradient_norms(direction):
+        for parameter, squares in recorded.squared_gradient_norms(direction, adaptive):
             totals[id(parameter)] += value @ squares
     return torch.stack(list(totals.values()))
 
@@ -148,10 +153,12 @@ class RecordedPass:
         self.outputs = outputs
         self._layers = _layers_behind(outputs, calls, snapshot.parameters, piecewise_linear)
 
-    def squared_gradient_norms(self, direction: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def squared_gradient_norms(
+        self, direction: Tensor, adaptive: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """Each parameter with each sample's ‖gradient‖² of direction·outputs."""
         for layer, delta in zip(self._layers, self._pull_back(direction), strict=True):
-            yield from layer.squared_gradient_norms(delta)
+            yield from layer.squared_gradient_norms(delta, adaptive)
 
     def require_independent_samples(self, random: RandomVectors) -> None:
         """Checks that scaling a sample's direction scales its row in each layer, and no other."""

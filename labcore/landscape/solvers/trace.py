@@ -22,11 +22,11 @@ Traces = tuple[Trace, dict[str, Trace]]
 
 
 def exact_traces(operator: HessianOperator, max_outputs: float) -> Traces:
-    """Sums the evaluator's closed form over the batches, or raises `NoClosedForm`."""
+    """Sums the operator's closed form over the batches, or raises `NoClosedForm`."""
     snapshot, random = operator.snapshot, RandomVectors("exact trace")
     totals = torch.zeros(len(snapshot.parameters), dtype=torch.float64, device="cpu")
     for batch in snapshot.batches:
-        traces = operator.evaluator.exact_traces(batch, random, max_outputs)
+        traces = operator.exact_traces(batch, random, max_outputs)
         require_finite(traces, "loss's second derivative")
         totals += batch.weight * traces.cpu().double()
     parts = totals.tolist()

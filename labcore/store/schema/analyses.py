@@ -66,6 +66,8 @@ class HessianResult(Curvature):
     lowest_converged: bool | None
     engine: str
     seconds: float
+    adaptive: bool = False
+    """The eigenvalues and the trace are of DHD, for D = diag|θ|, and there is no Fisher trace."""
 
     @model_validator(mode="after")
     def _has_each_lowest_residual(self) -> Self:
@@ -152,7 +154,21 @@ class AdaptiveResult(Stored):
 
     rho: Annotated[list[float], Field(min_length=1)]
     average: list[Number]
+    average_stderr: list[StandardError]
     worst: list[Number]
+    settled: list[bool]
+    """False where the search for the worst was still gaining when its steps ran out."""
+    draws: Count
+    """Each is a pair of opposite moves."""
+    normalised: bool
+    loss: Number
+    resolution: Number
+    """A rise that is smaller than this may be rounding."""
+
+    @model_validator(mode="after")
+    def _covers_each_radius(self) -> Self:
+        require_same_length(self.rho, self.average, self.average_stderr, self.worst, self.settled)
+        return self
 
 
 class OverlapResult(Stored):
