@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from labcore import registry
@@ -50,16 +50,16 @@ def expand(*layers: Mapping[str, Any], overrides: Flat | None = None) -> list[Ex
     replaced: list[Flat] = []
     for layer in layers:
         values = flatten({k: v for k, v in layer.items() if k not in _NOT_SETTINGS})
-        replaced += [base, *arms, *({k: v} for k in grid for v in grid[k])]
+        replaced += [base, *arms, *(_point([k], [v]) for k in grid for v in grid[k])]
         base = base | values
-        grid = {key: grid[key] for key in grid if key not in values} | _grid(layer)
+        grid = {k: grid[k] for k in grid if values.keys().isdisjoint(_tied(k))} | _grid(layer)
         arms = _arms(layer) or [{k: arm[k] for k in arm if k not in values} for arm in arms]
 
     count = len(arms) * math.prod(len(values) for values in grid.values())
     if count > MOST_RUNS:
         many = f"{count:,}" if count <= 10**12 else "over a trillion"
         raise UserError(f"This sweep has {many} runs; the limit is {MOST_RUNS:,}. Split it up.")
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    points = [_point(grid, values) for values in itertools.product(*grid.values())]
     written = [base | arm | point for arm in arms for point in points]
     final = [flat | overrides for flat in written]
 
@@ -87,6 +87,15 @@ def _own_keys(flat: Flat, strict: bool = True) -> set[str]:
         if strict or name in registry.names(kind):
             keys |= {f"{kind}.{key}" for key in registry.get(kind, name).settings.model_fields}
     return keys
+
+
+def _tied(keys: str) -> list[str]:
+    """In `[sweep]`, keys that are joined by commas take each value together."""
+    return [key.strip() for key in keys.split(",")]
+
+
+def _point(keys: Iterable[str], values: Iterable[Any]) -> Flat:
+    return {key: value for tied, value in zip(keys, values, strict=True) for key in _tied(tied)}
 
 
 def _grid(layer: Mapping[str, Any]) -> dict[str, list[Any]]:
