@@ -110,6 +110,8 @@ def our_test(finding: Finding) -> None:
         needs = [*outlook.data_needed(finding), *filter(None, [setting.needs])]
         here = "" if finding.done else " This sweep has not been run."
         st.caption(literal(f"Meant for a GPU. Needs {', '.join(needs)}.{here}"))
+    elif setting.needs:
+        st.caption(literal(f"Needs {setting.needs}."))
 
 
 def compare_query(finding: Finding) -> dict[str, list[str]]:
@@ -173,7 +175,8 @@ def draw_claims(findings: list[Finding]) -> None:
     with left:
         if chosen.scale == "quick":
             with st.container(horizontal=True, gap="xsmall"):
-                run_and_stop("Run all nine", findings, "run-claims")
+                bundled = [each for each in findings if not each.claim.quick.needs]
+                run_and_stop("Run the first nine", bundled, "run-claims")
         with st.container(border=True, key="claims"):
             claims_menu(findings, chosen)
     with right:

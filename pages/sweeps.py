@@ -49,7 +49,7 @@ def show_progress(sweep: Sweep, progress: SweepProgress) -> None:
     counts["deleted or damaged"] = len(sweep.run_ids) - len(progress.states)
     parts += [f"{count:,} {status}" for status, count in sorted(counts.items()) if count]
     if progress.under_way and (seconds := progress.seconds_left()) is not None:
-        parts.append(f"about {duration(seconds)} left" if seconds else "measuring curvature")
+        parts.append(f"about {duration(seconds)} left" if seconds else "measuring")
     with st.container():
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.progress(progress.share_done, ", ".join(parts))
@@ -61,7 +61,7 @@ def show_progress(sweep: Sweep, progress: SweepProgress) -> None:
         if Status.QUEUED in stalled:
             st.warning("Nobody is going to train the queued runs. Resume all starts them here.")
         if Status.FINISHED in stalled:
-            st.warning("The curvature of some runs is not measured. Resume all measures it.")
+            st.warning("Some runs are not measured. Resume all measures them.")
 
 
 def show_table(table: TextTable) -> None:

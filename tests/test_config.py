@@ -145,3 +145,9 @@ def test_a_key_of_two_methods_is_named_only_where_one_method_varies_it():
     ]
     names = ["GPM + SGD", "CoSO + Adam, threshold 0.98", "CoSO + Adam, threshold 0.5"]
     assert run_names(expand({"runs": arms})) == names
+
+
+def test_keys_joined_by_a_comma_are_swept_together():
+    tied = {"sweep": {"seed, data.order_seed": [3, 4], "optimizer.lr": [0.1, 0.2]}}
+    assert [(e.seed, e.data.order_seed) for e in expand(tied)] == [(3, 3), (3, 3), (4, 4), (4, 4)]
+    assert [(e.seed, e.data.order_seed) for e in expand(tied, {"seed": 7})] == [(7, 1993)] * 2

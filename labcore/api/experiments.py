@@ -139,7 +139,7 @@ def train_and_report(stored: studies.Sweep, jobs: int | None, scheduler: str | N
     def report(run: RunFolder, problem: str) -> None:
         state = run.state()
         if problem:
-            problems.append(problem := f"Its curvature was not measured: {problem}")
+            problems.append(problem := f"It was not measured: {problem}")
         words = f"{run.name} ({run.id}) {state.status}. {problem or state.message}"
         _say(f"[{next(numbers)}/{total}] {words}".strip())
 

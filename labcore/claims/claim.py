@@ -26,19 +26,30 @@ class Measure(_Table):
     """A number with an interval over seeds. As a control, it is shown and decides nothing."""
 
     name: str
-    kind: Literal["difference", "ratio", "level"]
+    kind: Literal["difference", "ratio", "level", "slope"]
     metric: str
     arm: str
     against: str | None = None
+    per: str | None = None
+    """A slope is the metric's change with each doubling of this one, over a seed's runs."""
+    holding: tuple[str, ...] = ()
+    """Further predictors in a slope's regression."""
     scales: tuple[Scale, ...] = SCALES
 
     @model_validator(mode="after")
     def _is_measurable(self) -> Self:
-        if self.metric not in METRICS:
-            raise ValueError(f"'{self.metric}' is none of the metrics {', '.join(METRICS)}")
-        if (self.kind == "level") != (self.against is None):
-            raise ValueError("a difference or ratio needs 'against', and a level takes none")
+        for key in (self.metric, *self.predictors):
+            if key not in METRICS:
+                raise ValueError(f"'{key}' is none of the metrics {', '.join(METRICS)}")
+        if (self.kind in ("level", "slope")) != (self.against is None):
+            raise ValueError("a difference or ratio needs 'against', and other kinds take none")
+        if (self.per is None) if self.kind == "slope" else self.predictors:
+            raise ValueError("a slope needs 'per', and other kinds take neither it nor 'holding'")
         return self
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return (*filter(None, [self.per]), *self.holding)
 
     @property
     def arms(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.plotted_run import numbers
 
 _BLUE, _GREEN, _GREY = RUN_COLOURS[0], RUN_COLOURS[2], RUN_COLOURS[-1]
-_NO_EFFECT = {"difference": 0.0, "ratio": 1.0}
+_NO_EFFECT = {"difference": 0.0, "ratio": 1.0, "slope": 0.0}
 _INTERVAL_HEIGHT, _SEEDS_HEIGHT = 0.35, -0.45
 
 

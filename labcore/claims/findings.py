@@ -1,17 +1,18 @@
 """What the store's runs say about the claims. No verdict is kept: each is computed anew."""
 
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from labcore.claims.claim import SCALES, Check, Claim, Measure, Scale
-from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed
+from labcore.claims.verdicts import BySeed, Verdict, interval, judge, overall, per_seed, slope
 from labcore.comparison.groups import BROKEN
-from labcore.comparison.metrics import has_curvature, value_of
+from labcore.comparison.metrics import Outcome
 from labcore.comparison.statistics import Estimate
-from labcore.config.dotted import flatten
+from labcore.config.dotted import Flat, flatten
 from labcore.config.experiment import Experiment
 from labcore.config.sweep_files import SweepOptions, expand, sweep_options
 from labcore.config.toml import read_toml
@@ -21,10 +22,9 @@ from labcore.jobs.sweeps import matching_runs, prepare_sweep
 from labcore.paths import home
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids
-from labcore.store.schema.run import Status
 from labcore.store.studies import Sweep
 
-DONE, MISSING, AWAITING_CURVATURE = "done", "not started", "without curvature"
+DONE, MISSING, UNMEASURED = "done", "not started", "not measured"
 _MATCH_SECONDS = 30
 
 
@@ -35,7 +35,13 @@ class Slot:
     experiment: Experiment
     run: RunFolder | None
     state: str
-    """DONE, MISSING, AWAITING_CURVATURE, or the status of a run that has not finished."""
+    """DONE, MISSING, UNMEASURED, or the status of a run that has not finished."""
+    outcome: Outcome | None = None
+    """Once it is DONE."""
+
+    @cached_property
+    def config(self) -> Flat:
+        return flatten(self.experiment.to_table())
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ def assess(claims: Sequence[Claim], scale: Scale) -> list[Finding]:
     runs = iter(_stored_runs(files))
     findings = []
     for claim, (experiments, options) in zip(claims, map(read_sweep, files), strict=True):
-        slots = tuple(_slot(each, next(runs), options.curvature) for each in experiments)
+        slots = tuple(_slot(each, next(runs), options.metrics) for each in experiments)
         results = tuple(_result(claim, scale, each, slots) for each in claim.measures(scale))
         findings.append(Finding(claim, scale, slots, results))
     return findings
@@ -133,17 +139,19 @@ def _fingerprint(name: str) -> str | None:
         return None
 
 
-def _slot(experiment: Experiment, run: RunFolder | None, needs_curvature: bool) -> Slot:
+def _slot(experiment: Experiment, run: RunFolder | None, metrics: list[str]) -> Slot:
     if run is None:
         return Slot(experiment, None, MISSING)
-    state: str = run.status
-    if state == Status.FINISHED:
-        state = AWAITING_CURVATURE if needs_curvature and not has_curvature(run) else DONE
-    return Slot(experiment, run, state)
+    outcome = Outcome(run)
+    if not outcome.finished:
+        return Slot(experiment, run, outcome.status)
+    if outcome.missing(metrics):
+        return Slot(experiment, run, UNMEASURED)
+    return Slot(experiment, run, DONE, outcome)
 
 
 def _result(claim: Claim, scale: Scale, measure: Measure, slots: Sequence[Slot]) -> Result:
-    members = {arm: _members(claim, scale, arm, slots) for arm in measure.arms}
+    members = {arm: _members(claim, scale, measure, arm, slots) for arm in measure.arms}
     if len({frozenset(by_seed) for by_seed in members.values()}) > 1:
         raise UserError(
             f"Claim {claim.number} pairs {' with '.join(measure.arms)}, but their seeds differ. "
@@ -151,23 +159,45 @@ def _result(claim: Claim, scale: Scale, measure: Measure, slots: Sequence[Slot])
         )
     arms: dict[str, BySeed] = {arm: {} for arm in members}
     for arm, by_seed in members.items():
-        for seed, slot in by_seed.items():
-            value = value_of(slot.run, measure.metric) if slot.run and slot.state == DONE else None
-            if value is None:
+        for seed, own in by_seed.items():
+            if (value := _value(measure, own)) is None:
                 return Result(measure, None, {}, {})
             arms[arm][seed] = value
     measured = interval(measure, arms)
     return Result(measure, measured, per_seed(measure, arms) if measured else {}, arms)
 
 
-def _members(claim: Claim, scale: Scale, arm: str, slots: Sequence[Slot]) -> dict[int, Slot]:
+def _value(measure: Measure, slots: Sequence[Slot]) -> float | None:
+    """Of an arm's runs with one seed."""
+    keys, rows = (measure.metric, *measure.predictors), []
+    for slot in slots:
+        values = (slot.outcome.value(key) for key in keys if slot.outcome)
+        rows.append([value for value in values if value is not None])
+        if len(rows[-1]) < len(keys):
+            return None
+    if measure.kind != "slope":
+        return rows[0][0]
+    return slope([row[0] for row in rows], [row[1:] for row in rows])
+
+
+def _members(
+    claim: Claim, scale: Scale, measure: Measure, arm: str, slots: Sequence[Slot]
+) -> dict[int, list[Slot]]:
     keys = flatten(claim.arms_at(scale)[arm]).items()
-    chosen = [slot for slot in slots if keys <= flatten(slot.experiment.to_table()).items()]
-    by_seed = {slot.experiment.seed: slot for slot in chosen}
-    if not chosen or len(by_seed) < len(chosen):
+    chosen = [slot for slot in slots if keys <= slot.config.items()]
+    by_seed = defaultdict(list)
+    for slot in chosen:
+        by_seed[slot.experiment.seed].append(slot)
+    counts = set(map(len, by_seed.values()))
+    if measure.kind == "slope":
+        fewest = len(measure.predictors) + 2
+        fits, needed = min(counts, default=0) >= fewest, f"{fewest} or more runs"
+    else:
+        fits, needed = counts == {1}, "one run"
+    if not fits:
         raise UserError(
             f"The arm '{arm}' of claim {claim.number} picks {len(chosen)} runs with "
-            f"{len(by_seed)} seeds from {claim.sweep_file(scale)}. Give it keys that pick one "
-            "run for each seed."
+            f"{len(by_seed)} seeds from {claim.sweep_file(scale)}. Give it keys that pick "
+            f"{needed} for each seed."
         )
     return by_seed

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labcore.claims.findings import AWAITING_CURVATURE, DONE, Finding, Slot
+from labcore.claims.findings import DONE, UNMEASURED, Finding, Slot
 from labcore.config.experiment import Experiment
 from labcore.data.dataset import load_dataset
 from labcore.jobs import control
@@ -33,7 +33,7 @@ def work_left(findings: Sequence[Finding]) -> WorkLeft | None:
 
     None for a pretrained model: planning one may fetch its config, which looking must not do.
     """
-    trained = (DONE, AWAITING_CURVATURE, Status.DIVERGED)
+    trained = (DONE, UNMEASURED, Status.DIVERGED)
     slots = (slot for finding in findings for slot in finding.slots if slot.state not in trained)
     left = list({slot.experiment.model_dump_json(): slot.experiment for slot in slots}.values())
     if any(isinstance(each.model, SourcedSettings) for each in left):
@@ -77,7 +77,7 @@ def _in_progress(findings: Sequence[Finding]) -> list[bool]:
     queued = runs_in_queue()
 
     def is_in_progress(slot: Slot) -> bool:
-        if slot.state in (Status.QUEUED, AWAITING_CURVATURE):
+        if slot.state in (Status.QUEUED, UNMEASURED):
             return slot.run is not None and slot.run.id in queued
         return slot.state == Status.RUNNING
 

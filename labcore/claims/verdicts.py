@@ -1,8 +1,10 @@
 """From values by seed to an interval, and from intervals to a verdict."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from math import exp, log
+
+import numpy as np
 
 from labcore.claims.claim import Check, Measure
 from labcore.comparison.statistics import Estimate, estimate, paired_difference
@@ -15,6 +17,19 @@ class Verdict(StrEnum):
     FAILS = "does not hold"
     UNRESOLVED = "not resolved at this scale"
     UNMEASURED = "not measured"
+
+
+def slope(outcomes: Sequence[float], predictors: Sequence[Sequence[float]]) -> float | None:
+    """The outcome's change with a doubling of the first predictor, the others being held fixed.
+
+    It is by least squares, with a row of `predictors` for each outcome. None where the rows do not
+    decide it, or hold a value that has no logarithm.
+    """
+    if np.min(predictors) <= 0:
+        return None
+    design = np.column_stack([np.log2(predictors), np.ones(len(outcomes))])
+    coefficients, _, rank, _ = np.linalg.lstsq(design, np.array(outcomes))
+    return float(coefficients[0]) if rank == design.shape[1] else None
 
 
 def per_seed(measure: Measure, arms: Mapping[str, BySeed]) -> BySeed:

@@ -22,6 +22,10 @@ _NOTHING = "–"
 def quantity(measure: Measure) -> str:
     sign = " ÷ " if measure.kind == "ratio" else " − "
     metric = METRICS[measure.metric]
+    if measure.per:
+        per, *held = (METRICS[key].brief for key in measure.predictors)
+        fixed = f", at equal {' and '.join(held)}" if held else ""
+        return f"{metric.label} per doubling of {per}{fixed}: {measure.arm}"
     name = metric.heading if measure.kind == "level" else metric.label
     return f"{name}: {sign.join(measure.arms)}"
 
@@ -40,12 +44,16 @@ def measured(result: Result) -> str:
     found = result.estimate
     if found is None:
         return "no ratio: a value is 0 or less" if result.arms else _NOTHING
-    form = {"difference": "+.2f", "ratio": ".3f", "level": ".2f"}[result.measure.kind]
+    form = {"ratio": ".3f", "level": ".2f"}.get(result.measure.kind, "+.2f")
     ends = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
     return _signed(f"{found.mean:{form}}{ends}")
 
 
 def arm_means(result: Result) -> str:
+    if result.measure.kind == "slope":
+        return (
+            f"Above 0 in {sum(v > 0 for v in result.seeds.values())} of {len(result.seeds)} seeds"
+        )
     means = {arm: fmean(values.values()) for arm, values in result.arms.items()}
     decimals = METRICS[result.measure.metric].decimals
     return "; ".join(f"{arm}: {_signed(f'{mean:,.{decimals}f}')}" for arm, mean in means.items())

@@ -1,23 +1,20 @@
 """The numbers by which finished runs are compared."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from labcore.comparison.analysed import HESSIAN, READINGS, Source, Wanted
 from labcore.comparison.plugin_metrics import plugin_metrics, plugin_value
 from labcore.comparison.series import series_value
 from labcore.errors import unknown
 from labcore.registry import register
 from labcore.store.run import RunFolder
-from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord, HessianResult
+from labcore.store.schema.analyses import AnalysisRecord, HessianResult
 from labcore.store.schema.run import Status
 
 SPLITS = ("test", "validation")
-# The defaults of a `hessian` request. Curvature measured in any other way is not comparable.
-COMPARABLE_REQUEST = {"split": "train", "on_task": "seen", "samples": 1024, "engine": "lanczos"}
-CURVATURE_NOTE = (
-    "λmax and the trace are of the Hessian after the last task, on "
-    f"{COMPARABLE_REQUEST['samples']:,} training samples of all tasks (or all that there are)."
-)
+CURVATURE_NOTE = HESSIAN.note
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,11 @@ class Metric:
     by_split: bool = False
     """Whether it is scored on held-out samples."""
     of_series: bool = False
+
+    @property
+    def brief(self) -> str:
+        """For the middle of a sentence."""
+        return self.label[0].lower() + self.label[1:].removesuffix(" before a switch")
 
     @property
     def heading(self) -> str:
@@ -46,9 +48,18 @@ METRICS = {
         Metric("forward_transfer", "Forward transfer", True, 2, by_split=True),
         Metric("old_task_accuracy", "Old-task accuracy", True, 2, "%", by_split=True),
         Metric("new_task_accuracy", "New-task accuracy", True, 2, "%", by_split=True),
+        Metric("min_accuracy", "Minimum accuracy", True, 2, "%", by_split=True),
+        Metric("online_accuracy", "Online accuracy", True, 2, "%"),
         Metric("gate_rate", "Steps with extra passes", None, 1, "%"),
         Metric("lambda_max", "λmax", False, 2),
         Metric("trace", "Trace", False, 1),
+        Metric("adaptive_lambda_max", "Adaptive λmax", False, 4),
+        Metric("adaptive_trace", "Adaptive trace", False, 3),
+        Metric("adaptive_sharpness", "Adaptive sharpness", False, 5),
+        Metric("worst_adaptive_sharpness", "Worst adaptive sharpness", False, 3),
+        Metric("lambda_max_before", "λmax before a switch", False, 2),
+        Metric("adaptive_sharpness_before", "Adaptive sharpness before a switch", False, 5),
+        Metric("move_length", "Move length", None, 3),
         Metric("gradient_passes", "Gradient passes", False, 0),
         Metric("step_seconds", "Time in steps", False, 2, "s"),
         Metric("parameters", "Parameters", None, 0),
@@ -56,7 +67,11 @@ METRICS = {
     )
 }
 CURVATURE = ("lambda_max", "trace")
-WON_BY_NOT_LEARNING = ("forgetting", "backward_transfer", *CURVATURE)
+WON_BY_NOT_LEARNING = (
+    "forgetting",
+    "backward_transfer",
+    *(key for key in READINGS if METRICS[key].higher_is_better is False),
+)
 COSTS = ("gradient_passes", "step_seconds", "parameters", "stored_bytes")
 USUAL = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE, "gradient_passes")
 
@@ -81,8 +96,9 @@ class Outcome:
         self._results = state.results if self.finished else None
         self.warnings = run.warnings() if self.finished else []
         self.has_validation = bool(self._results and self._results.validation)
-        last_task = max(len(state.results.accuracy_matrix), len(run.manifest.tasks))
-        self.curvature = _curvature(run, last_task) if self.finished else None
+        self._tasks = max(len(state.results.accuracy_matrix), len(run.manifest.tasks))
+        self._stored: dict[str, list[AnalysisRecord]] = {}
+        self.curvature = self._records(HESSIAN).get(self._tasks)
         self._computed: dict[tuple[str, str], float | None] = {}
 
     @property
@@ -105,27 +121,53 @@ class Outcome:
             value = self._computed[key, split]
         elif METRICS[key].by_split and split == "validation":
             value = getattr(self._results.validation, key, None)
-        elif key not in CURVATURE:
-            value = getattr(self._results, key)
-        elif (hessian := self.hessian) is None:
-            return None
+        elif key in READINGS:
+            value = None if self.missing([key]) else READINGS[key].value(self.records([key]))
         else:
-            value = hessian.trace if key == "trace" else hessian.eigenvalues[0]
+            value = getattr(self._results, key)
         if not isinstance(value, int | float) or not math.isfinite(value):
             return None
         return 100.0 * value if key == "gate_rate" else float(value)
+
+    def records(self, keys: Iterable[str]) -> list[AnalysisRecord]:
+        """The stored analyses that these metrics are read from."""
+        found = (record for source in _sources(keys) for record in self._records(source).values())
+        return [record for record in found if record]
+
+    def missing(self, keys: Iterable[str]) -> list[Wanted]:
+        """The analyses that are still to be made for these metrics. None until it has finished."""
+        return [
+            source.wanted(task)
+            for source in _sources(keys)
+            for task, record in self._records(source).items()
+            if record is None
+        ]
+
+    def _records(self, source: Source) -> dict[int, AnalysisRecord | None]:
+        if not self.finished:
+            return {}
+        if source.kind not in self._stored:
+            self._stored[source.kind] = self._run.analyses.records(source.kind)
+        return {t: source.find(self._stored[source.kind], t) for t in source.at(self._tasks)}
 
     def _compute(self, key: str, split: str) -> float | None:
         metric = plugin_metrics().get(key)
         return plugin_value(metric, self._run, split) if metric else series_value(self._run, key)
 
 
-def _curvature(run: RunFolder, task: int) -> AnalysisRecord | None:
-    wanted = COMPARABLE_REQUEST | {"task": task} | dict.fromkeys(VARIANT_KEYS)
-    for record in reversed(run.analyses.records("hessian")):
-        if record.complete and all(record.request.get(k) == v for k, v in wanted.items()):
-            return record
-    return None
+def _sources(keys: Iterable[str]) -> list[Source]:
+    sources = (READINGS[key].source for key in keys if key in READINGS)
+    return list({source.note: source for source in sources}.values())
+
+
+def source_notes(keys: Iterable[str]) -> list[str]:
+    """What those of the metrics that come from analyses were measured on."""
+    return [source.note for source in _sources(keys)]
+
+
+def missing_analyses(run: RunFolder, keys: Iterable[str]) -> list[Wanted]:
+    analysed = [key for key in keys if key in READINGS]
+    return Outcome(run).missing(analysed) if analysed else []
 
 
 def value_of(run: RunFolder, key: str, split: str = "test") -> float | None:

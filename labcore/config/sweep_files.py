@@ -133,6 +133,15 @@ class SweepOptions(Settings):
         "average_accuracy", "The figure that picks the winner, on validation data."
     )
     curvature: bool = setting(False, "Also measure λmax and the trace of every finished run.")
+    measure: list[str] = setting(
+        [],
+        "Further metrics to show, such as adaptive_sharpness. The analyses that they are read from "
+        "are made as each run finishes.",
+    )
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys([*("lambda_max", "trace") * self.curvature, *self.measure]))
 
 
 def sweep_options(*layers: Mapping[str, Any]) -> SweepOptions:

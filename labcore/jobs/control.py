@@ -31,18 +31,18 @@ def queue_run(run: RunFolder) -> None:
     queue_runs([run])
 
 
-def queue_runs(runs: Sequence[RunFolder], sweep: bool = False, curvature: bool = False) -> None:
+def queue_runs(runs: Sequence[RunFolder], sweep: bool = False, metrics: Sequence[str] = ()) -> None:
     """Hand runs to the lab's workers. A sweep's give way to whatever else is asked for."""
-    for number, _ in enumerate(submit(runs, process_owner(), sweep, curvature), start=1):
+    for number, _ in enumerate(submit(runs, process_owner(), sweep, metrics), start=1):
         if number in (1, len(runs)):  # early, so that they load while the rest is written
             ensure_workers()
 
 
 def submit(
-    runs: Sequence[RunFolder], owner: Owner, sweep: bool, curvature: bool
+    runs: Sequence[RunFolder], owner: Owner, sweep: bool, metrics: Sequence[str] = ()
 ) -> Iterator[tuple[Job, RunFolder]]:
     """Put a training job for each run in the queue."""
-    record = TrainingJob(kind="train", run="", owner=owner.id, sweep=sweep, curvature=curvature)
+    record = TrainingJob(kind="train", run="", owner=owner.id, sweep=sweep, metrics=[*metrics])
     for index, run in enumerate(runs):
         job = Job(f"train-{run.id}-{secrets.token_hex(3)}")
         try:

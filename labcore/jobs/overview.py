@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from labcore.comparison.metrics import missing_analyses
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.sweep_files import SweepOptions
 from labcore.data.dataset import load_dataset
 from labcore.data.scenarios import cut
 from labcore.errors import UserError
 from labcore.jobs.queue import runs_in_queue
-from labcore.jobs.runs import lacks_curvature, plan_all
+from labcore.jobs.runs import plan_all
 from labcore.jobs.slots import GPU_SHARES, MOST_AT_ONCE, most_at_once, need_of, usable_cores
 from labcore.store.checkpoints import KEPT_WHOLE
 from labcore.store.run import RunFolder
@@ -72,7 +73,7 @@ class SweepProgress:
         """Those with work left that nobody is going to do."""
         for run, state in self.states.items():
             status = state.status
-            unmeasured = options.curvature and lacks_curvature(run)
+            unmeasured = bool(missing_analyses(run, options.metrics))
             if status is Status.RUNNING or (run.id in in_queue and (status.active or unmeasured)):
                 self.under_way.append(run)
             elif not status.ended or unmeasured:

@@ -134,8 +134,8 @@ class JobRecord(Stored):
 class TrainingJob(JobRecord):
     kind: Literal["train"]
     sweep: bool = False
-    curvature: bool = False
-    """Whether to measure the curvature once the run has finished."""
+    metrics: list[str] = []  # noqa: RUF012 (pydantic copies it)
+    """Those whose analyses are to be made once the run has finished."""
 
 
 class AnalysisJob(JobRecord):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from labcore.comparison.metrics import has_curvature
+from labcore.comparison.metrics import missing_analyses
 from labcore.config.experiment import Experiment
 from labcore.config.naming import run_names
 from labcore.errors import UserError
@@ -119,17 +119,18 @@ def change_status(run: RunFolder, old: Collection[Status], new: Status, message:
     return False
 
 
-def lacks_curvature(run: RunFolder) -> bool:
-    return run.status is Status.FINISHED and not has_curvature(run)
-
-
-def measure_curvature(run: RunFolder, subject: "Subject | None" = None) -> str:
-    """Measure here what comparisons take λmax from, if it is missing. Gives why it could not."""
-    if lacks_curvature(run):
+def measure_metrics(run: RunFolder, keys: Sequence[str], subject: "Subject | None" = None) -> str:
+    """Make here the analyses that these metrics still lack. Gives why one could not be made."""
+    problem = ""
+    for kind, options in missing_analyses(run, keys):
         from labcore.analysis.measure import make_request, measure
 
         try:
-            list(measure(subject or run, "hessian", make_request(run, "hessian", {})))
+            list(measure(subject or run, kind, make_request(run, kind, options)))
         except UserError as error:
-            return str(error)
-    return ""
+            problem = problem or str(error)
+    return problem
+
+
+def measure_curvature(run: RunFolder, subject: "Subject | None" = None) -> str:
+    return measure_metrics(run, ["lambda_max"], subject)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 
+from labcore.comparison.metrics import metric_named, missing_analyses
 from labcore.config.dotted import flatten
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.naming import run_names
 from labcore.config.newer_keys import newer_keys
-from labcore.config.sweep_files import SweepOptions
+from labcore.config.sweep_files import SweepOptions, sweep_options
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
 from labcore.jobs import control
@@ -18,8 +19,7 @@ from labcore.jobs.queue import runs_in_queue
 from labcore.jobs.runs import (
     all_or_none,
     change_status,
-    lacks_curvature,
-    measure_curvature,
+    measure_metrics,
     new_run,
     plan_all,
     train_here,
@@ -108,6 +108,8 @@ def prepare_sweep(
     `planned` says that the caller has checked them with `plan_all`. With `found`, the caller has
     also chosen the run to reuse for each, if any.
     """
+    for key in options.measure:
+        metric_named(key)
     if not planned:
         plan_all(experiments)
     own_id = sweep_id(experiments, options)
@@ -127,13 +129,13 @@ def prepare_sweep(
 
 
 def runs_left(sweep: Sweep) -> list[RunFolder]:
-    """The runs that are still to be trained, or to have their curvature measured."""
-    curvature = _wants_curvature(sweep)
-    return [r for r in sweep.runs() if not r.status.ended or (curvature and lacks_curvature(r))]
+    """The runs that are still to be trained, or to be measured."""
+    metrics = _metrics(sweep)
+    return [run for run in sweep.runs() if not run.status.ended or missing_analyses(run, metrics)]
 
 
-def _wants_curvature(sweep: Sweep) -> bool:
-    return bool(sweep.options.get("curvature"))
+def _metrics(sweep: Sweep) -> list[str]:
+    return sweep_options({"study": sweep.options}).metrics
 
 
 def start_sweep(sweep: Sweep) -> None:
@@ -142,7 +144,7 @@ def start_sweep(sweep: Sweep) -> None:
     left = [run for run in runs_left(sweep) if run.status.resumable or run.id not in queued]
     for run in left:
         control.mark_queued(run)
-    control.queue_runs(left, sweep=True, curvature=_wants_curvature(sweep))
+    control.queue_runs(left, sweep=True, metrics=_metrics(sweep))
 
 
 def run_sweep(
@@ -156,7 +158,7 @@ def run_sweep(
     Runs of what this program has declared itself, as in a notebook's cell, are trained here in
     turn, since no worker could load it.
     """
-    left, curvature = runs_left(sweep), _wants_curvature(sweep)
+    left, metrics = runs_left(sweep), _metrics(sweep)
     able = workers_can_train([parse_experiment(run.config) for run in left])
     others = list(compress(left, able))
     own = [run for run in left if run not in others]
@@ -167,13 +169,13 @@ def run_sweep(
                 at_once=jobs,
                 scheduler=scheduler,
                 sweep=True,
-                curvature=curvature,
+                metrics=metrics,
                 on_end=on_end,
             )
         for run in own:
             if not run.status.ended:
                 train_here(run)
-            problem = measure_curvature(run) if curvature else ""
+            problem = measure_metrics(run, metrics)
             if on_end:
                 on_end(run, problem)
     finally:
@@ -187,13 +189,11 @@ def store_as_sweep(
     options: SweepOptions,
     measure: bool = True,
 ) -> Sweep:
-    """Make a sweep of trained runs. `measure` adds the curvature, if the options ask for it."""
+    """Make a sweep of trained runs. `measure` adds the analyses that the options ask for."""
     sweep = prepare_sweep(experiments, options, planned=True, found=runs)
-    for run in sweep.runs() if measure and options.curvature else ():
-        if problem := measure_curvature(run):
-            warnings.warn(
-                f"The curvature of run {run.id} was not measured: {problem}", stacklevel=3
-            )
+    for run in sweep.runs() if measure else ():
+        if problem := measure_metrics(run, options.metrics):
+            warnings.warn(f"Run {run.id} was not measured: {problem}", stacklevel=3)
     return sweep
 
 

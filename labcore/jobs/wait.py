@@ -28,7 +28,7 @@ def train_and_wait(
     at_once: int | None = None,
     scheduler: str | None = None,
     sweep: bool = False,
-    curvature: bool = False,
+    metrics: Sequence[str] = (),
     on_end: Reporter | None = None,
     on_poll: Callable[[], None] | None = None,
 ) -> None:
@@ -50,7 +50,7 @@ def train_and_wait(
 
         for run in runs:
             mark_queued(run)
-        run_of = dict(submit(runs, owner, sweep, curvature))
+        run_of = dict(submit(runs, owner, sweep, metrics))
         for done in follow(run_of):
             if owner.error:
                 raise UserError(owner.error)

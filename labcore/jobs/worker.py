@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from labcore.comparison.metrics import missing_analyses
 from labcore.errors import UserError
 from labcore.jobs.pool import WANTS_REPLACING
 from labcore.jobs.queue import AnalysisJob, Job, JobRecord, Owner, TrainingJob, jobs_of
-from labcore.jobs.runs import change_status, lacks_curvature, train_here
+from labcore.jobs.runs import change_status, train_here
 from labcore.jobs.slots import Need, Slots, need_of_job
 from labcore.registry import loading
 from labcore.store import locks
@@ -122,7 +123,9 @@ class Worker:
                 run = stored_run(record.run)
                 if run.is_claimed():
                     return None  # another process is training it
-                if run.stored_status not in _TRAINABLE and not _wants_curvature(record, run):
+                if run.stored_status not in _TRAINABLE and not missing_analyses(
+                    run, record.metrics
+                ):
                     return Need(cores=0)
         return need_of_job(record)
 
@@ -174,18 +177,15 @@ class Worker:
                 record_failure(run, error)
         if self._orphaned.is_set() and not self._owner.stopped:
             change_status(run, [Status.PAUSED], Status.INTERRUPTED, ABANDONED)
-        elif not crashed and _wants_curvature(record, run):
-            _analyse(run, "hessian", {}, lambda: self._stopping)
+        elif not crashed:
+            for kind, options in missing_analyses(run, record.metrics):
+                _analyse(run, kind, options, lambda: self._stopping)
 
 
 def _gpu_is_lost() -> bool:
     from labcore.devices.fatal_errors import gpu_is_lost
 
     return gpu_is_lost()
-
-
-def _wants_curvature(record: TrainingJob, run: RunFolder) -> bool:
-    return record.curvature and lacks_curvature(run)
 
 
 def _analyse(run: RunFolder, kind: str, options: Table, cancelled: Callable[[], bool]) -> None:

@@ -5,6 +5,7 @@ import pytest
 from labcore.claims.claim import SCALES, claim_numbered, claims, read_claim
 from labcore.claims.findings import assess, read_sweep
 from labcore.claims.verdicts import Verdict
+from labcore.comparison.analysed import READINGS
 from labcore.config.presets import preset
 from labcore.config.sweep_files import expand
 from labcore.errors import UserError
@@ -20,18 +21,19 @@ def configs(number, scale="quick"):
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_sweep_expands_into_its_arms_and_starts_unmeasured(scale):
     findings = assess(list(claims().values()), scale)
-    assert [finding.claim.number for finding in findings] == list(range(1, 10))
+    assert [finding.claim.number for finding in findings] == list(range(1, 11))
     for finding in findings:
         assert finding.verdict is Verdict.UNMEASURED
         assert len({slot.experiment.seed for slot in finding.slots}) >= 5
         assert not any(result.estimate for result in finding.results)
-        curved = any(r.measure.metric in ("lambda_max", "trace") for r in finding.results)
-        assert read_sweep(finding.claim.sweep_file(scale))[1].curvature == curved
+        used = {key for r in finding.results for key in (r.measure.metric, *r.measure.predictors)}
+        measured = read_sweep(finding.claim.sweep_file(scale))[1].metrics
+        assert set(measured) == used & READINGS.keys()
     assert run_ids() == []
 
 
 def test_quick_sweeps_share_their_runs():
-    assert configs(1) < configs(4)
+    assert len(configs(1) & configs(4)) == 20
     assert len(configs(3) & configs(4)) == len(configs(6) & configs(7)) == 10
 
 
@@ -52,6 +54,7 @@ def test_the_c_flat_sweeps_follow_their_presets(scale, name):
         ('arm = "C-Flat"', 'arm = "GAM"', "the arm 'GAM' is in neither"),
         ('against = "SAM"', "", "needs 'against'"),
         ("above = 0.0", "", "needs 'above'"),
+        ('against = "SAM"', 'against = "SAM"\nper = "trace"', "a slope needs 'per'"),
         ("average_accuracy", "speed", "none of the metrics"),
         ('"step.name" = "sam"', '"step.name" = "gam"', "picks 0 runs"),
         ('"step.name" = "sam"', '"method.name" = "er"', "picks 20 runs with 10 seeds"),

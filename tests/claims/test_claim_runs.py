@@ -1,15 +1,19 @@
 """A tiny claim from an empty store to its verdict, by command and on the page."""
 
 import json
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, linear_regression
 
 import numpy as np
 import pytest
 import tomli_w
+import torch
 from app_pages import open_page
 from tiny import BASE, experiment, train, train_sweep_here, work
+from torch.nn.utils import parameters_to_vector
 from typer.testing import CliRunner
 
+import labcore
 from labcore.claims import claim as catalogue
 from labcore.claims import findings, outlook, wording
 from labcore.claims.claim import claim_numbered, read_claim
@@ -144,7 +148,7 @@ def test_an_empty_store_shows_nothing_as_measured(query):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["10"], "no claim 10"),
+        (["11"], "no claim 11"),
         (["--jobs", "2"], "Add --run"),
         (["--run", "--scale=paper"], "cifar"),
     ],
@@ -156,7 +160,7 @@ def test_the_command_refuses_before_it_creates_a_run(arguments, cause):
 
 def test_a_ratio_of_zero_is_unresolved_once_its_runs_are_done(tiny_claim, monkeypatch):
     train_sweep_here(prepare_claim(tiny_claim, "quick"))
-    monkeypatch.setattr(findings, "value_of", lambda run, metric: 0.0)
+    monkeypatch.setattr(findings.Outcome, "value", lambda outcome, metric: 0.0)
     (finding,) = assess([tiny_claim], "quick")
     assert finding.verdict is Verdict.UNRESOLVED
     assert wording.measured(finding.results[0]) == "no ratio: a value is 0 or less"
@@ -171,3 +175,31 @@ def test_looking_at_a_claim_fetches_no_pretrained_model(monkeypatch):
     images = RawSplit(np.zeros((200, 3, 8, 8), np.uint8), np.arange(200) % 40)
     store_dataset("imagenet-r", RawDataset(list(map(str, range(40))), {"train": images}), "made up")
     assert outlook.work_left(assess([claim_numbered(9)], "paper")) is None
+
+
+def test_a_slope_is_fitted_to_analyses_that_the_sweep_makes(tiny_claim, monkeypatch):
+    monkeypatch.setattr("labcore.jobs.pool.LabPool.fill", lambda self: None)
+    folder, rates = tiny_claim.folder, [0.02, 0.05, 0.2]
+    table = tiny_claim.model_dump(exclude={"folder", "number", "controls"}, exclude_defaults=True)
+    slope = {"kind": "slope", "metric": "last_accuracy", "arm": "All", "per": "move_length"}
+    table |= {"arms": {"All": {}}, "checks": [{**slope, "name": "", "above": 0.0, "why": ""}]}
+    sweep = BASE | {"sweep": {"optimizer.lr": rates}, "study": {"measure": ["move_length"]}}
+    for name, content in {"claim": table, "quick": sweep}.items():
+        (folder / f"{name}.toml").write_text(tomli_w.dumps(content), "utf-8")
+    findings.read_sweep.cache_clear()
+    claim = read_claim(folder)
+    train_sweep_here(stored := prepare_claim(claim, "quick"))
+    assert wording.progress(assess([claim], "quick")[0]) == "0 of 3 runs done, 3 not measured"
+    sweeps.start_sweep(stored)
+    work()
+
+    def doublings(run):
+        weights = [parameters_to_vector(run.model(task).parameters()) for task in (1, 2, 3)]
+        return fmean(torch.dist(a, b).log2().item() for a, b in pairwise(weights))
+
+    runs = [labcore.open_run(run.id) for run in stored.runs()]
+    accuracies = [run.summary()["last_accuracy"] for run in runs]
+    (result,) = assess([claim], "quick")[0].results
+    expected = linear_regression(list(map(doublings, runs)), accuracies).slope
+    assert result.seeds == {0: pytest.approx(expected, rel=1e-4)}
+    assert wording.quantity(result.measure) == "Last accuracy per doubling of move length: All"

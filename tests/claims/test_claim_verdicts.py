@@ -3,7 +3,7 @@ from math import exp, sqrt
 import pytest
 
 from labcore.claims.claim import Check
-from labcore.claims.verdicts import Verdict, interval, judge, overall
+from labcore.claims.verdicts import Verdict, interval, judge, overall, slope
 
 HOLDS, FAILS, OPEN, UNMEASURED = Verdict
 # Student's t at 97.5% with two degrees of freedom, from a printed table.
@@ -78,3 +78,13 @@ def test_one_seed_resolves_nothing():
 )
 def test_a_claim_needs_all_its_checks(verdicts, expected):
     assert overall(verdicts) is expected
+
+
+def test_a_slope_credits_nothing_to_what_only_goes_with_the_cause():
+    moves, curvatures = [1, 2, 4, 8], [1, 4, 4, 16]
+    forgetting = [5, 8, 11, 14]  # three points for each doubling of the move
+    assert slope(forgetting, [[c] for c in curvatures]) == pytest.approx(18 / 8)
+    assert slope(forgetting, list(zip(curvatures, moves, strict=True))) == pytest.approx(0)
+    assert slope(forgetting, list(zip(moves, curvatures, strict=True))) == pytest.approx(3)
+    assert slope(forgetting, [[m, m * m] for m in moves]) is None
+    assert slope(forgetting, [[m - 1] for m in moves]) is None

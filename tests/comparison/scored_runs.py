@@ -2,7 +2,7 @@
 
 from made_up_runs import FOOTPRINT, accuracies, add_hessian, planned_task
 
-from labcore.comparison.metrics import COMPARABLE_REQUEST
+from labcore.comparison.analysed import COMPARABLE_REQUEST
 from labcore.store.events import EventWriter
 from labcore.store.runs import create_run
 from labcore.store.schema.events import Evaluation, TaskEnd, TaskStart

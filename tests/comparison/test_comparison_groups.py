@@ -5,10 +5,11 @@ from scipy import stats
 from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 
 from labcore.analysis.kinds.curvature import HessianRequest
+from labcore.comparison.analysed import COMPARABLE_REQUEST
 from labcore.comparison.cautions import cautions, curvature_cautions
 from labcore.comparison.curves import accuracy_curve
 from labcore.comparison.groups import baseline_of, group_runs, one_seed_each
-from labcore.comparison.metrics import COMPARABLE_REQUEST, has_curvature, value_of
+from labcore.comparison.metrics import has_curvature, value_of
 from labcore.comparison.statistics import estimate, paired_difference
 from labcore.comparison.sweeps import choose_winner
 from labcore.errors import UserError

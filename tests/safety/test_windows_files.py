@@ -120,7 +120,7 @@ def test_a_checkpoint_that_stays_open_costs_only_space(refusals, impatient, monk
 @pytest.mark.parametrize("action", ["remove", "stop", "clear"])
 def test_a_job_leaves_the_queue_while_it_is_being_read(action, refusals):
     with command_owner() as owner:
-        ((job, _),) = control.submit([tiny.new_run()], owner, sweep=False, curvature=False)
+        ((job, _),) = control.submit([tiny.new_run()], owner, sweep=False)
         with reading(home() / "jobs" / f"{job.name}.json", refusals):
             getattr(job, action)()
         assert jobs_of(owner) == []
@@ -137,7 +137,7 @@ def test_a_file_that_is_being_replaced_is_neither_damaged_nor_gone(monkeypatch, 
         return real_open(path, mode, *arguments, **options)
 
     with command_owner() as owner:
-        ((job, _),) = control.submit([run], owner, sweep=False, curvature=False)
+        ((job, _),) = control.submit([run], owner, sweep=False)
         owner.stop("No plugin.")
         replaced = {"state.json", "label.json", f"{job.name}.json", "stop"}
         replaced |= {"task-0001.json", "task-0001.safetensors"}
@@ -211,7 +211,7 @@ def test_an_idle_worker_keeps_no_data_set_open(refusals, own_data, no_collecting
     run = tiny.new_run({"data.name": "own"})
     gc.collect()
     with command_owner() as owner:
-        ((job, _),) = control.submit([run], owner, sweep=False, curvature=False)
+        ((job, _),) = control.submit([run], owner, sweep=False)
         worker = threading.Thread(target=Worker(replace(owner, is_command=False)).serve_lab)
         worker.start()
         while worker.is_alive() and not job.removed:

@@ -1,0 +1,136 @@
+"""The metrics that are read from analyses, and the requests that make runs comparable by them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from statistics import fmean, geometric_mean
+from typing import Any, NamedTuple
+
+from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord, OverlapResult
+from labcore.store.schema.base import Number, Table
+
+
+class Wanted(NamedTuple):
+    kind: str
+    options: Table
+
+
+def _last(tasks: int) -> range:
+    return range(tasks, tasks + 1)
+
+
+def _last_switch(tasks: int) -> range:
+    return range(max(tasks, 2), tasks + 1)
+
+
+def _before_switches(tasks: int) -> range:
+    return range(1, tasks)
+
+
+def _after_switches(tasks: int) -> range:
+    return range(2, tasks + 1)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The analyses that some metrics are read from."""
+
+    kind: str
+    fixed: Table
+    """The keys that change the numbers. A record with other values is not comparable."""
+    note: str
+    at: Callable[[int], range] = _last
+    """The checkpoints, from the number of tasks."""
+    cheapest: Table = field(default_factory=dict)
+    """Keys that only save work."""
+
+    def wanted(self, task: int) -> Wanted:
+        return Wanted(self.kind, self.fixed | self.cheapest | {"task": task})
+
+    def find(self, records: list[AnalysisRecord], task: int) -> AnalysisRecord | None:
+        keys = (dict.fromkeys(VARIANT_KEYS) | self.fixed | {"task": task}).items()
+        alike = (r for r in reversed(records) if all(r.request.get(k) == v for k, v in keys))
+        return next((record for record in alike if record.complete), None)
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    of_result: Callable[[Any], Number]
+
+    def value(self, records: list[AnalysisRecord]) -> Number:
+        """Sizes differ by factors from task to task, so the mean of several is geometric."""
+        values = [self.of_result(record.result) for record in records]
+        if len(values) == 1:
+            return values[0]
+        positive = [value for value in values if value is not None and value > 0]
+        return geometric_mean(positive) if values and positive == values else None
+
+
+def _mean(values: Iterable[Number]) -> Number:
+    every = list(values)
+    known = [value for value in every if value is not None]
+    return fmean(known) if every and known == every else None
+
+
+def _between_tasks(result: OverlapResult) -> Number:
+    return _mean(value for place, row in enumerate(result.overlaps) for value in row[:place])
+
+
+_POINT = {"split": "train", "on_task": "seen", "samples": 1024}
+_ON_POINT = f"on {_POINT['samples']:,} training samples of all tasks"
+_OF_SWITCHES = "is the geometric mean over the switches between tasks"
+COMPARABLE_REQUEST = _POINT | {"engine": "lanczos"}
+_ADAPTIVE = _POINT | {"radius": 0.05, "radii": 1, "draws": 16, "normalised": False}
+
+HESSIAN = Source(
+    "hessian",
+    COMPARABLE_REQUEST,
+    f"λmax and the trace are of the Hessian after the last task, {_ON_POINT} (or all that there "
+    "are).",
+)
+_ADAPTIVE_HESSIAN = Source(
+    "hessian",
+    COMPARABLE_REQUEST | {"adaptive": True},
+    f"Adaptive λmax and trace are of DHD, with D = diag|θ|, after the last task, {_ON_POINT}.",
+    cheapest={"top": 1},
+)
+_SHARPNESS = Source(
+    "adaptive",
+    _ADAPTIVE | {"ascent_steps": 20},
+    f"Adaptive sharpness is at ρ = {_ADAPTIVE['radius']}, after the last task, {_ON_POINT}.",
+)
+_HESSIAN_BEFORE = Source(
+    "hessian",
+    COMPARABLE_REQUEST,
+    f"λmax before a switch {_OF_SWITCHES}, {_ON_POINT} seen by then.",
+    _before_switches,
+    {"top": 1},
+)
+_SHARPNESS_BEFORE = Source(
+    "adaptive",
+    _ADAPTIVE,
+    f"Adaptive sharpness before a switch {_OF_SWITCHES} of the average kind, at ρ = "
+    f"{_ADAPTIVE['radius']}, {_ON_POINT} seen by then.",
+    _before_switches,
+    {"ascent_steps": 1},
+)
+_MOVES = Source(
+    "interpolation",
+    {"from_task": "auto", "from_run": ""},
+    f"Move length {_OF_SWITCHES} of the distance from the weights before to those after "
+    "the new task.",
+    _after_switches,
+    {"points": 3, "samples": 64},
+)
+
+READINGS = {
+    "lambda_max": Reading(HESSIAN, lambda result: result.eigenvalues[0]),
+    "trace": Reading(HESSIAN, lambda result: result.trace),
+    "adaptive_lambda_max": Reading(_ADAPTIVE_HESSIAN, lambda result: result.eigenvalues[0]),
+    "adaptive_trace": Reading(_ADAPTIVE_HESSIAN, lambda result: result.trace),
+    "adaptive_sharpness": Reading(_SHARPNESS, lambda result: result.average[0]),
+    "worst_adaptive_sharpness": Reading(_SHARPNESS, lambda result: result.worst[0]),
+    "lambda_max_before": Reading(_HESSIAN_BEFORE, lambda result: result.eigenvalues[0]),
+    "adaptive_sharpness_before": Reading(_SHARPNESS_BEFORE, lambda result: result.average[0]),
+    "move_length": Reading(_MOVES, lambda result: result.length),
+}
