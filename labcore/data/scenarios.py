@@ -17,6 +17,9 @@ from labcore.data.dataset import Dataset, Split, held_out
 from labcore.errors import UserError, unknown
 from labcore.registry import register
 
+# Fixed, like the label noise: every seed meets the same stream.
+_BLUR_SEED = 2019
+
 
 @dataclass(frozen=True)
 class Task:
@@ -45,6 +48,8 @@ class Curriculum:
     notes: list[str] = field(default_factory=list)
     renumbered: list[list[int]] | None = None
     """Each task's own classes, where they take the same rows. `class_order` is then the first's."""
+    blurred: bool = False
+    """Whether tasks also train on samples of other tasks' classes, earlier and later ones."""
 
     def row_of_class(self, dataset: Dataset) -> np.ndarray:
         """The label of each of the data set's classes, or −1 for one that is left out."""
@@ -61,8 +66,8 @@ class Curriculum:
     def fingerprint(self) -> str:
         """Of the tasks, whatever they are called."""
         bare = replace(self, tasks=[replace(task, name="") for task in self.tasks], notes=[])
-        # Without the last field where it is unset, as the fingerprints of stored runs are.
-        values = astuple(bare) if self.renumbered else astuple(bare)[:-1]
+        # As in stored runs: no `blurred`, which the tasks show, nor an unset `renumbered`.
+        values = astuple(bare)[: -1 if self.renumbered else -2]
         text = json.dumps(values, default=lambda value: np.asarray(value).tolist())
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -83,7 +88,24 @@ def cut(dataset: Dataset, config: DataConfig) -> Curriculum:
                     f"Task {number} of '{config.name}' has no {split} samples. Add some, or use "
                     "fewer tasks."
                 )
+    if (
+        scenario.built_in
+        and config.order_seed != PAPERS_ORDER_SEED
+        and not _is_seeded(curriculum, config)
+    ):
+        idle = (
+            "data.order_seed does not change these tasks. It needs data.class_order = shuffled "
+            "and tasks with different classes, or the permuted scenario."
+        )
+        return replace(curriculum, notes=[*curriculum.notes, idle])
     return curriculum
+
+
+def _is_seeded(curriculum: Curriculum, config: DataConfig) -> bool:
+    """Whether `order_seed` decides what the tasks are, and not only how the head is numbered."""
+    by_class = not curriculum.shares_classes or curriculum.renumbered is not None
+    shuffled = by_class and config.class_order == "shuffled"
+    return len(curriculum.tasks) > 1 and (shuffled or curriculum.permutations is not None)
 
 
 def _faults(made: Any, again: Any, dataset: Dataset) -> Iterator[str]:
@@ -97,6 +119,8 @@ def _faults(made: Any, again: Any, dataset: Dataset) -> Iterator[str]:
         yield "has a class_order that repeats a class or names an unknown one. Use maker.order."
     if made.renumbered is not None:
         yield "sets renumbered, which is only for the shared-head scenario. Leave it out."
+    if made.blurred:
+        yield "sets blurred, which is only for the blurry scenario. Leave it out."
     if made.shares_classes:
         fitting = [range(len(order))] * len(tasks)
     else:
@@ -244,7 +268,7 @@ def task_incremental(dataset: Dataset, config: DataConfig) -> Curriculum:
 def permuted(dataset: Dataset, config: DataConfig) -> Curriculum:
     maker, count = TaskMaker(dataset, config), _task_count(config)
     places = math.prod(dataset.shape[-2:])
-    shuffles = [np.random.default_rng([PAPERS_ORDER_SEED, task]) for task in range(2, count + 1)]
+    shuffles = [np.random.default_rng([config.order_seed, task]) for task in range(2, count + 1)]
     permutations = np.stack([np.arange(places), *(each.permutation(places) for each in shuffles)])
     whole = maker.task(name="as it is")
     tasks = [whole, *(replace(whole, name=f"permutation {n}") for n in range(1, count))]
@@ -321,3 +345,36 @@ def shared_head(dataset: Dataset, config: DataConfig) -> Curriculum:
         )
     tasks = [replace(task, classes=range(most)) for task in by_class.tasks]
     return Curriculum(own[0], tasks, shares_classes=True, renumbered=own)
+
+
+@register(
+    "scenario",
+    "blurry",
+    label="Blurry",
+    description="As class-incremental, but a share of each task's samples arrives in the others.",
+    order=6,
+)
+def blurry(dataset: Dataset, config: DataConfig) -> Curriculum:
+    by_class = class_incremental(dataset, config)
+    tasks, labels = by_class.tasks, dataset.train.y
+    arrival, moved = np.full(len(labels), -1), 0
+    for own, task in enumerate(tasks):
+        arrival[task.train] = own
+        random = np.random.default_rng([_BLUR_SEED, own])
+        if len(others := random.permutation(np.delete(np.arange(len(tasks)), own))):
+            strays = random.permutation(task.train)[: round(config.blur * len(task.train))]
+            # Dealt out class by class, so that each class is spread evenly over the other tasks.
+            strays = strays[np.argsort(labels[strays], kind="stable")]
+            arrival[strays] = np.resize(others, len(strays))
+            moved += len(strays)
+    if not moved:
+        idle = f"data.blur = {config.blur:g} moves no sample here, so this is the class scenario."
+        return replace(by_class, notes=[idle] if config.blur else [])
+    if not all((arrival[task.train] == own).any() for own, task in enumerate(tasks)):
+        raise UserError("A task would keep none of its own samples. Lower data.blur.")
+    note = (
+        f"{moved:,} training samples arrive outside their class's task. So the loss and the "
+        "predictions cover all classes from task 1, and analyses leave those samples out."
+    )
+    tasks = [replace(task, train=np.flatnonzero(arrival == n)) for n, task in enumerate(tasks)]
+    return Curriculum(by_class.class_order, tasks, notes=[note], blurred=True)

@@ -44,11 +44,19 @@ class Samples:
     def ids(self, *tasks: int) -> np.ndarray:
         return np.concatenate([np.arange(self._starts[t - 1], self._starts[t]) for t in tasks])
 
+    def of_classes(self, task: int) -> np.ndarray:
+        """The task's ids. Where tasks are blurred, those of its classes, whenever they arrive."""
+        if not self._stream.curriculum.blurred:
+            return self.ids(task)
+        ids = np.flatnonzero(np.isin(self.labels, self._stream.classes_of(task)))
+        return ids[np.argsort(self._position[ids])]
+
     @property
     def sample_bytes(self) -> int:
         return self._x[0].nbytes
 
     def tasks_of(self, ids: np.ndarray) -> np.ndarray:
+        """The task in which each arrives."""
         return np.searchsorted(self._starts, ids, side="right")
 
     def rows(self) -> np.ndarray:
@@ -81,10 +89,22 @@ class Samples:
             yield self.batch(ids[start : start + size])
 
     def balanced(
-        self, tasks: Sequence[int], count: int, seed: Sequence[int], among: np.ndarray | None = None
+        self,
+        tasks: Sequence[int],
+        count: int,
+        seed: Sequence[int],
+        among: np.ndarray | None = None,
+        strays: bool = False,
     ) -> np.ndarray:
-        """`count` ids spread evenly over `tasks`. A task always offers its samples in one order."""
+        """`count` ids spread evenly over `tasks`. A task always offers its samples in one order.
+
+        A blurred task offers only those of its own classes, unless `strays`: the loss on later
+        tasks' classes falls as they are learnt, which would hide what the task forgets.
+        """
         shuffled = [np.random.default_rng([*seed, t]).permutation(self.ids(t)) for t in tasks]
+        if self._stream.curriculum.blurred and not strays:
+            paired = zip(tasks, shuffled, strict=True)
+            shuffled = [ids[np.isin(ids, self.of_classes(t))] for t, ids in paired]
         if among is not None:
             shuffled = [ids[np.isin(ids, among)] for ids in shuffled]
         return interleave(shuffled)[:count]
@@ -148,7 +168,7 @@ class Stream:
         self.train = Samples(self, dataset.train, [task.train for task in tasks])
         if config.label_noise:
             for number, task in enumerate(tasks, start=1):
-                ids, labels = self.train.ids(number), self.train.labels
+                ids, labels = self.train.of_classes(number), self.train.labels
                 labels[ids] = _mislabelled(labels[ids], task.classes, config.label_noise, number)
         self.test = Samples(self, dataset.test, [task.test for task in tasks])
         held = [task.validation for task in tasks]
@@ -166,7 +186,9 @@ class Stream:
         return self.curriculum.tasks[task - 1].classes
 
     def seen(self, task: int) -> int:
-        """How many classes have appeared by `task`."""
+        """How many classes have appeared by `task`. Among blurred tasks, any may come at once."""
+        if task and self.curriculum.blurred:
+            return self.classes
         return self.classes_of(task).stop if task else 0
 
     def class_names(self, task: int) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
+from labcore import registry
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.data.stream import Batch, ClassLoss, Stream
+from labcore.errors import UserError
 from labcore.methods.objectives import InParts, by_origin
 from labcore.methods.parts.memory import Memory
 from labcore.models.network import Network
@@ -116,6 +118,12 @@ class Method:
     batch and the weights. No hook from `perturb` to `after_update` runs in a replay.
     """
 
+    handles_blur: ClassVar[bool] = False
+    """Whether a task may hold samples of other tasks' classes, as in the blurry scenario.
+
+    It must not take `classes_of(task)` for the new classes, nor `seen(task - 1)` for the old.
+    """
+
     reads: ClassVar[Reads] = "features"
     """How much of a frozen backbone may be computed beforehand, so that `batch.x` is its output.
 
@@ -130,13 +138,16 @@ class Method:
     """Whether each test batch is of one task. Only a `predict` that reads its batch can tell."""
 
     def __init__(self, settings: Any, context: Context, model: Network) -> None:
+        # Again here, for a plugin whose `refusal` does not ask its parent's.
+        if refusal := blur_refusal(type(self), context.experiment, context.stream.curriculum):
+            raise UserError(refusal)
         self.settings, self.context, self.model = settings, context, model
         self.task, self.phase = 0, ""
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         """Why this method cannot run the experiment, and what to change."""
-        return None
+        return blur_refusal(cls, experiment, curriculum)
 
     @classmethod
     def fork_refusal(cls, before: Experiment, after: Experiment) -> str | None:
@@ -283,3 +294,17 @@ class Method:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         set_attributes(self, state)
+
+
+def blur_refusal(
+    method: type[Method], experiment: Experiment, curriculum: Curriculum
+) -> str | None:
+    if method.handles_blur or not curriculum.blurred:
+        return None
+    able = [entry.name for entry in registry.declared("method") if entry.target.handles_blur]
+    return (
+        f"{experiment.method.name} needs each class to arrive in one task, and the blurry scenario "
+        f"spreads them. Set data.scenario to class, or method.name to one of {', '.join(able)}."
+        + " A plugin's method that can do so sets handles_blur = True."
+        * (not experiment.declaration("method").built_in)
+    )

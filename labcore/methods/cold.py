@@ -84,7 +84,8 @@ class COLD(Method):
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         widest = max(len(task.classes) for task in curriculum.tasks)
         memory = settings_of(experiment, COLDSettings).memory
-        return too_small(memory, widest * len(curriculum.tasks))
+        shares = widest * len(curriculum.tasks)
+        return super().refusal(experiment, curriculum) or too_small(memory, shares)
 
     @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:

@@ -53,6 +53,7 @@ class DarkReplay(Method):
     """
 
     settings: DarkReplaySettings
+    handles_blur = True
     loss_parts = ("stream", "distillation", "replay")
 
     def __init__(self, settings: DarkReplaySettings, context: Context, model: Network) -> None:

@@ -42,6 +42,7 @@ class ExperienceReplay(Method):
 
     settings: ERSettings
     graphable = True
+    handles_blur = True
     loss_parts = ("stream", "replay")
     fixed_in_run = ("memory", "sampling")
 

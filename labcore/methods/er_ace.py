@@ -43,6 +43,7 @@ class ERACE(Method):
     """
 
     settings: ERACESettings
+    handles_blur = True
     loss_parts = ("stream", "replay")
     classifier = "cosine head"
     built_from = ("scale",)

@@ -13,4 +13,5 @@ from labcore.registry import register
 )
 class FineTune(Method):
     graphable = True
+    handles_blur = True
     loss_parts = ("stream",)

@@ -84,7 +84,7 @@ class LookAheadGPM(BasisMethod):
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         if not experiment.declaration("step").target.weighs_parts:
-            return None
+            return super().refusal(experiment, curriculum)
         return (
             f"The step '{experiment.step.name}' needs the parts of the loss, and the look-ahead of "
             f"{experiment.method.name} gives one number. Choose another step, or the method er."

@@ -39,6 +39,7 @@ class GDumb(Method):
 
     settings: GDumbSettings
     graphable = True
+    handles_blur = True
     loss_parts = ("stream", "replay")
     fixed_in_task = ("epoch_factor",)
 
@@ -65,8 +66,11 @@ class GDumb(Method):
     def begin_task(self) -> None:
         train, random = self.stream.train, self.context.memory_random
         arriving = random.permutation(train.ids(self.task))
+        held, labels = self.groups, train.labels[arriving]
+        if by_label := self.stream.curriculum.blurred:  # a class that comes again joins its group
+            held = held or [arriving[:0]] * self.stream.classes
         self.groups = greedy_balanced(
-            self.groups, arriving, train.labels[arriving], self.settings.memory, random
+            held, arriving, labels, self.settings.memory, random, by_label
         )
 
     def phases(self, task: int) -> list[Phase]:
@@ -94,15 +98,17 @@ def greedy_balanced(
     labels: np.ndarray,
     capacity: int,
     random: np.random.Generator,
+    by_label: bool = False,
 ) -> list[np.ndarray]:
     """The groups `held`, and a new one for each label, once `ids` have come by one at a time.
 
     A full memory takes a sample in place of a random one of the largest group, if that evens them.
+    With `by_label`, `held` has a group for each label already.
     """
     classes, places = np.unique(labels, return_inverse=True)
-    groups = [group.tolist() for group in held] + [[] for _ in classes]
+    groups = [group.tolist() for group in held] + ([] if by_label else [[] for _ in classes])
     sizes = np.array([len(group) for group in groups])
-    for sample, own in zip(ids, len(held) + places, strict=True):
+    for sample, own in zip(ids, labels if by_label else len(held) + places, strict=True):
         if sizes.sum() == capacity:
             largest = sizes.argmax()
             if sizes[largest] <= sizes[own] + 1:

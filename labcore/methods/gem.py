@@ -44,6 +44,7 @@ class AGEMSettings(EpisodicSettings):
 class EpisodicMethod(Method):
     """Keeps random samples of each task, and bends the gradient where it would raise their loss."""
 
+    handles_blur = True
     loss_parts = ("stream",)
 
     def __init__(self, settings: EpisodicSettings, context: Context, model: Network) -> None:

@@ -14,6 +14,7 @@ from labcore.registry import register
 )
 class Joint(Method):
     graphable = True
+    handles_blur = True
     loss_parts = ("stream", "replay")
 
     @classmethod

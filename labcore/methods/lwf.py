@@ -49,7 +49,7 @@ class LwF(Method):
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         if min(len(task.classes) for task in curriculum.tasks) > 1:
-            return None
+            return super().refusal(experiment, curriculum)
         return (
             "lwf's loss only tells a task's own classes apart, so it learns nothing from a task "
             "with one class. Set data.tasks so that each has two or more."

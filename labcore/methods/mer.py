@@ -56,6 +56,7 @@ class MER(Method):
     """
 
     settings: MERSettings
+    handles_blur = True
     loss_parts = ("stream", "replay")
     fixed_in_task = ("batches", "inner_steps", "replay_batch")
 

@@ -47,6 +47,7 @@ class OGD(Method):
     """Δθ ← Δθ − BᵀBΔθ. B's orthonormal rows span ∇f_y(x) for stored samples (x, y) of old tasks."""
 
     settings: OGDSettings
+    handles_blur = True
     loss_parts = ("stream",)
 
     def __init__(self, settings: OGDSettings, context: Context, model: Network) -> None:

@@ -120,6 +120,7 @@ class SFAO(Method):
     """
 
     settings: SFAOSettings
+    handles_blur = True
     loss_parts = ("stream",)
     built_from = ("variant",)
     fixed_in_run = ("capacity",)

@@ -21,6 +21,7 @@ COLLAPSE = (
 class Anchored(Method):
     """From task 2, adds `strength`·(Σ `importance`·(θ − `anchor`)² + `floor`) to the loss."""
 
+    handles_blur = True
     loss_parts = ("stream", "penalty")
 
     def __init__(
@@ -42,7 +43,8 @@ class Anchored(Method):
 
     def begin_task(self) -> None:
         curriculum = self.stream.curriculum
-        if self.task == 2 and not (curriculum.task_aware or curriculum.shares_classes):
+        disjoint = not (curriculum.shares_classes or curriculum.blurred)
+        if self.task == 2 and disjoint and not curriculum.task_aware:
             self.context.note(COLLAPSE)
         if not self.warned:
             self._warn_if_unstable()

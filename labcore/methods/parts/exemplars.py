@@ -49,8 +49,9 @@ class ExemplarMethod(Method):
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
         settings = settings_of(experiment, ExemplarSettings)
-        if settings.per_class:
-            return None
+        refusal = super().refusal(experiment, curriculum)
+        if refusal or settings.per_class:
+            return refusal
         shares = sum(len(task.classes) for task in curriculum.tasks)
         return too_small(settings.memory, shares)
 

@@ -74,6 +74,8 @@ class OnFrozenBackbone(Method):
 
     @classmethod
     def refusal(cls, experiment: Experiment, curriculum: Curriculum) -> str | None:
+        if refusal := super().refusal(experiment, curriculum):
+            return refusal
         label, step = experiment.declaration("method").label, experiment.step.name
         backbone = empty_network(experiment, curriculum).backbone
         if settings_of(experiment, FrozenSettings).pretrain_epochs and is_pretrained(backbone):

@@ -27,6 +27,6 @@ def importance_batches(method: Method, count: SampleCount) -> Iterator[Batch]:
         quick = has_quick_fisher(method.model, train.batch(everything[:2]).x)
         count = "all" if quick else SLOW_SAMPLES
     size = len(everything) if count == "all" else count
-    ids = train.balanced([method.task], size, seed=[method.context.experiment.seed])
+    ids = train.balanced([method.task], size, seed=[method.context.experiment.seed], strays=True)
     # Even batches, since a last one of a single sample could not be normalised.
     return map(train.batch, np.array_split(ids, math.ceil(len(ids) / SAMPLES_AT_ONCE)))
