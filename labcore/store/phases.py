@@ -30,9 +30,6 @@ class LoggedPhase:
     """Its last step, once it has ended."""
     epoch_steps: int | None
 
-    def holds(self, steps: Array) -> NDArray[np.bool_]:
-        return (steps > self.start) & (steps <= (np.inf if self.end is None else self.end))
-
 
 def logged_phases(run: RunFolder, history: History) -> list[LoggedPhase]:
     starts, ends = history.events(PhaseStart), {e.task: e.step for e in history.events(TaskEnd)}
@@ -53,10 +50,11 @@ def config_after(run: RunFolder, step: int) -> Flat:
     return config
 
 
-def main_epochs(config: Flat, task: int) -> int:
-    """The epochs of a task's main phase, under any of Flatlab's own methods."""
-    epochs = (task == 1 and config.get("train.first_epochs")) or config["train.epochs"]
-    return int(epochs * config.get("method.epoch_factor", 1))
+def main_epochs(config: Flat, task: int) -> int | None:
+    """The epochs of a task's main phase under Flatlab's own methods, if the config says."""
+    epochs = (task == 1 and config.get("train.first_epochs")) or config.get("train.epochs")
+    factor = config.get("method.epoch_factor", 1)
+    return epochs * factor if isinstance(epochs, int) and isinstance(factor, int) else None
 
 
 def _earlier_length(run: RunFolder, phase: PhaseStart, end: int | None) -> int | None:
@@ -67,9 +65,10 @@ def _earlier_length(run: RunFolder, phase: PhaseStart, end: int | None) -> int |
     if end is None or phase.name != MAIN:
         return None
     config = config_after(run, phase.step)
-    if config.get("method.name") not in _OF_FIRST_RELEASE:
+    epochs = main_epochs(config, phase.task)
+    if not epochs or config.get("method.name") not in _OF_FIRST_RELEASE:
         return None
-    length, rest = divmod(end - phase.step, main_epochs(config, phase.task))
+    length, rest = divmod(end - phase.step, epochs)
     return None if rest else length or None
 
 
@@ -80,7 +79,15 @@ class Epochs:
         self._own = history.series("epoch")
         starts = {start.task: start.step for start in history.events(TaskStart)}
         self._starts = np.array(sorted(starts.values()) or [0])
-        self._phases = logged_phases(run, history)
+        # Each phase's start and end, the length of its epochs, and its task's epochs before it.
+        rows, before = [(-1.0, -1.0, np.nan, np.nan)], dict[int, float]()
+        for phase in logged_phases(run, history):
+            end = np.inf if phase.end is None else phase.end
+            if end > phase.start:
+                length, earlier = phase.epoch_steps or np.nan, before.get(phase.task, 0)
+                rows.append((phase.start, end, length, earlier))
+                before[phase.task] = earlier + np.ceil((end - phase.start) / length)
+        self._phases = np.array(rows)
 
     def numbers(self, steps: Array) -> Array:
         """The epoch in which each step lies, from 1; or as a loop has logged its own `epoch`."""
@@ -94,14 +101,9 @@ class Epochs:
         """The epochs of its task that are done after each step, such as 2.5."""
         if len(self._own[0]):
             return self._done_as_logged(steps)
-        done, before = np.full(len(steps), np.nan), dict[int, float]()
-        for phase in self._phases:
-            length, earlier = phase.epoch_steps or np.nan, before.get(phase.task, 0)
-            within = phase.holds(steps)
-            done[within] = earlier + (steps[within] - phase.start) / length
-            if phase.end is not None and phase.end > phase.start:
-                before[phase.task] = earlier + np.ceil((phase.end - phase.start) / length)
-        return done
+        places = np.searchsorted(self._phases[:, 0], steps) - 1
+        start, end, length, earlier = self._phases[places].T
+        return np.where(steps <= end, earlier + (steps - start) / length, np.nan)
 
     def _done_as_logged(self, steps: Array) -> Array:
         """An epoch ends at the last step with its number, whatever the loop counts from."""

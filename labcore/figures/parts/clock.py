@@ -32,13 +32,16 @@ class Clock:
         return () if self._by_task else task_boundaries(self._runs, named=named)
 
     def of(self, run: PlottedRun, events: Sequence[Evaluation | Probe]) -> Array:
+        return self.at(run, [event.task for event in events], numbers([e.step for e in events]))
+
+    def at(self, run: PlottedRun, tasks: Sequence[int], steps: Array) -> Array:
         if not self._by_task:
-            return numbers([event.step for event in events])
+            return steps
         starts = dict(enumerate(run.task_starts(), start=1))
         planned = {n: task.steps for n, task in enumerate(run.folder.manifest.tasks, start=1)}
 
-        def share_done(event: Evaluation | Probe) -> float:
-            steps = planned.get(event.task)
-            return min((event.step - starts.get(event.task, 0)) / steps, 1) if steps else 1
+        def share_done(task: int, step: float) -> float:
+            length = planned.get(task)
+            return min((step - starts.get(task, 0)) / length, 1) if length else 1
 
-        return numbers([event.task - 1 + share_done(event) for event in events])
+        return numbers([t - 1 + share_done(t, step) for t, step in zip(tasks, steps, strict=True)])

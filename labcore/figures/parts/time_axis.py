@@ -191,7 +191,7 @@ class _TimeAxis:
         if isinstance(mark, Line) and mark.opacity < 1:
             mark = replace(mark, opacity=mark.opacity * min(3 / len(self._tasks), 1) ** 0.5)
         if mark.label != run.style.label:
-            return replace(mark, colour=colour, dash="dash")
+            return replace(mark, colour=colour, dash="dash" if mark.dash == "solid" else mark.dash)
         return replace(mark, colour=colour, dash="solid", label=task_label(task, self._tasks))
 
     def _side_by_side(self, figure: Figure) -> list[Panel]:
