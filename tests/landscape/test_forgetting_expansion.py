@@ -1,13 +1,16 @@
+import json
 from copy import deepcopy
 
 import pytest
 import tiny
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector
 
+import labcore
 from labcore.analysis.measure import make_request, measure
 from labcore.analysis.run_subject import RunSubject
 from labcore.errors import UserError
@@ -130,3 +133,41 @@ def test_the_first_task_and_a_changed_network_are_refused(monkeypatch):
     monkeypatch.setattr(RunSubject, "model_at", lambda self, task: models[task])
     with pytest.raises(UserError, match="parameter space"):
         explain(run)
+
+
+@pytest.mark.parametrize(("move", "rise"), [([0.0, 1.0], 0.5), ([1.0, 0.0], 2.0)])
+def test_the_bound_worked_by_hand(move, rise, tmp_path):
+    model = nn.Linear(2, 1, bias=False)
+    files = [tmp_path / f"{task}.safetensors" for task in (1, 2)]
+    for file, weights in zip(files, ([0.0, 0.0], move), strict=True):
+        save_file({"weight": torch.tensor([weights])}, file)
+    task = [(torch.tensor([[2.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1))]  # H = diag(4, 1)
+    run = labcore.from_checkpoints(model, F.mse_loss, files, tasks=[task, task])
+    (row,) = run.measure("forgetting").tasks
+    assert (row.rise, row.bound, row.bound_ratio) == pytest.approx((rise, 2, 2 / rise))
+
+
+def test_a_record_from_before_the_bound_shows_it():
+    run = tiny.train()
+    fresh = labcore.open_run(run.id).measure("forgetting", top=1)
+    (path,) = (run.path / "analysis").glob("*.json")
+    stored = json.loads(path.read_text("utf-8"))
+    for row in stored["result"]["tasks"]:
+        del row["bound"], row["bound_ratio"]
+    path.write_text(json.dumps(stored), "utf-8")
+    assert run.analyses.latest("forgetting").result.to_table() == fresh
+    assert all(0 < row.quadratic < row.bound for row in fresh.tasks)
+
+
+def test_the_bounds_figure_parts_flatter_from_moved_less():
+    runs = [tiny.train(), tiny.train({"seed": 1})]
+    record = explain(runs[0], top=1)[-1]
+    result = record.result
+    flatter = [row.replace(eigenvalues=[row.eigenvalues[0] / 8]) for row in result.tasks]
+    other = record.replace(result=result.replace(tasks=flatter, move_norm=2 * result.move_norm))
+    figure = build_figure("forgetting-bound", runs, [record, other])
+    assert "is 0.5 times" in figure.finding
+    assert "0.125 from λmax, and 4 from ‖Δ‖²" in figure.finding
+    assert "quadratic term alone" in figure.cautions[0]
+    dots = figure.panels[0].marks[1]
+    assert list(zip(dots.x, dots.y, strict=True)) == [(row.bound, row.rise) for row in result.tasks]

@@ -1,11 +1,12 @@
-"""Each old task's rise in loss over one task, beside its second-order prediction."""
+"""Each old task's rise in loss over one task, beside its second-order prediction and its bound."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel
+from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import NEUTRAL, task_colour
 from labcore.figures.parts.axes import grid, stacked_cells, task_axis
 from labcore.figures.parts.notes import (
@@ -17,7 +18,7 @@ from labcore.figures.parts.notes import (
 )
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import Array
+from labcore.figures.scales import Array, value_text
 from labcore.store.schema.analyses import ForgettingResult
 
 # Each bar's field of a `ForgottenTask`, its name and its colour; None is the colour of text.
@@ -35,6 +36,7 @@ _SHARES = (
     ("quadratic_share", "½ΔᵀHΔ", "#56B4E9"),
     ("move_share", "‖Δ‖²", "#009E73"),
 )
+_MOST_NAMED = 5
 
 
 @of_analysis(
@@ -179,3 +181,122 @@ def _doubts(run: AnalysedRun[ForgettingResult]) -> Iterator[str]:
             "A share of ½ΔᵀHΔ above 1 means negative curvature in other directions; so does one "
             "below 0, which is not drawn."
         )
+
+
+@of_analysis(
+    "forgetting-bound",
+    kind="forgetting",
+    command="measure forgetting",
+    label="Forgetting bound",
+    description="Each old task's rise in loss against ½λmax‖Δ‖², and that bound's two factors.",
+    order=75,
+)
+def forgetting_bound(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
+    rises = [_dots(run, _column(run, "bound"), _column(run, "rise"), "rise") for run in runs]
+    factors = [_dots(run, _lengths(run), _tops(run), "lambda_max") for run in runs]
+    left = _scatter(rises, _equality, ("Bound ½λmax‖Δ‖²", "bound"), "Rise in loss")
+    right = _scatter(factors, _equal_bound, ("Length of the move ‖Δ‖", "move_norm"), "λmax")
+    return Figure(
+        title="Forgetting bound",
+        caption="At an old task's minimum, a move Δ raises its loss by about ½ΔᵀHΔ, which is at "
+        "most ½λmax‖Δ‖². Each dot is one old task of one run. On the right, lower is flatter and "
+        "further left has moved less.",
+        panels=(
+            replace(left, title="The rise against the bound", cell=Cell(0, 0, 2)),
+            replace(right, title="Flatter, or moved less?", cell=Cell(0, 1, 2)),
+        ),
+        heights=(300,),
+        finding=_bound_finding(runs),
+        cautions=(
+            "The bound holds for the quadratic term alone. The slope, higher terms and BatchNorm's "
+            "statistics are outside it, so the true rise can exceed it.",
+            *run_notes(runs, _bound_doubts),
+        ),
+        notes=(
+            *run_notes(runs, what_was_measured),
+            "λmax is that of each old task's own loss, before the move. Along the dashed line the "
+            "rise equals the bound, and along the dotted one the bound stays the same. Numbers "
+            "name the old tasks.",
+        ),
+    )
+
+
+def _tops(run: AnalysedRun[ForgettingResult]) -> Array:
+    return numbers([next(iter(row.eigenvalues), None) for row in run.result.tasks])
+
+
+def _lengths(run: AnalysedRun[ForgettingResult]) -> Array:
+    return np.full(len(run.result.tasks), number(run.result.move_norm))
+
+
+def _dots(run: AnalysedRun[ForgettingResult], x: Array, y: Array, quantity: str) -> Points:
+    """Of many old tasks, only the first and the last are named."""
+    tasks = [row.task for row in run.result.tasks]
+    named = tasks if len(tasks) <= _MOST_NAMED else (tasks[0], tasks[-1])
+    return Points(
+        x=x,
+        y=y,
+        names=tuple(str(task) if task in named else "" for task in tasks),
+        quantity=quantity,
+        details=run.details(old_task=np.array(tasks)),
+        **run.look,
+    )
+
+
+def _scatter(
+    dots: list[Points],
+    guide: Callable[[Array, Array, bool], list[Line]],
+    across: tuple[str, str],
+    upward: str,
+) -> Panel:
+    """On logarithmic axes, unless that would hide a dot, such as that of a loss which fell."""
+    x, y = np.concatenate([each.x for each in dots]), np.concatenate([each.y for each in dots])
+    x, y = x[np.isfinite(x + y)], y[np.isfinite(x + y)]
+    log = bool(len(x) and x.min() > 0 and y.min() > 0)
+    lines = guide(x, y, log) if len(x) else []
+    return Panel((*lines, *dots), Axis(*across, log=log), Axis(upward, log=log))
+
+
+def _equality(bounds: Array, rises: Array, log: bool) -> list[Line]:
+    """Only the part nearest to the dots, since the bound may be far above every rise."""
+    ends = np.sort([bounds.min(), rises.max()] if log else [0, np.abs(rises).max()]) * [0.8, 1.25]
+    return [Line(x=ends, y=ends, dash="dash", width=1.2, colour=NEUTRAL)]
+
+
+def _equal_bound(lengths: Array, tops: Array, log: bool) -> list[Line]:
+    if not log:
+        return []
+    x = np.array([0.8 * lengths.min(), 1.25 * lengths.max()])
+    return [Line(x=x, y=np.median(tops * lengths**2) / x**2, dash="dot", width=1.2, colour=NEUTRAL)]
+
+
+def _bound_finding(runs: list[AnalysedRun[ForgettingResult]]) -> str:
+    """Splits the ratio of the highest and the lowest run's mean bound into its two factors."""
+    bounds = {run: _column(run, "bound").mean() for run in runs}
+    known = sorted((run for run in runs if bounds[run] > 0), key=bounds.__getitem__)
+    if len(known) < 2 or bounds[known[0]] == bounds[known[-1]]:
+        return f"Over the old tasks, the mean rise in loss is {for_each(runs, _against_bound)}."
+    low, high = known[0], known[-1]
+    flatter = _tops(low).mean() / _tops(high).mean()
+    shorter = (_lengths(low)[0] / _lengths(high)[0]) ** 2
+    ours, theirs = (stored_text(_column(run, "rise").mean()) for run in (low, high))
+    return (
+        f"The mean bound of {low.style.label} is {value_text(bounds[low] / bounds[high])} times "
+        f"that of {high.style.label}: a factor of {value_text(flatter)} from λmax, and "
+        f"{value_text(shorter)} from ‖Δ‖². Its mean rise in loss is {ours} against {theirs}."
+    )
+
+
+def _against_bound(run: AnalysedRun[ForgettingResult]) -> str:
+    rise, bound = (stored_text(_column(run, key).mean()) for key in ("rise", "bound"))
+    return f"{rise} against a mean bound of {bound}"
+
+
+def _bound_doubts(run: AnalysedRun[ForgettingResult]) -> Iterator[str]:
+    bounds, rises = _column(run, "bound"), _column(run, "rise")
+    if above := np.count_nonzero(rises > bounds):
+        yield f"The rise exceeds the bound on {above} of {len(rises)} old tasks."
+    if np.isnan(bounds + rises).any():
+        yield "An old task whose rise or bound is not finite has no dot."
+    if not _column(run, "converged").all():
+        yield "Some eigenvalues did not converge, so their bounds may be too low."

@@ -123,6 +123,10 @@ def cut(batch: Any, axes: Axes, start: int, stop: int) -> Any:
     return _along(axes, batch, lambda t, axis: t.narrow(axis, start, stop - start).contiguous())
 
 
+def pick(batch: Any, axes: Axes, places: Tensor) -> Any:
+    return _along(axes, batch, lambda t, axis: t.index_select(axis, places.to(t.device)))
+
+
 def length_along(axes: Axes, batch: Any) -> int:
     pairs = zip(tensors_in(batch), axes, strict=False)
     return next(tensor.shape[axis] for tensor, axis in pairs if axis is not None)

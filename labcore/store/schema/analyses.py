@@ -172,10 +172,30 @@ class AdaptiveResult(Stored):
 
 
 class OverlapResult(Stored):
-    tasks: list[TaskNumber]
+    """The lists go by task. A table's diagonal compares two disjoint samples of one task."""
+
+    tasks: Annotated[list[TaskNumber], Field(min_length=1)]
     overlaps: list[list[Number]]
     """Of each pair of tasks' sharpest directions, from 0 to 1."""
     random_overlap: float
+    gradient_shares: list[list[Number]]
+    """`[i][j]` is the share of task j's squared gradient in task i's sharpest directions."""
+    cosines: list[list[Number]]
+    """Between the tasks' gradients."""
+    top: Count
+    eigenvalues: list[list[Number]]
+    """The `top` largest, and the next."""
+    separated: list[bool]
+    """False if the next is so close, in either sample, that the directions are ill defined."""
+    converged: list[bool]
+    backbone: bool
+
+    @model_validator(mode="after")
+    def _covers_each_pair(self) -> Self:
+        require_same_length(self.tasks, self.eigenvalues, self.separated, self.converged)
+        for table in (self.overlaps, self.gradient_shares, self.cosines):
+            require_same_length(self.tasks, table, *table)
+        return self
 
 
 class ForgottenTask(Stored):
@@ -199,6 +219,16 @@ class ForgottenTask(Stored):
     projections: list[Number]
     move_share: Number
     quadratic_share: Number
+    bound: Number = None
+    """½λmax‖Δ‖², which bounds `quadratic` and not the rise. `ForgettingResult` fills it in."""
+    bound_ratio: Number = None
+    """The bound over the rise, if the loss rose."""
+
+    def with_bound(self, move_norm: Number) -> Self:
+        top, rise = next(iter(self.eigenvalues), None), self.rise or 0
+        bound = None if top is None or move_norm is None else top * move_norm * move_norm / 2
+        ratio = bound / rise if bound is not None and rise > 0 else None
+        return self.replace(bound=bound, bound_ratio=ratio)
 
 
 class ForgettingResult(Stored):
@@ -212,6 +242,12 @@ class ForgettingResult(Stored):
     poor_beyond: float
     fractions: Axis
     tasks: Annotated[list[ForgottenTask], Field(min_length=1)]
+
+    @field_validator("tasks")
+    @classmethod
+    def _with_bounds(cls, tasks: list[ForgottenTask], info: ValidationInfo) -> list[ForgottenTask]:
+        """Derived on reading too, so that records which were stored without them have them."""
+        return [task.with_bound(info.data.get("move_norm")) for task in tasks]
 
     @model_validator(mode="after")
     def _covers_each_fraction(self) -> Self:
