@@ -189,6 +189,7 @@ def draw(chosen: QuadraticsSettings) -> Figure:
     for column, optima in enumerate(low_and_high_variation(chosen.seed).optima):
         panels.append(_path(optima, solution, column, at, chosen.V))
         panels.append(_queues(solution, column, at, chosen.V))
+    panels.append(_by_task(solution.squared_gradients[:, at], chosen.V))
     notes = [
         f"The equations are Flatlab's, not the paper's. {chosen.reference}, {chosen.drift} drift, "
         f"δ = {chosen.delta:g}, η = {chosen.eta:g}, seed {chosen.seed}.",
@@ -237,7 +238,24 @@ def _against_V(name: str, Vs: tuple[float, ...], values: Array, at: int, column:
     ]
     marks.append(Points(x=V[[at, at]], y=values[:, at], label="Chosen V"))
     y = Axis(name, log=bool((values > 0).all()))
-    return Panel(marks, Axis("V", "V", log=True), y, cell=Cell(0, column, 2))
+    return Panel(marks, Axis("V", "V", log=True), y, cell=Cell(0, column, 3))
+
+
+def _by_task(squared_gradients: Array, V: float) -> Panel:
+    marks = [
+        Line(
+            x=np.arange(1.0, TASKS + 1),
+            y=curve,
+            markers=True,
+            quantity="squared_gradient",
+            label=label,
+            colour=colour,
+            details={"variation": label, "V": V},
+        )
+        for (label, colour), curve in zip(_VARIATIONS.items(), squared_gradients, strict=True)
+    ]
+    y = Axis(f"Squared gradient at V = {V:g}")
+    return Panel(marks, task_axis("After task", "after_task", 1, TASKS), y, cell=Cell(0, 2, 3))
 
 
 def _path(optima: Array, solution: Solution, column: int, at: int, V: float) -> Panel:

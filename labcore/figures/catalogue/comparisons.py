@@ -1,19 +1,14 @@
 """Groups of seeds compared: their accuracy, paired differences, curvature and cost."""
 
+from dataclasses import replace
 from typing import Literal
 
 from labcore.comparison.cautions import curvature_cautions
 from labcore.comparison.curves import CurvePoint, accuracy_curve
-from labcore.comparison.differences import (
-    difference,
-    direction,
-    headline,
-    multiplicity_notes,
-    number_text,
-)
+from labcore.comparison.differences import difference, direction, headline, multiplicity_notes
 from labcore.comparison.groups import Group, baseline_of
 from labcore.comparison.metrics import COSTS, CURVATURE, CURVATURE_NOTE, METRICS, Metric
-from labcore.comparison.statistics import Estimate, seed_differences
+from labcore.comparison.statistics import Estimate, estimate, seed_differences
 from labcore.errors import UserError
 from labcore.figures.description import Axis, Band, Bars, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
@@ -26,6 +21,7 @@ from labcore.figures.parts.groups import (
     group_notes,
     looks,
     means,
+    means_finding,
     require_results,
     seed_counts,
     spans_decades,
@@ -34,6 +30,7 @@ from labcore.figures.plotted_run import Look, numbers
 from labcore.figures.recipe import of_groups
 from labcore.figures.scales import Array, task_ticks
 from labcore.settings import setting
+from labcore.store.scores import summarise
 
 _MOST_MARKERS = 12
 _DIFFERENCES = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)
@@ -53,6 +50,12 @@ class CurveOptions(DifferenceOptions):
         False, "Also draw the evaluations between the ends of tasks, as a single task always does."
     )
     passes: bool = setting(True, "Add the panel against gradient passes.", label="Against passes")
+    metric: Literal["accuracy", "forgetting"] = setting(
+        "accuracy", "Accuracy on the tasks seen, or forgetting as it stood at each task's end."
+    )
+    task: int = setting(
+        0, "Draw only this task, with all its evaluations. 0: every task.", ge=0, le=10_000
+    )
 
 
 @of_groups(
@@ -64,39 +67,46 @@ class CurveOptions(DifferenceOptions):
 )
 def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
     require_results(groups, options.split)
-    curves = {group: curve for group in groups if (curve := accuracy_curve(group, options.split))}
+    curves = _curves(groups, options)
     last = round(max((curve[-1].tasks for curve in curves.values()), default=1))
-    within = options.within_tasks or last == 1
-    if not within:
-        curves = {g: [p for p in curve if p.tasks.is_integer()] for g, curve in curves.items()}
+    x = Axis("Tasks trained", "tasks", ticks=task_ticks(1, last) if last > 1 else None)
+    if options.task:
+        x = Axis(f"Steps of task {options.task} taken (%)", "percent_of_task")
     banded = len(curves) <= len(RUN_COLOURS)
     by_task: list[Mark] = []
     by_passes: list[Mark] = []
     for group, look in looks(groups).items():
         if curve := curves.get(group, []):
-            by_task += _curve_marks(group, numbers([p.tasks for p in curve]), curve, look, banded)
+            tasks = numbers([point.tasks for point in curve])
+            along = (100 * (tasks - options.task + 1)).round(9) if options.task else tasks
+            by_task += _curve_marks(group, along, curve, options.metric, look, banded)
             passes = numbers([point.gradient_passes for point in curve])
-            by_passes += _curve_marks(group, passes, curve, look, banded)
+            by_passes += _curve_marks(group, passes, curve, options.metric, look, banded)
 
-    y = Axis(f"{options.split.capitalize()} accuracy on the tasks seen (%)", share="accuracy")
+    if options.metric == "accuracy":
+        name = "accuracy on the tasks seen (%)"
+        finding = headline(groups, baseline_of(groups, options.baseline), options.split)
+    else:
+        name = "forgetting (points)"
+        finding = means_finding(groups, "forgetting", "Final forgetting runs", options.split)
+    y = Axis(f"{options.split.capitalize()} {name}", share=options.metric)
     columns = 2 if options.passes and by_passes else 1
-    x = Axis("Tasks trained", "tasks", ticks=task_ticks(1, last) if last > 1 else None)
     cost = Axis("Gradient passes", "gradient_passes")
     panels = (
         Panel(by_task, x, y, cell=Cell(0, 0, columns)),
-        Panel(by_passes, cost, Axis(share="accuracy"), cell=Cell(0, 1, 2)),
+        Panel(by_passes, cost, Axis(share=options.metric), cell=Cell(0, 1, 2)),
     )
     compute = (
         " Equal gradient passes are equal compute in steps. A cheaper group has seen more "
         "tasks by then, so for a like-for-like test give it more epochs."
     )
     return Figure(
-        title="Accuracy over seeds",
+        title=f"{options.metric.capitalize()} over seeds",
         caption="Bands that overlap can still hide a difference, which pairing by seed shows."
         + compute * (columns == 2),
         panels=panels[:columns],
         heights=(260,),
-        finding=headline(groups, baseline_of(groups, options.baseline), options.split),
+        finding=finding,
         cautions=group_cautions(groups, options),
         notes=group_notes(
             groups,
@@ -107,8 +117,42 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
     )
 
 
+def _curves(groups: list[Group], options: CurveOptions) -> dict[Group, list[CurvePoint]]:
+    """The points to draw, of the groups that have any."""
+    curves = {group: accuracy_curve(group, options.split) for group in groups}
+    last = round(max((curve[-1].tasks for curve in curves.values() if curve), default=1))
+    if options.task > last:
+        raise UserError(f"These runs have no task {options.task}. Set task to at most {last}.")
+    if options.metric == "forgetting":
+        if (options.task or last) == 1:
+            raise UserError("Nothing is forgotten before a second task. Draw the accuracy instead.")
+        curves = {g: _forgetting_curve(g, curve, options.split) for g, curve in curves.items()}
+
+    def is_drawn(point: CurvePoint) -> bool:
+        if options.task:
+            return options.task - 1 < point.tasks <= options.task
+        return options.within_tasks or last == 1 or point.tasks.is_integer()
+
+    return {g: drawn for g, curve in curves.items() if (drawn := list(filter(is_drawn, curve)))}
+
+
+def _forgetting_curve(group: Group, curve: list[CurvePoint], split: str) -> list[CurvePoint]:
+    """The ends of the second and later tasks, with forgetting in place of accuracy."""
+    results = [run.state().results for run in group.finished]
+    scores = results if split == "test" else [each.validation for each in results]
+    matrices = [each.accuracy_matrix for each in scores if each]
+
+    def after(tasks: int) -> Estimate:
+        # Forgetting weighs all tasks alike, whatever their sizes.
+        values = (summarise(matrix[:tasks], [1] * tasks).forgetting for matrix in matrices)
+        return estimate(value for value in values if value is not None)
+
+    ends = (point for point in curve if point.tasks >= 2 and point.tasks.is_integer())
+    return [replace(point, accuracy=after(int(point.tasks))) for point in ends]
+
+
 def _curve_marks(
-    group: Group, x: Array, curve: list[CurvePoint], look: Look, banded: bool
+    group: Group, x: Array, curve: list[CurvePoint], metric: str, look: Look, banded: bool
 ) -> list[Mark]:
     scores = [point.accuracy for point in curve]
     low, high = numbers([s.low for s in scores]), numbers([s.high for s in scores])
@@ -116,13 +160,15 @@ def _curve_marks(
         x=x,
         y=means(scores),
         markers=len(x) <= _MOST_MARKERS,
-        quantity="accuracy",
+        quantity=metric,
         details={"group": group.label, "seeds": scores[0].count, "low": low, "high": high},
         **look,
     )
     if not banded or scores[0].count == 1:
         return [line]
-    return [Band(x=x, low=low.clip(0, 100), high=high.clip(0, 100), opacity=0.14, **look), line]
+    possible = (0 if metric == "accuracy" else -100, 100)
+    band = Band(x=x, low=low.clip(*possible), high=high.clip(*possible), opacity=0.14, **look)
+    return [band, line]
 
 
 @of_groups(
@@ -213,9 +259,9 @@ def _difference_panel(
     return Panel(marks, x, y, title=metric.label, cell=cell)
 
 
-class FlatnessOptions(SplitOptions):
+class ScoreOptions(SplitOptions):
     metric: Literal["last_accuracy", "average_accuracy", "forgetting"] = setting(
-        "last_accuracy", "What to draw against the curvature."
+        "last_accuracy", "What to draw upwards."
     )
 
 
@@ -223,11 +269,11 @@ class FlatnessOptions(SplitOptions):
     "compare-flatness",
     label="Accuracy against curvature",
     description="Each run's accuracy against its λmax and against its Hessian's trace.",
-    settings=FlatnessOptions,
+    settings=ScoreOptions,
     order=92,
     needs_curvature=True,
 )
-def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
+def compare_flatness(groups: list[Group], options: ScoreOptions) -> Figure:
     require_results(groups, options.split)
     if not any(group.by_seed("lambda_max") for group in groups):
         run = next(run for group in groups for run in group.finished)
@@ -239,11 +285,9 @@ def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
         title=f"{METRICS[options.metric].label} against curvature",
         caption="A dot is a seed, and further left is flatter. A trend across groups does not show "
         "that flatness is its cause: an underfitted network is often flat too.",
-        panels=[
-            _flatness_panel(groups, key, options, place) for place, key in enumerate(CURVATURE)
-        ],
+        panels=[_scatter(groups, key, options, place) for place, key in enumerate(CURVATURE)],
         heights=(280,),
-        finding=_range_finding(groups, METRICS["lambda_max"], "Mean λmax runs"),
+        finding=means_finding(groups, "lambda_max", "Mean λmax runs"),
         cautions=group_cautions(groups, options),
         notes=group_notes(
             groups,
@@ -254,23 +298,14 @@ def compare_flatness(groups: list[Group], options: FlatnessOptions) -> Figure:
     )
 
 
-def _range_finding(groups: list[Group], metric: Metric, subject: str) -> str:
-    fair = (group for group in groups if not group.is_flattered(metric.key))
-    found = sorted((each.mean, g.label) for g in fair if (each := g.estimate(metric.key)))
-    if not found or found[0][0] == found[-1][0]:
-        return ""
-    low, high = (f"{number_text(mean, metric)} ({label})" for mean, label in (found[0], found[-1]))
-    return f"{subject} from {low} to {high}."
-
-
-def _flatness_panel(groups: list[Group], key: str, options: FlatnessOptions, column: int) -> Panel:
+def _scatter(groups: list[Group], key: str, options: ScoreOptions, column: int) -> Panel:
     marks: list[Mark] = []
     for group, look in looks(groups).items():
-        curvature, scores = group.by_seed(key), group.by_seed(options.metric, options.split)
-        if seeds := [seed for seed in curvature if seed in scores]:
+        across, scores = group.by_seed(key), group.by_seed(options.metric, options.split)
+        if seeds := [seed for seed in across if seed in scores]:
             marks.append(
                 Points(
-                    x=numbers([curvature[seed] for seed in seeds]),
+                    x=numbers([across[seed] for seed in seeds]),
                     y=numbers([scores[seed] for seed in seeds]),
                     quantity=options.metric,
                     details={"group": group.label, "seed": numbers(seeds)},
@@ -279,7 +314,7 @@ def _flatness_panel(groups: list[Group], key: str, options: FlatnessOptions, col
             )
     log = spans_decades([value for group in groups for value in group.by_seed(key).values()])
     y = Axis("" if column else METRICS[options.metric].heading, share="score")
-    return Panel(marks, Axis(METRICS[key].label, key, log=log), y, cell=Cell(0, column, 2))
+    return Panel(marks, Axis(METRICS[key].heading, key, log=log), y, cell=Cell(0, column, 2))
 
 
 @of_groups(
@@ -299,7 +334,7 @@ def compare_cost(groups: list[Group], options: GroupOptions) -> Figure:
         "other. Stored is what a method holds beside the network after the last task.",
         panels=[_cost_panel(groups, key, cell) for key, cell in zip(COSTS, cells, strict=True)],
         heights=(190,),
-        finding=_range_finding(groups, METRICS["gradient_passes"], "Gradient passes run"),
+        finding=means_finding(groups, "gradient_passes", "Gradient passes run"),
         cautions=group_cautions(groups, options),
         notes=group_notes(groups, options, seed_counts([g.estimate(COSTS[0]) for g in groups])),
     )
@@ -322,3 +357,31 @@ def _cost_panel(groups: list[Group], key: str, cell: Cell) -> Panel:
     top = max((each.high or each.mean for each in found.values()), default=0)
     x = Axis(limits=(-0.5, 0.5), ticks=(), numbered=False)
     return Panel(bars, x, Axis(limits=(0, 1.15 * top or 1)), title=METRICS[key].heading, cell=cell)
+
+
+@of_groups(
+    "compare-efficiency",
+    label="Accuracy against cost",
+    description="Each run's accuracy against its gradient passes and against its time in steps.",
+    settings=ScoreOptions,
+    order=94,
+)
+def compare_efficiency(groups: list[Group], options: ScoreOptions) -> Figure:
+    require_results(groups, options.split)
+    label, costs = METRICS[options.metric].label, ("gradient_passes", "step_seconds")
+    scores = means_finding(groups, options.metric, f"{label} runs", options.split)
+    return Figure(
+        title=f"{label} against cost",
+        caption="A dot is a seed, and further left is cheaper. Passes and time are of the steps "
+        "alone, without evaluations, probes or a method's work between tasks.",
+        panels=[_scatter(groups, key, options, place) for place, key in enumerate(costs)],
+        heights=(280,),
+        finding=f"{scores} {means_finding(groups, costs[0], 'Gradient passes run')}".strip(),
+        cautions=group_cautions(groups, options),
+        notes=group_notes(
+            groups,
+            options,
+            f"Scores are on {options.split} data. Time is by the wall clock, so runs that shared "
+            "a machine slowed each other.",
+        ),
+    )

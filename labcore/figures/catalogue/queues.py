@@ -13,17 +13,19 @@ from labcore.comparison.sweeps import is_number, slices, values_of
 from labcore.figures.description import Axis, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import shorten, task_colour
 from labcore.figures.parts.axes import (
+    grid,
     heat_map,
     sampled_task_label,
     step_axis,
     task_axis,
     task_boundaries,
 )
-from labcore.figures.parts.groups import numbered_look, spans_decades
-from labcore.figures.parts.notes import count_range, divergence_notes
+from labcore.figures.parts.groups import means_finding, numbered_look, spans_decades
+from labcore.figures.parts.notes import count_range, divergence_notes, range_finding
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, ColourScale, finite_range, tick_text
+from labcore.settings import Choice, setting
 from labcore.store.schema.base import Number, Stored
 from labcore.store.schema.run import Status
 
@@ -36,6 +38,12 @@ class _QueueReport(Stored):
     """A length for each past task."""
 
 
+class QueueOptions(Choice):
+    lines: bool = setting(
+        True, "Draw each step's weights too. Off, the runs' tables stand side by side."
+    )
+
+
 def _past_tasks(run: PlottedRun) -> list[int]:
     matches = map(_QUEUE_SERIES.fullmatch, run.history.series_names())
     return sorted(int(match[1]) for match in matches if match)
@@ -45,6 +53,7 @@ def _past_tasks(run: PlottedRun) -> list[int]:
     "queues",
     label="COLD's queues",
     description="The weight of each past task, step by step and after each task.",
+    settings=QueueOptions,
     order=40,
     applies=lambda run: bool(_past_tasks(run) or run.reports(_QueueReport)),
     series=("queue/[0-9]*",),
@@ -52,34 +61,48 @@ def _past_tasks(run: PlottedRun) -> list[int]:
     hint="The methods 'cold' and 'cold-oracle' keep them from the second task on.",
     instrument=True,
 )
-def queues(runs: list[PlottedRun]) -> Figure:
+def queues(runs: list[PlottedRun], options: QueueOptions) -> Figure:
     tasks = max(2, *(run.task_count for run in runs))
     tables = [_final_lengths(run, tasks) for run in runs]
     scale = ColourScale("Queue Q", 0, finite_range([*tables, np.zeros(1)])[1])
     after = task_axis("After task", "after_task", 2, tasks)
     past = task_axis("Past task", "past_task", 1, tasks - 1, downward=True)
+    ends = {
+        run: heat_map(table, scale, "queue_at_task_end", (2, 1), decimals=2, run=run.style)
+        for run, table in zip(runs, tables, strict=True)
+    }
+    longest = {run: float(np.nanmax(ends[run].values, initial=0)) for run in runs}
+    figure = Figure(
+        title="COLD's queues",
+        caption="A past task's queue Q grows while its loss stays above its reference, and is "
+        "updated at each task's end on the whole memory. Queues that keep growing mean forgetting "
+        "that is not being repaid.",
+        panels=[
+            Panel([ends[run]], after, past, title=run.style.label, cell=cell)
+            for run, cell in zip(runs, grid(len(runs), 3), strict=True)
+        ],
+        heights=({1: 240, 2: 180}.get(len(runs), 140),),
+        notes=divergence_notes(runs),
+    )
+    if not options.lines:
+        return replace(figure, finding=range_finding("The longest queue", runs, longest.get))
+
     panels = []
-    for row, (run, table) in enumerate(zip(runs, tables, strict=True)):
+    for row, run in enumerate(runs):
         is_last, wide = run is runs[-1], Cell(row, 0, columns=3, column_span=2)
         lines = (*task_boundaries([run]), *_queue_lines(run, tasks))
         x, y = step_axis(runs, labelled=is_last), Axis("Weight q", share="queue")
         panels.append(Panel(lines, x, y, title=run.style.label, cell=wide))
-
-        ends = heat_map(table, scale, "queue_at_task_end", (2, 1), decimals=2, run=run.style)
         x = after if is_last else replace(after, label="", numbered=False)
         panels.append(
-            Panel([ends], x, past, title="Queue at each task's end", cell=Cell(row, 2, 3))
+            Panel([ends[run]], x, past, title="Queue at each task's end", cell=Cell(row, 2, 3))
         )
-    return Figure(
-        title="COLD's queues",
-        caption="A past task's queue Q grows while its loss stays above its reference, and is "
-        "updated at each task's end on the whole memory. The lines are the weight q that the task "
-        "gets in each step: by default its queue as estimated from that step's batch, so a line "
-        "need not end on the table's number. Queues that keep growing mean forgetting that is not "
-        "being repaid.",
+    return replace(
+        figure,
+        caption=f"{figure.caption} The lines are the weight q that the task gets in each step: by "
+        "default its queue as estimated from that step's batch, so a line need not end on the "
+        "table's number.",
         panels=panels,
-        heights=({1: 240, 2: 180}.get(len(runs), 140),),
-        notes=divergence_notes(runs),
         tile=[[lines] for lines in panels[::2]],
     )
 
@@ -183,6 +206,7 @@ def frontier(runs: list[PlottedRun]) -> Figure:
             Panel(lengths, swept, Axis("Mean queue"), cell=Cell(0, 1, 2)),
         ),
         heights=(300,),
+        finding=means_finding(groups, "forgetting", "Forgetting runs", split),
         notes=(f"Scores on the {split} split. {_averaging(groups)}", *_repeats(groups)),
     )
 

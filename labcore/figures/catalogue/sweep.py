@@ -12,6 +12,7 @@ from labcore.comparison.metrics import CURVATURE, CURVATURE_NOTE, METRICS, Metri
 from labcore.comparison.statistics import Estimate
 from labcore.comparison.sweeps import (
     NO_KEY,
+    Selection,
     choose_axes,
     choose_winner,
     is_number,
@@ -30,6 +31,7 @@ from labcore.figures.parts.groups import (
     group_notes,
     looks,
     means,
+    means_finding,
     numbered_look,
     require_results,
     seed_counts,
@@ -60,6 +62,7 @@ class SweepFigureOptions(GroupOptions):
         ge=0,
         le=10**6,
     )
+    winner: bool = setting(True, "Pick a winner. Off, the finding gives the range of the means.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,10 @@ def sweep(groups: list[Group], options: SweepFigureOptions) -> Figure:
     if not any(found.values()):
         raise UserError(f"None of these runs has a {metric.key} on {split} data. Choose another.")
     label = f"{metric.heading}, {split}" if metric.by_split else metric.heading
-    choice = choose_winner(groups, metric.key, options.missing)
+    if options.winner:
+        choice = choose_winner(groups, metric.key, options.missing)
+    else:
+        choice = Selection(None, means_finding(groups, metric.key, f"{metric.label} runs", split))
     summary = _Summary(groups, metric, label, found, choice.winner)
     optimistic = "The winner's score here is optimistic: report its test score."
     panels = _heat_maps(summary, x, y) if y else [_lines(summary, x)]

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from labcore.comparison.cautions import troubles, unlike_conditions
+from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group
 from labcore.comparison.labels import told_apart
+from labcore.comparison.metrics import METRICS
 from labcore.comparison.statistics import Estimate
 from labcore.comparison.tables import require_split
 from labcore.errors import UserError
@@ -62,6 +64,17 @@ def group_cautions(
 
 def means(estimates: Sequence[Estimate | None]) -> Array:
     return numbers([each and each.mean for each in estimates])
+
+
+def means_finding(groups: Sequence[Group], key: str, subject: str, split: str = "test") -> str:
+    """A sentence with the least and the greatest of the groups' means, if they differ."""
+    fair = (group for group in groups if not group.is_flattered(key))
+    found = sorted((each.mean, g.label) for g in fair if (each := g.estimate(key, split)))
+    if not found or found[0][0] == found[-1][0]:
+        return ""
+    ends = (found[0], found[-1])
+    low, high = (f"{number_text(mean, METRICS[key])} ({label})" for mean, label in ends)
+    return f"{subject} from {low} to {high}."
 
 
 def errors(estimates: Sequence[Estimate | None]) -> Array | None:
