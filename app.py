@@ -34,6 +34,7 @@ def main() -> None:
             st.Page("pages/tour.py", title="Tour"),
             st.Page("pages/toys.py", title="Toys"),
             st.Page("pages/claims.py", title="Claims"),
+            st.Page("pages/gallery.py", title="Gallery"),
         ],
     }
     page = st.navigation(pages, position="top")

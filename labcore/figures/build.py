@@ -7,6 +7,7 @@ from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.errors import UserError
 from labcore.figures.description import Figure
+from labcore.figures.palette import RunStyle
 from labcore.figures.parts.notes import analysis_cautions
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, plotted_runs
 from labcore.figures.recipe import Draw, Recipe
@@ -23,10 +24,12 @@ def build_figure(
     runs: list[RunFolder],
     records: Records | None = None,
     options: Mapping[str, object] | None = None,
+    styles: Sequence[RunStyle] = (),
 ) -> Figure:
     """The figure of those of `runs` that have its data. `options` are the figure's own keys.
 
     A figure of an analysis draws `records`, one for each run, or else the newest that they share.
+    `styles`, one for each run, replace the labels and colours that the runs have in the lab.
     """
     declaration = registry.get("figure", name)
     if not runs:
@@ -36,11 +39,12 @@ def build_figure(
     recipe: Recipe = declaration.target
     if recipe.grouped:
         return draw_figure(declaration, group_runs(runs), options)
+    plotted = plotted_runs(runs)
+    if styles:
+        plotted = [replace(run, style=own) for run, own in zip(plotted, styles, strict=True)]
     if not recipe.analysis:
-        return draw_figure(declaration, _applicable(name, recipe, runs), options)
-    pairs = list(
-        zip(plotted_runs(runs), records or find_records(declaration.name, runs), strict=True)
-    )
+        return draw_figure(declaration, _applicable(name, recipe, plotted), options)
+    pairs = list(zip(plotted, records or find_records(declaration.name, runs), strict=True))
     analysed: list[AnalysedRun[Stored]] = [
         AnalysedRun(run.folder, run.style, run.history, record) for run, record in pairs if record
     ]
@@ -67,10 +71,11 @@ def draw_figure(
     return figure
 
 
-def _applicable(name: str, recipe: Recipe, runs: list[RunFolder]) -> list[PlottedRun]:
-    applicable = [run for run in plotted_runs(runs) if recipe.applies(run)]
+def _applicable(name: str, recipe: Recipe, runs: list[PlottedRun]) -> list[PlottedRun]:
+    applicable = [run for run in runs if recipe.applies(run)]
     if not applicable:
-        which = f"run {runs[0].id} has none" if len(runs) == 1 else "none of these runs has any"
+        lone = f"run {runs[0].folder.id} has none"
+        which = lone if len(runs) == 1 else "none of these runs has any"
         raise UserError(f"The figure '{name}' shows {recipe.needs}, and {which}. {recipe.hint}")
     if len(applicable) < recipe.fewest:
         raise UserError(

@@ -27,8 +27,8 @@ def wrap_panels(figure: Figure, width: float) -> Figure:
             own = [[_height(panel, figure) for panel in stack] for stack in line]
             for column, stack in enumerate(line):
                 for row, panel in enumerate(stack):
-                    x = _with_labels(panel, "x", figure) if panel is stack[-1] else panel.x
-                    y = _with_labels(panel, "y", figure) if column == 0 else panel.y
+                    x = with_labels(panel, "x", figure) if panel is stack[-1] else panel.x
+                    y = with_labels(panel, "y", figure) if column == 0 else panel.y
                     cell = Cell(len(heights) + row, column, columns)
                     panels.append(replace(panel, x=x, y=y, cell=cell))
             heights += map(max, zip(*own, strict=True))
@@ -115,7 +115,7 @@ def _moved(panel: Panel, rows: int) -> Panel:
     return replace(panel, cell=replace(panel.cell, row=panel.cell.row + rows))
 
 
-def _with_labels(panel: Panel, letter: str, figure: Figure) -> Axis:
+def with_labels(panel: Panel, letter: str, figure: Figure) -> Axis:
     """The axis with the numbers and label that it had left to a neighbour."""
     axis: Axis = getattr(panel, letter)
     if axis.numbered and not (axis.share or axis.column):

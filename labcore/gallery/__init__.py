@@ -1,0 +1,1 @@
+"""The papers' figures, redrawn at our scale from the files of `assets/gallery`."""
