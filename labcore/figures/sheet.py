@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from math import ceil
 from string import ascii_lowercase
 
 from labcore.errors import UserError
-from labcore.figures.description import Axis, Cell, Figure, Mark, Panel
+from labcore.figures.description import Axis, Boundaries, Cell, Figure, Mark, Panel
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.parts.groups import numbered_look
 from labcore.figures.render.paper_rows import with_labels
@@ -22,6 +23,8 @@ class Excerpt:
     title: str = ""
     linear: bool = False
     """Whether logarithmic axes become linear."""
+    share_y: bool = False
+    """Whether its vertical axes have one range with those of the others that say so."""
 
     def panels(self) -> list[Panel]:
         every = self.figure.panels
@@ -54,13 +57,12 @@ def sheet(
         for place, panel in enumerate(excerpt.panels(), first):
             letter = ascii_lowercase[place]
             at = divmod(place, ceil(count / columns))[::-1] if downward else divmod(place, columns)
-            marks = (replace(m, details={"panel": letter, **m.details}) for m in panel.marks)
             words = ", ".join(filter(None, [excerpt.title, panel.title]))
             x, y = (_own_axis(panel, axis, excerpt, number) for axis in "xy")
             panels.append(
                 replace(
                     panel,
-                    marks=list(map(recoloured, marks)),
+                    marks=[_lettered(recoloured(mark), letter) for mark in panel.marks],
                     x=x,
                     y=y,
                     title=f"({letter}) {words}".strip(),
@@ -75,8 +77,7 @@ def sheet(
             for text in filter(None, of(excerpt.figure)):
                 about[text] = about.get(text, "") + own
         return tuple(
-            text if len(own) == count else f"({', '.join(own)}) {text}"
-            for text, own in about.items()
+            text if len(own) == count else f"({_spans(own)}) {text}" for text, own in about.items()
         )
 
     return Figure(
@@ -91,10 +92,25 @@ def sheet(
     )
 
 
+def _spans(letters: str) -> str:
+    """Such as `a–c, g, h`."""
+    stretches = groupby(enumerate(letters), key=lambda pair: ord(pair[1]) - pair[0])
+    each = ([letter for _, letter in stretch] for _, stretch in stretches)
+    return ", ".join(f"{own[0]}–{own[-1]}" if len(own) > 2 else ", ".join(own) for own in each)
+
+
+def _lettered(mark: Mark, letter: str) -> Mark:
+    if isinstance(mark, Boundaries):
+        return replace(mark, names=())  # the panel's letter stands where they would
+    return replace(mark, details={"panel": letter, **mark.details})
+
+
 def _own_axis(panel: Panel, letter: str, excerpt: Excerpt, number: int) -> Axis:
-    """With its label, since its neighbours may be gone, and shared with no other figure."""
+    """With its label, since its neighbours may be gone, and by default a range of its own."""
     axis = with_labels(panel, letter, excerpt.figure)
-    share = axis.share and f"{axis.share} {number}"
+    share = (
+        "sheet" if letter == "y" and excerpt.share_y else axis.share and f"{axis.share} {number}"
+    )
     return replace(axis, share=share, log=axis.log and not excerpt.linear)
 
 

@@ -23,7 +23,7 @@ def entry_figure(progress: Progress) -> Figure:
         figure = _toy_figure(part) if part.toy else _runs_figure(part, runs, progress)
         labels = {old: entry.labels[old] for old in replaceable_texts(figure) & entry.labels.keys()}
         figure = apply_style(figure, PrintStyle(labels=labels))
-        excerpts.append(Excerpt(figure, part.panels, part.title, part.linear))
+        excerpts.append(Excerpt(figure, part.panels, part.title, part.linear, part.share_y))
     drawn = sheet(
         excerpts,
         title=entry.heading,

@@ -31,6 +31,7 @@ class Part(BaseModel):
     """Empty: all of them."""
     title: str = ""
     linear: bool = False
+    share_y: bool = False
 
     @model_validator(mode="after")
     def _draws_one_thing(self) -> Self:
@@ -57,7 +58,7 @@ class Entry(BaseModel):
     parts: tuple[Part, ...] = Field(min_length=1)
     columns: PositiveInt
     downward: bool = False
-    height: PositiveInt = 200
+    height: PositiveInt = 240
     """Of a panel, in pixels."""
     labels: dict[str, str] = {}
     """New wording for legend entries and axis labels, by their old wording."""

@@ -254,8 +254,8 @@ def _by_task(squared_gradients: Array, V: float) -> Panel:
         )
         for (label, colour), curve in zip(_VARIATIONS.items(), squared_gradients, strict=True)
     ]
-    y = Axis(f"Squared gradient at V = {V:g}")
-    return Panel(marks, task_axis("After task", "after_task", 1, TASKS), y, cell=Cell(0, 2, 3))
+    axes = task_axis("After task", "after_task", 1, TASKS), Axis("Squared gradient")
+    return Panel(marks, *axes, title=f"V = {V:g}", cell=Cell(0, 2, 3))
 
 
 def _path(optima: Array, solution: Solution, column: int, at: int, V: float) -> Panel:

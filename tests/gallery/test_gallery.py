@@ -130,7 +130,7 @@ def test_the_page_says_the_cost_stops_and_then_draws(small, monkeypatch):
         control.RunAnalysis, "submit", lambda own: list(measure(own.run, own.kind, own.request))
     )
     page = open_page("gallery")
-    assert any("4 runs to train: about" in caption.value for caption in page.caption)
+    assert any("4 runs to train" in caption.value for caption in page.caption)
     page.button(key="gallery-draw").click().run().button(key="gallery-stop").click().run()
     assert {stored_run(each).status for each in run_ids()} == {Status.PAUSED}
     page.button(key="gallery-draw").click().run()

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.browser
-ROUTES = "tour live landscape compare sweeps print claims runs data toys"
+ROUTES = "tour live landscape compare sweeps print claims gallery runs data toys"
 
 
 def test_back_shows_what_the_url_says(page, lab):
