@@ -12,6 +12,7 @@ import typer
 
 import labcore
 from labcore.cli import analyses, comparisons, data, doctor, listing, sharing, sweeps, training
+from labcore.cli.gallery import gallery
 from labcore.errors import UserError
 
 PluginFiles = Annotated[
@@ -68,6 +69,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "pack": sharing.pack,
     "import": sharing.import_runs,
     "claims": comparisons.claims,
+    "gallery": gallery,
     "doctor": doctor.doctor,
 }
 for _name, _command in _COMMANDS.items():
