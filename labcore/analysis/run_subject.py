@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from labcore.analysis.subject import PathSnapshot, Subject
+from labcore.analysis.subject import Classes, PathSnapshot, Subject
 from labcore.comparison.labels import naming_of
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import Sample, SplitName, draw_sample, open_stream
@@ -105,6 +105,12 @@ class RunSubject(Subject):
         )
         method = experiment.declaration("method").target
         return replace(sample, caveat=method.landscape_caveat(experiment))
+
+    def classes(self, task: int) -> Classes:
+        stream, curriculum = self.stream, self.stream.curriculum
+        seen = stream.seen(task)
+        names, loss = curriculum.row_names(stream.dataset, range(seen)), stream.loss(seen)
+        return Classes(names, stream.classes_of(task), loss.restrict, curriculum.task_aware)
 
     def checkpoint_identity(self, task: int) -> list[Any]:
         header = self._run.checkpoints.header(self._name(task))

@@ -1,6 +1,6 @@
 """What an analysis is given, a subject and a request, and the stages that it gives back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -23,12 +23,23 @@ class PathSnapshot(NamedTuple):
     rounded: bool
 
 
+class Classes(NamedTuple):
+    """The classes at the end of a task."""
+
+    names: list[str]
+    """Of all those seen, by their outputs."""
+    own: range
+    restrict: Callable[[Tensor, Tensor], Tensor]
+    """From logits and labels to the logits that the run chose among."""
+    task_aware: bool
+
+
 class Subject(Protocol):
     """A model that was trained on tasks in turn, with a checkpoint after each, and its samples.
 
     Checkpoints go by the task that they follow; 0 is the initialisation. Making a subject and
     asking for its identities must be cheap, since pages do so to look for a stored result. A
-    subclass inherits defaults for the last four methods.
+    subclass inherits defaults from `first_checkpoint` on.
     """
 
     id: str
@@ -62,6 +73,15 @@ class Subject(Protocol):
 
     def data_identity(self) -> Any:
         """Gives a JSON value that changes with the samples, their loss or the seed."""
+
+    @property
+    def first_checkpoint(self) -> int:
+        """1 if the weights from before training were not kept."""
+        return 0
+
+    def classes(self, task: int) -> Classes | None:
+        """Gives None where only the samples and the model's outputs can tell."""
+        return None
 
     def snapshots(self, task: int) -> Iterable[PathSnapshot]:
         """Gives the weights that were kept from within `task`."""

@@ -13,7 +13,7 @@ from torch import nn
 
 from labcore import registry
 from labcore.analysis.subject import Subject
-from labcore.analysis.tracked.batches import KeptBatches, draw, signature
+from labcore.analysis.tracked.batches import KEPT_SAMPLES, KeptBatches, draw, signature
 from labcore.analysis.tracked.problem import Problem, hits, loss_on
 from labcore.data.sampling import Sample, SplitName
 from labcore.errors import UserError
@@ -73,6 +73,10 @@ class TrackedSubject(Subject):
 
     def _name(self, task: int) -> str:
         return self._replaced.get(task) or task_name(task)
+
+    @property
+    def first_checkpoint(self) -> int:
+        return 0 if self._run.checkpoints.tensor_path(task_name(0)).exists() else 1
 
     def model_at(self, task: int) -> nn.Module:
         problem, when = self._problem, f"after task {task}" if task else "before training"
@@ -177,7 +181,8 @@ class TrackedSubject(Subject):
             keyword = "test" if split == "test" else "tasks"
             raise UserError(
                 f"Run {self.id} does not hold enough {split} samples of task {task}. Give its "
-                f"data too: labcore.open_run(..., {keyword}=loaders)."
+                f"data too: labcore.open_run(..., {keyword}=loaders). Or ask for fewer samples: "
+                f"it keeps up to {KEPT_SAMPLES:,} of each task."
             )
         return batches
 
