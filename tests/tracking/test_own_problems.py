@@ -12,6 +12,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import labcore
 from labcore import registry
+from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.store.runs import stored_run
 from labcore.store.schema.events import Probe
@@ -110,6 +111,11 @@ def numbers(found):
 FIRST, SECOND = slice(0, 12), slice(12, 24)
 CASES = ["regression", "dict", "objective", "triple", "time first", "weighted", "summed"]
 QUICK = {"top": 1, "points": 3, "probes": 1, "radii": 1, "ascent_steps": 2}
+REFUSED = {
+    (name, kind): "needs classes"
+    for name in ("regression", "time first")
+    for kind in ("features", "confusion")
+} | {("time first", "plasticity"): "No hidden layer"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -118,6 +124,10 @@ def test_every_analysis_gives_the_numbers_of_plain_passes(name, monkeypatch):
     case = Case(name)
     run, results = case.track(test=case.tasks, probe_points=3), {}
     for kind in registry.names("analysis"):
+        if refusal := REFUSED.get((name, kind)):
+            with pytest.raises(UserError, match=refusal):
+                run.measure(kind)
+            continue
         keys = registry.get("analysis", kind).settings.model_fields
         record = run._measure(kind, {key: QUICK[key] for key in QUICK if key in keys})
         assert record.measured_on.samples == (12 if kind == "forgetting" else 24)
@@ -161,6 +171,7 @@ def test_every_analysis_gives_the_numbers_of_plain_passes(name, monkeypatch):
         logged = stored_run(run.id).history().series("test_loss/1")[1][-1]
         assert logged == near(case.loss(end, FIRST).item(), 1e-5)
     else:
+        assert [task.accuracy for task in results["features"].tasks] == near(run.accuracy_matrix[1])
         assert run.accuracy_matrix[1] == near(
             [case.accuracy(end, rows) for rows in (FIRST, SECOND)]
         )
