@@ -21,6 +21,7 @@ from labcore.landscape.problem.checks import whole_number
 from labcore.steps.torch_wrappers import StepWrapper
 from labcore.training.observer import Observer, Probing
 from labcore.training.parts.telemetry import Telemetry, Values
+from labcore.training.parts.update_norm import UPDATE_NORM, Origin
 
 # Longer than the lab's own, since a small model's loop would feel the writes.
 _FLUSH_SECONDS = 1.0
@@ -43,6 +44,10 @@ def track(
     probe_samples: int = 256,
     probe_points: int = 11,
     keep_samples: bool = True,
+    stability: bool = False,
+    stability_samples: int = 256,
+    update_norm: bool = False,
+    save_epochs: Sequence[int] = (),
 ) -> "TrackedRun":
     """Begin a run that follows your own loop. Use it in a `with` block, or call its `finish`.
 
@@ -55,23 +60,34 @@ def track(
         probe_samples: the samples that a probe measures on. 0 turns probes off.
         probe_points: the points along each axis of a probe's surface. 0 turns surfaces off.
         keep_samples: whether the run stores some batches, for `open_run` to measure on.
+        stability: whether to score `stability_samples` of each task seen in `test` after each of a
+            task's first 50 steps, and ever more rarely afterwards.
+        update_norm: whether to log how far each step moves the weights, which takes a copy of them.
+        save_epochs: the epochs of each task whose weights are kept too. An epoch is as many steps
+            as the task's loader has batches.
     """
-    probing = Probing(whole_number("probe_every", probe_every or 0, 0), probe_samples, probe_points)
+    every = whole_number("probe_every", probe_every or 0, 0)
+    probing = Probing(every, probe_samples, probe_points, bool(stability), stability_samples)
     problem = Problem.of(model, loss_fn, tasks, test, objective)
-    return TrackedRun(Observer(problem, name, config, probing, keep_samples), probing.every)
+    observer = Observer(problem, name, config, probing, keep_samples, save_epochs=save_epochs)
+    return TrackedRun(observer, every, update_norm)
 
 
 class TrackedRun(Run):
     """A run that is told of each step and of each task's end."""
 
-    def __init__(self, observer: Observer, probe_every: int) -> None:
+    def __init__(self, observer: Observer, probe_every: int, update_norm: bool = False) -> None:
         super().__init__(observer.run, observer.subject)
         self._observer, self._probe_every = observer, probe_every
         self._telemetry, self._steps, self._flush_at = Telemetry(observer.writer), 0, 0.0
         self._parameters: list[Tensor] = []
         self._optimizers: list[Optimizer] = []
         self._wrapper: StepWrapper | None = None
-        self._in_wrapper = self._scale_checked = self._probe_due = self._updates_first = False
+        self._in_wrapper = self._scale_checked = self._unmeasured = self._updates_first = False
+        self._task_steps, self._origin_set = 0, False
+        self._origin = Origin() if update_norm else None
+        self._row: tuple[Values, int] | None = None
+        """The last step's values and passes, while they wait for the length of its move."""
         self._logged_norm_sq: Tensor | float | None = None
         self._hooks = ExitStack()
         self._hooks.enter_context(register_optimizer_step_pre_hook(self._before_optimizer))
@@ -91,21 +107,21 @@ class TrackedRun(Run):
         if not observer.in_task:
             observer.start_task()
             self._find_parameters()
-        self._probe_if_due()
+            self._set_origin()
+        self._measure_step()
         values = {"loss": _number("loss", loss), **self._gradient_values()}
         for name, value in series.items():
-            if name in _RESERVED:
+            if name in _RESERVED or (name == UPDATE_NORM and self._origin):
                 raise UserError(f"Every run has its own '{name}'. Log this under another name.")
             if value is not None:
                 values[name] = _number(name, value)
-        try:
-            self._telemetry.record(values, self._wrapper.passes if self._wrapper else 1, images=0)
-        except Exception as error:  # it writes when the series change
-            observer.warn(f"The log could not be written: {error}")
-        self._steps, self._wrapper = self._steps + 1, None
-        self._probe_due = bool(self._probe_every) and self._steps % self._probe_every == 0
+        self._row = values, self._wrapper.passes if self._wrapper else 1
+        if not self._origin:
+            self._record()
+        self._steps, self._task_steps = self._steps + 1, self._task_steps + 1
+        self._wrapper, self._unmeasured = None, True
         if self._updates_first:  # otherwise this step's weights are there only at the next call
-            self._probe_if_due()
+            self._measure_step()
         if time.monotonic() >= self._flush_at:
             self._flush()
 
@@ -115,9 +131,10 @@ class TrackedRun(Run):
         `accuracy` has your own percentage for each task seen, where the largest output is not the
         prediction.
         """
+        self._measure_step(probing=False)
         self._flush()
         self._observer.end_task(accuracy)
-        self._probe_due = False
+        self._task_steps, self._origin_set = 0, False
         self._optimizers.clear()
 
     def finish(self, error: BaseException | None = None) -> None:
@@ -126,9 +143,10 @@ class TrackedRun(Run):
         if not self._observer.open:
             return
         try:
-            self._flush()
             if error is None and self._observer.in_task:
-                self._observer.end_task()
+                self.end_task()
+            self._record()
+            self._flush()
         except BaseException as later:
             error = error or later
             raise
@@ -141,11 +159,37 @@ class TrackedRun(Run):
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         self.finish(None if isinstance(error, SystemExit) and not error.code else error)
 
-    def _probe_if_due(self) -> None:
-        if self._probe_due:
-            self._probe_due = False
+    def _measure_step(self, probing: bool = True) -> None:
+        """Once for each step, when its update has been made."""
+        if not self._unmeasured:
+            return
+        observer, self._unmeasured = self._observer, False
+        if self._origin and self._row:
+            with observer.never_failing("A step has no update norm"):
+                self._row[0][UPDATE_NORM] = self._origin.distance()
+            self._origin_set = False
+            self._set_origin()
+            self._record()
+        if observer.watches(self._task_steps):
             self._flush()
-            self._observer.measure()
+            observer.after_update(self._task_steps)
+        if probing and self._probe_every and self._steps % self._probe_every == 0:
+            self._flush()
+            observer.measure()
+
+    def _set_origin(self) -> None:
+        if self._origin and not self._origin_set:
+            with self._observer.never_failing("A step has no update norm"):
+                self._origin.set(p for p in self._observer.model.parameters() if p.requires_grad)
+            self._origin_set = True
+
+    def _record(self) -> None:
+        row, self._row = self._row, None
+        try:
+            if row:
+                self._telemetry.record(*row, images=0)
+        except Exception as error:  # it writes when the series change
+            self._observer.warn(f"The log could not be written: {error}")
 
     def _flush(self) -> None:
         with self._observer.never_failing("The log could not be written"):
@@ -195,6 +239,9 @@ class TrackedRun(Run):
         self._in_wrapper = self._in_wrapper or self._is_ours(optimizer)
         if not self._scale_checked and self._logged_norm_sq is not None:
             self._check_scale(float(self._logged_norm_sq), optimizer)
+        if not self._task_steps and (self._updates_first or not self._steps):
+            self._set_origin()
+            self._observer.before_update()
         if optimizer not in self._optimizers:
             self._optimizers = [*self._optimizers[-_MOST_OPTIMIZERS:], optimizer]
             self._find_parameters()

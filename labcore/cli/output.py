@@ -116,6 +116,10 @@ def print_run(run: RunFolder) -> None:
         ([name, *(number(getattr(row, f)) for f in _FIGURES)] for name, row in rows.items() if row),
     )
     print(f"Forward transfer {number(results.forward_transfer)}")
+    if results.min_accuracy is not None:
+        print(f"Minimum accuracy of old tasks (min-ACC) {number(results.min_accuracy)}")
+    if results.online_accuracy is not None:
+        print(f"Online accuracy {number(results.online_accuracy)}")
     print()
     print_table(
         ["Accuracy on task", *map(str, range(1, len(matrix) + 1))],

@@ -58,7 +58,8 @@ def estimate_bytes(experiment: Experiment, planned: Plan) -> int:
     budget = experiment.train.checkpoint_mib * 2**20
     last = states[-1] * (states[-1] <= budget)
     older = min(sum(size for size in states[:-KEPT_WHOLE] if size <= budget), budget)
-    return (tasks + 1) * weights + last + sum(states[-KEPT_WHOLE:-1]) + older
+    copies = tasks + 1 + planned.saved_epochs
+    return copies * weights + last + sum(states[-KEPT_WHOLE:-1]) + older
 
 
 class SweepProgress:

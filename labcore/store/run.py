@@ -33,7 +33,7 @@ OWNER_CHECK_SECONDS = 0.25
 _ALWAYS_SUMMARISED = {
     *("accuracy_matrix", "last_accuracy", "average_accuracy", "forgetting", "backward_transfer"),
     *("forward_transfer", "steps", "gradient_passes", "gate_rate", "images_per_second"),
-    "weights_sha256",
+    *("min_accuracy", "online_accuracy", "weights_sha256"),
 }
 S = TypeVar("S", bound=Stored)
 

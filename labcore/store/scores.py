@@ -6,6 +6,9 @@ from statistics import fmean
 from labcore.store.schema.events import SplitAccuracies
 from labcore.store.schema.run import Scores, SplitScores
 
+ONLINE_ACCURACY = "online_accuracy"
+"""The series of each batch's accuracy before it was trained on."""
+
 
 def summarise(matrix: Sequence[Sequence[float]], sizes: Sequence[int]) -> Scores:
     """`matrix[after][task]` has a row for each finished task. Tasks weigh by their `sizes`."""

@@ -6,11 +6,12 @@ It knows nothing of methods or of torch, so any training loop can feed it.
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
 from typing import Any
 
 from labcore.store.checkpoints import Contents
-from labcore.store.events import EventWriter
+from labcore.store.events import EventWriter, History
 from labcore.store.health import Advice, Vitals, find_warnings
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Table
@@ -24,12 +25,15 @@ from labcore.store.schema.events import (
     PhaseStart,
     Probe,
     ProbeReading,
+    Stability,
+    StabilityReading,
     Steps,
     TaskEnd,
     TaskStart,
 )
 from labcore.store.schema.run import Encoding, PlannedTask, Progress, Results, Status
-from labcore.store.scores import forward_transfer, split_scores
+from labcore.store.scores import ONLINE_ACCURACY, forward_transfer, split_scores
+from labcore.store.stability import Minima
 
 REPORT_SECONDS = 0.1
 Watcher = Callable[[Progress], None]
@@ -48,6 +52,8 @@ class Totals:
     sharp_steps: int = 0
     images: int = 0
     step_seconds: float = 0.0
+    online: dict[str, list[float]] = field(default_factory=dict)
+    """By task, the sum of the online accuracies and their count."""
 
 
 class FinishedTask(Accuracies):
@@ -65,7 +71,7 @@ class RunWriter:
         """The log is cut to `events_offset`. `watcher` is shown every report's progress."""
         self.run, self._watcher = run, watcher
         self._events = EventWriter(run.events_path, events_offset)
-        self.totals, self._vitals = Totals(), Vitals()
+        self.totals, self._vitals, self._minima = Totals(), Vitals(), Minima()
         self.advice = Advice()
         """What the warnings tell the user to change."""
         self.classifier = ""
@@ -118,6 +124,9 @@ class RunWriter:
         totals.images += sum(images[:kept])
         columns: Table = {name: list(column[:kept]) for name, column in values.items()}
         self._vitals.add(columns)
+        for accuracy in filter(math.isfinite, columns.get(ONLINE_ACCURACY, ())):
+            total, count = totals.online.get(str(self.task), (0.0, 0))
+            totals.online[str(self.task)] = [total + accuracy, count + 1]
         self._events.write(Steps(**self._now, first=first, values=columns))
         if broken:
             raise Diverged(totals.steps)
@@ -130,6 +139,10 @@ class RunWriter:
     def log_evaluation(self, accuracies: Accuracies) -> None:
         passes = self.totals.gradient_passes
         self._events.write(Evaluation(**self._now, **accuracies.to_table(), gradient_passes=passes))
+
+    def log_stability(self, reading: StabilityReading) -> None:
+        self._events.write(event := Stability(**self._now, **reading.to_table()))
+        self._minima.add(event)
 
     def log_probe(self, reading: ProbeReading) -> None:
         self._events.write(Probe(**self._now, **reading.to_table()))
@@ -194,6 +207,8 @@ class RunWriter:
         self.totals = Totals(**saved("totals"))
         with self.run.events_path.open("rb") as log:
             self._vitals = Vitals.of_log(log)
+        (history := History(self.run.events_path, with_series=False)).refresh()
+        self._minima = Minima(history.events(Stability))
         self._finished = [FinishedTask.model_validate(task) for task in saved("evaluations")]
         self._footprints = [task.footprint for task in self._finished]
         self.initial_accuracies, self._accuracies_before = saved("untrained")
@@ -216,6 +231,19 @@ class RunWriter:
             seconds_left=seconds / taken * (total - step) if taken and planned else None,
         )
 
+    def _min_accuracy(self) -> float | None:
+        """None if the probe has left out a finished task, as it does when a fork turns it off."""
+        last = self._minima.last
+        return self._minima.mean if last and last.task >= self.task - 1 else None
+
+    def _online_accuracy(self) -> float | None:
+        """None if the probe has left out a finished task. A user's own loop logs what it likes."""
+        manifest, online = self.run.manifest, self.totals.online
+        finished = enumerate([] if manifest.tracked else manifest.tasks[: self.task - 1], start=1)
+        if not online or any(task.steps and str(n) not in online for n, task in finished):
+            return None
+        return fmean(total / count for total, count in online.values())
+
     def _results(self) -> Results:
         tasks, finished, totals = self.run.manifest.tasks, self._finished, self.totals
         scores = split_scores(finished, [task.test_size for task in tasks]).to_table()
@@ -226,6 +254,8 @@ class RunWriter:
         results = Results(
             **scores,
             forward_transfer=forward_transfer(self.initial_accuracies, self._accuracies_before),
+            min_accuracy=self._min_accuracy(),
+            online_accuracy=self._online_accuracy(),
             classifier=self.classifier,
             **(self._footprints[-1].to_table() if self._footprints else {}),
             steps=totals.steps,

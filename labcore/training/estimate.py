@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import torch
+
 from labcore.config.experiment import Experiment
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import BATCH_SIZE
 from labcore.data.scenarios import Curriculum, cut
-from labcore.data.stream import RESIDENT_BYTES
+from labcore.data.stream import RESIDENT_BYTES, Stream
 from labcore.devices.choice import device_notes, resolve_device
 from labcore.durations import duration
 from labcore.errors import UserError
+from labcore.methods.base import Context, Method
 from labcore.methods.parts.encoding import encoded_layers, may_encode, stream_size
 from labcore.methods.parts.refusals import empty_network
 from labcore.training.optimizers import rate_range
@@ -17,6 +21,7 @@ from labcore.training.parts.batching import expected_steps
 from labcore.training.parts.model_cost import SECONDS_PER_PASS, model_cost
 from labcore.training.parts.step_loss import lacks_part
 from labcore.training.probes import probe_budget
+from labcore.training.stability import count_readings, sample_notes, samples_per_task
 
 # The cost model, fitted on one x86 core with AVX2. It is meant to be right within a factor of two.
 _GPU_SPEED_UP = 30
@@ -36,6 +41,8 @@ class Plan:
     published: bool
     """Whether a paper has run this method with this step; otherwise it is an extension."""
     notes: list[str]
+    saved_epochs: int = 0
+    """How many copies of the weights `train.save_epochs` keeps, over all tasks."""
 
 
 def plan(experiment: Experiment) -> Plan:
@@ -58,6 +65,7 @@ def plan(experiment: Experiment) -> Plan:
             f"that of '{experiment.method.name}' has only one. Choose a method that replays or "
             "distils, or another step."
         )
+    saved_epochs = _count_saved_epochs(experiment, curriculum)
     encoded = 0
     if may_encode(experiment):
         encoded = encoded_layers(experiment, curriculum, empty_network(experiment, curriculum))
@@ -68,6 +76,8 @@ def plan(experiment: Experiment) -> Plan:
 
     train, probes = experiment.train, probe_budget(experiment, curriculum, cost)
     steps, passes, work, tested = 0, 0.0, probes.seconds, 0
+    asked = experiment.probe.stability_samples if experiment.probe.stability else 0
+    each, scored = samples_per_task(asked, len(curriculum.tasks)), 0
     for number, task in enumerate(curriculum.tasks, start=1):
         images = train.epochs_of(number) * len(task.train) * method.work(experiment, number)
         task_steps = expected_steps(train, number, len(task.train)) if images else 0
@@ -76,10 +86,14 @@ def plan(experiment: Experiment) -> Plan:
         tested += len(task.test)
         work += images * rule.expected_passes(number) * cost.gradient
         work += tested * train.evaluations * cost.forward
+        if asked:
+            scored += min(each, len(task.test))
+            work += (scored * count_readings(task_steps) + len(task.train)) * cost.forward
     seconds = work / speed_up + (steps + passes) * SECONDS_PER_PASS
     built_in = experiment.declaration("method").built_in
     published = built_in and experiment.step.name in method.published_steps
     notes = [*device_notes(experiment.device), *curriculum.notes, *probes.notes]
+    notes += sample_notes(asked, len(curriculum.tasks))
     if encoded:
         once = duration(stream_size(curriculum) * cost.encoding / speed_up)
         notes.append(
@@ -87,7 +101,40 @@ def plan(experiment: Experiment) -> Plan:
         )
     if device.type == "cpu" and seconds > _LONG_ON_A_CPU:
         notes.append("This experiment is meant for a GPU, and will run on the CPU.")
-    return Plan(str(device), cost.parameters, steps, seconds, published, notes)
+    return Plan(str(device), cost.parameters, steps, seconds, published, notes, saved_epochs)
+
+
+def _count_saved_epochs(experiment: Experiment, curriculum: Curriculum) -> int:
+    """Refuses an epoch that no task reaches."""
+    if not (wanted := set(experiment.train.save_epochs)):
+        return 0
+    lengths = _epochs_by_task(experiment, curriculum)
+    if lengths is None:
+        return len(wanted) * len(curriculum.tasks)
+    if not (most := max(lengths)):
+        raise UserError("This method trains for no epochs. Leave train.save_epochs empty.")
+    if max(wanted) > most:
+        raise UserError(
+            f"train.save_epochs has epoch {max(wanted)}, and no task goes beyond epoch {most}. "
+            "Remove it, or raise train.epochs."
+        )
+    return sum(epoch <= length for epoch in wanted for length in lengths)
+
+
+def _epochs_by_task(experiment: Experiment, curriculum: Curriculum) -> list[int] | None:
+    """Through all of a task's phases. None for a method that cannot be made without weights."""
+    kind, tasks = experiment.declaration("method").target, range(1, len(curriculum.tasks) + 1)
+    if kind.phases is Method.phases and kind.epochs is Method.epochs:
+        return list(map(experiment.train.epochs_of, tasks))
+    random = np.random.default_rng(0)
+    try:
+        stream = Stream(experiment.data, torch.device("meta"))
+        context = Context(experiment, stream, random, random, note=lambda text: None)
+        with torch.random.fork_rng(devices=[]):
+            method = kind(experiment.method, context, empty_network(experiment, curriculum))
+        return [sum(phase.epochs for phase in method.phases(task)) for task in tasks]
+    except Exception:  # if the method is at fault, training says so
+        return None
 
 
 def gpu_bytes(experiment: Experiment) -> int:

@@ -1,16 +1,19 @@
 """What is measured of a method as it trains: its accuracy, and how much it keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from labcore.data.stream import Samples
 from labcore.methods.base import Classifier, Method
 from labcore.models.network import evaluating
-from labcore.store.schema.events import Accuracies, Footprint, SplitAccuracies
+from labcore.randomness import Purpose, torch_seeded
+from labcore.store.schema.events import Accuracies, Footprint, SplitAccuracies, StabilityReading
 
 
 def evaluate(method: Method, final: bool = False) -> Accuracies:
@@ -36,16 +39,54 @@ def score_untrained(method: Method, task: int) -> float:
     return _score(method, method.model, method.stream.test, [task]).task_incremental[0]
 
 
+def score_stability(method: Method, count: int) -> StabilityReading | None:
+    """On the same `count` test samples of each task in every run. None for broken weights."""
+    test, tasks, broken = method.stream.test, range(1, method.task + 1), []
+    with predicting(method) as predict:
+
+        def classify(x: Tensor) -> Tensor:
+            broken.append((scores := predict(x)).isnan().any())
+            return scores
+
+        accuracy = _score(method, classify, test, tasks, count).accuracy
+    sizes = [min(count, len(test.ids(task))) for task in tasks]
+    return None if any(broken) else StabilityReading(accuracy=accuracy, samples=sizes)
+
+
+@contextmanager
+def predicting(method: Method) -> Iterator[Classifier]:
+    """The method's classifier as it stands. What it draws or caches is gone after the block."""
+    attributes, seen = dict(vars(method)), method.stream.seen(method.task)
+
+    def predict(x: Tensor) -> Tensor:
+        """A classifier that dates from the last task's end knows none of the new classes."""
+        missing = seen - (scores := method.predict(x)).shape[1]
+        return F.pad(scores, (0, missing), value=-torch.inf) if missing > 0 else scores
+
+    own_draws = torch_seeded(0, Purpose.MEASUREMENT, method.stream.device)
+    try:
+        with torch.no_grad(), evaluating(method.model), own_draws:
+            yield predict
+    finally:
+        vars(method).clear()
+        vars(method).update(attributes)
+
+
 @torch.no_grad()
 def _score(
-    method: Method, classify: Classifier, samples: Samples, tasks: Sequence[int]
+    method: Method, classify: Classifier, samples: Samples, tasks: Sequence[int], most: int = 0
 ) -> SplitAccuracies:
-    """With and without being told the task."""
+    """With and without being told the task. With `most`, on no more samples of each task."""
+
+    def ids_of(task: int) -> np.ndarray:
+        return samples.balanced([task], most, [Purpose.MEASUREMENT]) if most else samples.ids(task)
+
     stream = method.stream
     # Mixed, so that a network which normalises by batch learns nothing from a sample's neighbours.
     apart = stream.curriculum.task_aware or method.tested_by_task
     groups = [[task] for task in tasks] if apart else [tasks]
-    shuffled = [np.random.default_rng(0).permutation(samples.ids(*group)) for group in groups]
+    joined = (np.concatenate(list(map(ids_of, group))) for group in groups)
+    shuffled = [np.random.default_rng(0).permutation(ids) for ids in joined]
     with evaluating(method.model):
         batches = (batch for ids in shuffled for batch in samples.batches(ids))
         scored = [(classify(batch.x), batch.y) for batch in batches]

@@ -15,14 +15,16 @@ from labcore.methods.base import Method, Objective
 from labcore.methods.objectives import evaluate
 from labcore.models.weights import Weights
 from labcore.steps.base import Step, StepPosition
-from labcore.steps.passes import CurvatureCheck, Passes, SameDraws
+from labcore.steps.passes import CurvatureCheck, Passes, SameDraws, squared_norm
 from labcore.training.parts.acceleration import Acceleration, is_accelerated
 from labcore.training.parts.step_loss import StepLoss
+from labcore.training.parts.update_norm import MeasuredOptimizer
 
 
 class Outcome(NamedTuple):
     loss: Tensor
     norm_sq: Tensor
+    update_norm: Tensor
     passes: int
 
 
@@ -41,6 +43,7 @@ class Executor:
         self._optimizer, self._curvature_check = optimizer, curvature_check
         model, train, self._device = method.model, experiment.train, method.stream.device
         self._weights, self._buffers = Weights(model.parameters()), list(model.buffers())
+        self._measured = MeasuredOptimizer(optimizer, self._weights.parameters)
         self._acceleration = (
             Acceleration(train, model, self._device) if is_accelerated(train) else None
         )
@@ -52,8 +55,8 @@ class Executor:
 
     def step(self, ids: np.ndarray, rate: float, place: StepPosition) -> Outcome:
         passes = self._first_pass(self._method.prepare(ids), self._rule.uses_hessian(place))
-        self._update(passes, lambda: self._rule.gradient(passes, place), rate)
-        return Outcome(passes.loss, passes.norm_sq, passes.count)
+        moved = self._update(passes, lambda: self._rule.gradient(passes, place), rate)
+        return Outcome(passes.loss, passes.norm_sq, moved, passes.count)
 
     def close(self) -> None:
         if self._acceleration and not self._acceleration.used:
@@ -72,27 +75,28 @@ class Executor:
         with_graph = partial(loss.evaluate, graph=True) if second_order else None
         return Passes(weights, self._buffers, loss.evaluate, method, with_graph, loss, same_draws)
 
-    def _update(self, passes: Passes, rule: Callable[[], Tensor], rate: float | Tensor) -> None:
-        """`rule` takes the later passes, and gives the gradient."""
+    def _update(self, passes: Passes, rule: Callable[[], Tensor], rate: float | Tensor) -> Tensor:
+        """`rule` takes the later passes, and gives the gradient. Returns the move's length."""
         method, weights, optimizer = self._method, self._weights, self._optimizer
         with passes:
             gradient = rule()
             self._curvature_check.after_step(passes)
         if self._rule_is_foreign:
             gradient = self._checked(gradient, passes.gradient)
-        passes.assign(method.transform_gradient(gradient))
+        passes.assign(gradient := method.transform_gradient(gradient))
         for group in optimizer.param_groups:
             group["lr"] = rate * group.get("lr_scale", 1.0)
-        if self._watches_displacement:
-            before = weights.read()
-            optimizer.step()
-            after = weights.read()
-            displacement = method.constrain(after - before)
-            # Adding back a move that was left alone would round it a second time.
-            weights.write(torch.where(displacement == after - before, after, before + displacement))
-            method.after_update(passes.gradient, displacement)
-        else:
-            optimizer.step()
+        if not self._watches_displacement:
+            return self._measured.step(passes, gradient)
+        before = weights.read()
+        optimizer.step()
+        after = weights.read()
+        displacement = method.constrain(after - before)
+        # Adding back a move that was left alone would round it a second time.
+        weights.write(torch.where(displacement == after - before, after, before + displacement))
+        moved = squared_norm(displacement.detach()).sqrt()
+        method.after_update(passes.gradient, displacement)
+        return moved
 
     def _checked(self, gradient: object, like: Tensor) -> Tensor:
         """A copy, since the step may keep what it gave, and an optimizer may overwrite it."""

@@ -14,6 +14,7 @@ from labcore.store.schema.run import Changes
 _SWITCHABLE = ("step", "optimizer")
 # These place a task's samples in its steps.
 _FIXED_IN_TASK = ("seed", "train.batch_size", "train.epochs", "train.first_epochs")
+_OF_WHOLE_TASKS = ("probe.stability", "probe.stability_samples")
 _OF_FIRST_TASK = (
     "train.first_epochs",
     "optimizer.first_milestones",
@@ -45,6 +46,11 @@ def why_fixed(key: str, experiment: Experiment, point: ForkPoint) -> str | None:
         return (
             f"{key} cannot change within a task, whose steps are laid out by it. Fork from task "
             f"{point.task - 1}, the checkpoint before task {point.task} began."
+        )
+    if point.within_task and key in _OF_WHOLE_TASKS:
+        return (
+            f"{key} cannot change within a task, since the gap opens at its start. Fork from task "
+            f"{point.task - 1} or an earlier one."
         )
     return None
 

@@ -23,6 +23,7 @@ from labcore.training.graphs.replayer import Replayer
 from labcore.training.graphs.static import StaticExecutor, graph_obstacle
 from labcore.training.parts.optimizer_state import OptimizerState, make_checked
 from labcore.training.parts.telemetry import Values
+from labcore.training.parts.update_norm import UPDATE_NORM
 
 _START = StepPosition()
 
@@ -103,9 +104,9 @@ class Learner:
         self, ids: np.ndarray, epoch: int, rate: float, place: StepPosition = _START
     ) -> tuple[Values, int]:
         """Train on the samples `ids`. Gives the values to log and the number of passes."""
-        loss, norm_sq, passes = self._executor.step(ids, rate, place)
+        loss, norm_sq, moved, passes = self._executor.step(ids, rate, place)
         self.method.after_step(ids, epoch)
-        values: Values = {"loss": loss, "grad_norm_sq": norm_sq}
+        values: Values = {"loss": loss, "grad_norm_sq": norm_sq, UPDATE_NORM: moved}
         return values | self.rule.telemetry() | self.method.telemetry(), passes
 
     def is_finite(self) -> bool:

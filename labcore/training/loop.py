@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from labcore.config.experiment import Experiment
 from labcore.data.stream import Stream
@@ -15,14 +16,16 @@ from labcore.store.forks import describe_fork
 from labcore.store.schema.events import Accuracies
 from labcore.store.schema.run import PlannedTask
 from labcore.store.writer import Diverged, RunWriter
-from labcore.training.evaluation import evaluate, footprint, score_untrained
+from labcore.training.evaluation import evaluate, footprint, score_stability, score_untrained
 from labcore.training.learner import Learner
 from labcore.training.optimizers import learning_rate, rate_range
 from labcore.training.parts.batching import batches, count_steps, epoch_steps, evenly_within
 from labcore.training.parts.decision_map import map_steps, predict_grid
+from labcore.training.parts.online_accuracy import OnlineAccuracy
 from labcore.training.parts.retention import PathRecorder, thin_last_task, thin_old_tasks
 from labcore.training.parts.telemetry import Telemetry
 from labcore.training.probes import Prober
+from labcore.training.stability import StabilityProbe, is_due, sample_notes, samples_per_task
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -64,6 +67,10 @@ class Loop:
         self._learner = Learner(experiment, stream, writer.note, checkpoint, changed)
         method = self._learner.method
         self._prober = Prober(experiment, method, writer.note)
+        asked = experiment.probe.stability_samples if experiment.probe.stability else 0
+        score, samples = partial(score_stability, method), samples_per_task(asked, stream.tasks)
+        self._stability = StabilityProbe(writer, score, samples, writer.note) if asked else None
+        self._online = OnlineAccuracy(method, writer.note) if asked else None
         self._telemetry = Telemetry(writer)
         self._encode()
         if checkpoint:
@@ -71,7 +78,8 @@ class Loop:
         else:
             tasks = range(1, stream.tasks + 1)
             writer.initial_accuracies = [score_untrained(method, task) for task in tasks]
-            for text in (*stream.curriculum.notes, *self._prober.budget.notes):
+            probe_notes = *self._prober.budget.notes, *sample_notes(asked, stream.tasks)
+            for text in (*stream.curriculum.notes, *probe_notes):
                 writer.note(text)
             self._save(task_name(0))
         if fork:
@@ -93,6 +101,8 @@ class Loop:
                 self._writer.start_task(score_untrained(self._learner.method, at.task))
                 self._learner.begin_task(at.task)
                 self._plan()
+                if not self._learner.method.phases(at.task):
+                    self._read_stability()
             # Asked anew each time, since a phase's samples may depend on the phase before.
             while at.phase < len(phases := self._learner.method.phases(at.task)):
                 self._train_phase(phases[at.phase])
@@ -129,18 +139,22 @@ class Loop:
         self._learner.enter_phase(phase, resuming=at.phase_steps > 0)
         if at.phase_steps == 0:
             self._writer.start_phase(phase.name, epoch_steps(phase, batch_size))
+            if at.phase == 0:  # only now, since a phase may begin by growing the network
+                self._read_stability()
+        online = self._online if at.phase == 0 else None
         optimizer = self._learner.optimizer_settings
         record_at = self._path.steps_within(task_steps, self._learner.method.model)
         lowest, highest = rate_range(optimizer, max(steps, 1), max(phase.epochs, 1))
         place = (at.task, at.phase)
         per_epoch = epoch_steps(phase, batch_size)
         for epoch, ids in batches(phase, batch_size, experiment.seed, place, at.phase_steps):
+            scored = online.before_step(ids, phase, epoch, at.phase_steps) if online else {}
             started = time.perf_counter()
             rate = learning_rate(optimizer, at.phase_steps, steps, phase.epochs)
             level = (rate - lowest) / (highest - lowest) if highest > lowest else 1.0
             here = StepPosition(at.task, at.task_steps, task_steps, level)
             values, passes = self._learner.step(ids, epoch, rate, here)
-            telemetry.record(values, passes, len(ids))
+            telemetry.record(values | scored, passes, len(ids))
             at.phase_steps += 1
             at.task_steps += 1
             at.step += 1
@@ -151,6 +165,8 @@ class Loop:
                 self._path.record(at.task, at.step, self._learner.method.model)
             if at.phase_steps % per_epoch == 0:
                 self._end_epoch(epoch)
+            if is_due(at.task_steps):
+                self._read_stability()
             if at.task_steps in map_at:
                 self._map_decisions(first=at.task_steps == map_at[0])
             if at.task_steps in evaluate_at:
@@ -181,6 +197,7 @@ class Loop:
     def _end_task(self) -> None:
         reported = self._learner.method.end_task()
         accuracies = self._evaluate(final=True)
+        self._read_stability()
         if map_at := map_steps(self._stream, self._at.task_steps):
             self._map_decisions(first=len(map_at) == 1)
         if self._at.task in self._prober.budget.tasks:
@@ -207,6 +224,12 @@ class Loop:
         self._writer.classifier = self._learner.method.classifier  # it may change with the task
         self._writer.log_evaluation(accuracies)
         return accuracies
+
+    def _read_stability(self) -> None:
+        if self._stability:
+            self._telemetry.flush()  # no `_settle`, or a run would diverge a step sooner
+            self._stability.log()
+            self._writer.report()
 
     def _map_decisions(self, first: bool) -> None:
         self._settle()

@@ -4,6 +4,7 @@ Only copies of the model are run, under generators of their own. No measurement,
 to store one, reaches the user's loop as an error.
 """
 
+import math
 import time
 import traceback
 import warnings
@@ -35,15 +36,16 @@ from labcore.landscape.problem.nested import map_tensors
 from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.surface import MAX_POINTS
 from labcore.models.serialization import serialize_weights
-from labcore.store.checkpoints import task_name
+from labcore.store.checkpoints import epoch_name, task_name
 from labcore.store.health import Advice
 from labcore.store.runs import create_run
 from labcore.store.schema.base import Table
-from labcore.store.schema.events import Accuracies, Footprint
+from labcore.store.schema.events import Accuracies, Footprint, StabilityReading
 from labcore.store.schema.run import PlannedTask, Status, Tracking
 from labcore.store.writer import RunWriter
 from labcore.training.probes import ProbeSeries
 from labcore.training.runner import versions
+from labcore.training.stability import StabilityProbe, is_due, sample_notes, samples_per_task
 
 _CHECKPOINT_SAMPLES = 256
 
@@ -53,8 +55,11 @@ class Probing:
     every: int
     samples: int
     points: int
+    stability: bool = False
+    stability_samples: int = 256
 
     def __post_init__(self) -> None:
+        whole_number("stability_samples", self.stability_samples, 1)
         whole_number("probe_samples", self.samples, 0)
         if self.points != 0:
             whole_number("probe_points", self.points, 3, MAX_POINTS)
@@ -79,15 +84,17 @@ class Observer:
         probing: Probing,
         keep_samples: bool,
         untrained: bool = True,
+        save_epochs: Sequence[int] = (),
     ) -> None:
         """With `untrained`, the model's weights as they stand are saved as task 0."""
         if not problem.tasks:
             raise UserError("tasks is missing. Give one iterable of batches for each task.")
         self.model, self._problem, self._probing = problem.model, problem, probing
+        self._save_epochs = _checked_epochs(save_epochs, problem)
         self._check()
         self._keep_samples, self._warned = keep_samples, set[str]()
         name = " ".join(str(name or "").split()) or type(self.model).__name__
-        table = _config_table(problem, name, config or {}, probing)
+        table = _config_table(problem, name, config or {}, probing, self._save_epochs)
         self.run = create_run(table, name, labels={"method.name": name})
         self._held = ExitStack()
         self._held.enter_context(self.run.claim())
@@ -106,6 +113,9 @@ class Observer:
         self.run.set_state(Status.RUNNING)
         self.subject = TrackedSubject(self.run, problem, own=True)
         self._prober = ProbeSeries(self.subject.seed, 2, probing.points, self.warn)
+        self._stability = self._stability_probe() if probing.stability else None
+        self._stability_batches: list[list[Any]] = []
+        self._opening: list[StabilityReading | None] = []
         self.open, self.in_task, self._scored = True, False, True
         self._task_start, self._clock = 0, time.perf_counter()
         self._weights_sha256: str | None = None
@@ -115,12 +125,24 @@ class Observer:
     def _check(self) -> None:
         """Refuses a mistake before the run exists. A model may be completed later, though."""
         problem = self._problem
+        if self._probing.stability and not problem.test:
+            raise UserError(
+                "stability=True scores the test data, and there is none. Give test one iterable "
+                "of batches for each task."
+            )
         try:
             loss_on(problem.model, problem.loss, draw(problem.tasks[0], 1))
         except UserError:
             raise
         except Exception as error:
             warnings.warn(f"The model and loss fail on the first task: {error}", stacklevel=4)
+
+    def _stability_probe(self) -> StabilityProbe:
+        asked, tasks = self._probing.stability_samples, len(self._problem.tasks)
+        for text in sample_notes(asked, tasks):
+            self.writer.note(text)
+        samples = samples_per_task(asked, tasks)
+        return StabilityProbe(self.writer, self._score_stability, samples, self.warn)
 
     @property
     def _device(self) -> torch.device:
@@ -140,6 +162,12 @@ class Observer:
             with suppress(OSError):
                 self.writer.note(text)
 
+    def before_update(self) -> None:
+        """For a loop that logs a step only once it is taken, which is too late for step 0."""
+        waiting = self.open and not self.in_task and self.writer.task <= len(self._problem.tasks)
+        if self._stability and waiting and not self._opening:
+            self._opening = [self._stability.read()]
+
     def start_task(self, in_epochs: bool = True) -> None:
         task, tasks = self.writer.task, self._problem.tasks
         if not self.open:
@@ -155,6 +183,28 @@ class Observer:
             self.writer.start_task(None)
             epoch_steps = length(tasks[task - 1]) if in_epochs else None
             self.writer.start_phase("train", epoch_steps=epoch_steps)
+            opening, self._opening = self._opening, []
+            if self._stability:
+                self._stability.log(*opening)
+                self._clock = time.perf_counter()
+
+    def watches(self, task_steps: int) -> bool:
+        """Whether `after_update` has anything to do after so many of the task's steps."""
+        return bool((self._stability and is_due(task_steps)) or self._saved_epoch(task_steps))
+
+    def after_update(self, task_steps: int) -> None:
+        if self._stability and is_due(task_steps):
+            with self.never_failing("The log could not be written"):
+                self._stability.log()
+        if epoch := self._saved_epoch(task_steps):
+            self._save(self.writer.task, epoch)
+        self._clock = time.perf_counter()
+
+    def _saved_epoch(self, task_steps: int) -> int | None:
+        if not self._save_epochs:
+            return None
+        epoch, rest = divmod(task_steps, length(self._problem.tasks[self.writer.task - 1]) or 1)
+        return epoch if epoch in self._save_epochs and not rest else None
 
     def report(self) -> None:
         """The loop's length is not known, so the plan grows by an epoch whenever it is passed."""
@@ -203,6 +253,9 @@ class Observer:
         if not self.in_task:
             self.start_task()
         accuracies = self.measure(accuracy)
+        if self._stability:
+            with self.never_failing("The log could not be written"):
+                self._stability.log()
         self.in_task = False
         self._scored &= accuracies is not None  # a matrix has no gaps
         size = sum(parameter.numel() for parameter in self.model.parameters())
@@ -262,6 +315,18 @@ class Observer:
         self.writer.log_evaluation(accuracies)
         return accuracies
 
+    def _score_stability(self, count: int) -> StabilityReading | None:
+        """On whole batches as the user made them, so the count may be exceeded by part of one."""
+        drawn, tests = self._stability_batches, self._problem.test
+        drawn.extend(draw(test, count) for test in tests[len(drawn) : self.writer.task])
+        scores = list(map(self._score, drawn))
+        accuracy = [score.accuracy for score in scores if score.accuracy is not None]
+        if len(accuracy) < len(scores):
+            raise UserError("It needs a score for each class, and class numbers as the targets.")
+        if any(math.isnan(score.loss) for score in scores):
+            return None
+        return StabilityReading(accuracy=accuracy, samples=[score.samples for score in scores])
+
     def _score(self, batches: Iterable[Any]) -> _TestScore:
         device, total, weights, samples = self._device, 0.0, 0.0, 0
         labelled: list[tuple[Tensor, Tensor]] = []
@@ -290,7 +355,7 @@ class Observer:
         accuracy, told_accuracy = (100 * int((y == targets).sum()) / count for y in (free, told))
         return _TestScore(total / weights, accuracy, told_accuracy, count, classes.tolist())
 
-    def _save(self, task: int) -> None:
+    def _save(self, task: int, epoch: int = 0) -> None:
         problem, loss, drawn = self._problem, None, max(task, 1)
         with suppress(Exception):  # `_check` or the probe has said why
             loss = loss_on(self.model, problem.loss, self.subject.first_batch(drawn, "train"))
@@ -298,8 +363,10 @@ class Observer:
             frozen = [name for name, p in self.model.named_parameters() if not p.requires_grad]
             spec = {"model": {"name": type(self.model).__name__}, "frozen": frozen}
             contents = serialize_weights(weights_of(self.model), spec, {"loss": loss})
-            self.writer.save_checkpoint(task_name(task), task, contents)
-            self._weights_sha256 = contents.weights_sha256
+            name = epoch_name(task, epoch) if epoch else task_name(task)
+            self.writer.save_checkpoint(name, task, contents)
+            if not epoch:
+                self._weights_sha256 = contents.weights_sha256
         with self.never_failing("The samples could not be saved"):
             self._save_samples(drawn)
 
@@ -324,8 +391,21 @@ def _percentages(given: Any, count: int) -> list[float]:
     raise UserError(f"accuracy must be a list of {count} percentages, one for each task seen.")
 
 
+def _checked_epochs(given: Any, problem: Problem) -> list[int]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise UserError(f"save_epochs must be a list of epochs, such as [1, 5], not {given!r}.")
+    epochs = sorted({whole_number("Each of save_epochs", each, 1, 100_000) for each in given})
+    for number, task in enumerate(problem.tasks if epochs else (), start=1):
+        if length(task) is None:
+            raise UserError(
+                f"save_epochs counts epochs by a loader's length, and task {number} has none. "
+                "Give it a __len__, or leave save_epochs out."
+            )
+    return epochs
+
+
 def _config_table(
-    problem: Problem, name: str, config: Mapping[str, Any], probing: Probing
+    problem: Problem, name: str, config: Mapping[str, Any], probing: Probing, epochs: list[int]
 ) -> Table:
     """The user's settings go under `user`. Without any, the name is what sets the run apart."""
     if not isinstance(config, Mapping):
@@ -341,7 +421,7 @@ def _config_table(
         "method": {"name": "tracked" if user else name},
         "step": {"name": "plain"},
         "optimizer": {"name": "own"},
-        "train": {},
+        "train": {"save_epochs": epochs} if epochs else {},
         "probe": asdict(probing),
         "user": user,
     }

@@ -5,7 +5,9 @@ import torch
 import labcore
 from labcore.comparison.metrics import has_curvature
 from labcore.errors import UserError
+from labcore.jobs.overview import estimate_bytes
 from labcore.jobs.runs import train_here
+from labcore.training.estimate import plan
 
 SAVING = {"train.epochs": 3, "train.save_epochs": [1, 2]}
 
@@ -56,3 +58,21 @@ def test_a_fork_and_an_archive_keep_the_epochs(run, tmp_path):
     run.delete()
     (back,) = labcore.import_runs(tmp_path / "runs.zip")
     assert same_weights(back.model(2, epoch=1), weights)
+
+
+@pytest.mark.parametrize(
+    ("keys", "last", "copies"),
+    [
+        ({}, 2, 6),
+        ({"train.first_epochs": 4}, 4, 4),
+        ({"method.name": "foster", "method.compression": 0.5}, 3, 5),
+    ],
+)
+def test_the_epochs_are_planned_through_a_tasks_phases(keys, last, copies):
+    with pytest.raises(UserError, match=f"no task goes beyond epoch {last}"):
+        tiny.new_run(keys, {"train.save_epochs": [1, last + 1]})
+    saving = {"train.save_epochs": [1, last]}
+    assert len(tiny.train(keys, saving).checkpoints.names("epoch")) == copies
+    plain, chosen = tiny.experiment(keys), tiny.experiment(keys, saving)
+    more = estimate_bytes(chosen, plan(chosen)) - estimate_bytes(plain, plan(plain))
+    assert more == copies * 4 * plan(plain).parameters

@@ -54,6 +54,7 @@ class StaticExecutor(Executor):
         self._replayer = replayer
         self._weights: FlatWeights = FlatWeights(self._weights.parameters)
         self._rate = torch.zeros((), device=self._device)
+        self._moved = torch.zeros_like(self._rate)
         self._scheduled = {name: torch.zeros_like(self._rate) for name in rule.scheduled}
         self._inputs: dict[int, Batch | None] = {}
         self._draws: bool | None = None
@@ -84,13 +85,16 @@ class StaticExecutor(Executor):
             with ExitStack() as scope:
                 for name, number in self._scheduled.items():
                     override(scope, rule, name, number)
-                self._update(passes, lambda: rule.decided_gradient(passes), self._rate)
+                moved = self._update(passes, lambda: rule.decided_gradient(passes), self._rate)
+            self._moved.copy_(moved)
             return passes
 
         passes = run((size, fired), update, lambda: self._state(first))
         if start and self._draws is None:
             self._draws = not all(map(torch.equal, start, random_state(device)))
-        return Outcome(passes.loss.clone(), passes.norm_sq.clone(), passes.count)
+        return Outcome(
+            passes.loss.clone(), passes.norm_sq.clone(), self._moved.clone(), passes.count
+        )
 
     def close(self) -> None:
         super().close()

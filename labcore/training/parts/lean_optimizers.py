@@ -61,6 +61,12 @@ class LeanSGD(Lean, torch.optim.SGD):
 
     @_bare
     def step(self, closure: None = None) -> None:
+        self.descend()
+
+    @torch.no_grad()
+    def descend(self) -> list[tuple[list[Tensor], float | Tensor]]:
+        """Take a step. Gives what each group moved against, and at which rate."""
+        made = []
         for group in self.param_groups:
             if not (parameters := [p for p in group["params"] if p.grad is not None]):
                 continue
@@ -74,6 +80,8 @@ class LeanSGD(Lean, torch.optim.SGD):
                 else:
                     moves = velocities
             _descend(parameters, moves, group["lr"])
+            made.append((moves, group["lr"]))
+        return made
 
     def _velocities(
         self, parameters: list[Tensor], gradients: list[Tensor], momentum: float
