@@ -28,7 +28,8 @@ def as_first_release(run):
 def test_a_row_a_step_with_its_task_and_epoch():
     run = opened({"step.name": "cflat++"})
     table = run.history()
-    assert list(table) == ["task", "epoch", "step", "loss", "grad_norm_sq", "threshold", "fired"]
+    series = ["loss", "grad_norm_sq", "update_norm", "threshold", "fired"]
+    assert list(table) == ["task", "epoch", "step", *series]
     assert table.step.tolist() == list(range(1, 19))
     assert table.task.tolist() == [1] * 6 + [2] * 6 + [3] * 6
     assert table.epoch.tolist() == SIX_STEPS * 3
