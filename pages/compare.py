@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from labcore import registry
 from labcore.comparison.differences import difference, verdict
@@ -14,9 +15,11 @@ from labcore.comparison.groups import (
     has_validation,
     leading_split,
     one_seed_each,
+    poolable_keys,
 )
 from labcore.comparison.labels import counted
 from labcore.comparison.metrics import METRICS, SPLITS, USUAL
+from labcore.comparison.orders import ORDER
 from labcore.comparison.plugin_metrics import plugin_metrics
 from labcore.comparison.series import SUMMARIES, series_names
 from labcore.comparison.sweeps import sweeps_a_number
@@ -26,8 +29,10 @@ from labcore.config.sweep_files import sweep_options
 from labcore.errors import UserError
 from labcore.jobs.more_runs import more_seeds
 from labcore.jobs.sweeps import prepare_sweep, start_sweep
+from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep
 from labcore.ui.views.analyses import follow_comparison
+from labcore.ui.views.fair import fair_baselines
 from labcore.ui.views.sharing import share_menu
 from labcore.ui.views.sweep_summary import sweep_summary
 from labcore.ui.widgets.downloads import file_links
@@ -41,6 +46,35 @@ ENOUGH_SEEDS = 3
 MOST_VERDICTS = 6
 MOST_LOGS_READ = 32
 MOST_ROWS_IN_VIEW = 14
+NOT_POOLED = "Only the seed"
+
+
+def choose_pooling(runs: list[RunFolder], apart: list[Group], hint: DeltaGenerator) -> list[Group]:
+    """The groups to show. A single differing key is not offered, unless it is the order."""
+    keys = poolable_keys(apart)
+    if len(keys) < 2 and ORDER not in keys:
+        return apart
+    chosen = st.selectbox(
+        "Pool over",
+        options := [NOT_POOLED, *keys],
+        options.index(from_url("over", options, NOT_POOLED)),
+        key=(widget := f"over-{hash(tuple(keys))}"),
+        width=180,
+        help="Runs that differ in this key count as further seeds, and are paired on it.",
+    )
+    keep_in_url("over", chosen, NOT_POOLED)
+    if chosen != NOT_POOLED:
+        with showing_errors(hint):
+            return group_runs(runs, [chosen])
+    elif ORDER in keys:
+        with hint, st.container(horizontal=True, vertical_alignment="center"):
+            st.markdown(
+                "These runs differ in their class order, which keeps them apart.", width="content"
+            )
+            st.button(
+                "Pool over the orders", on_click=st.session_state.update, args=({widget: ORDER},)
+            )
+    return apart
 
 
 def choose_baseline(groups: list[Group]) -> int:
@@ -110,11 +144,11 @@ def train_seeds(groups: list[Group], offered: int, sweep: Sweep | None) -> None:
         select_sweep("compare", wider)
 
 
-def show_table(table: TextTable, groups: int) -> None:
-    rows = [
-        {"#": str(number) * (number <= groups), **dict(zip(table.columns, row, strict=True))}
-        for number, row in enumerate(table.rows, start=1)
-    ]
+def show_table(table: TextTable, groups: int = 0) -> None:
+    """The first rows are numbered, if they are `groups`."""
+    rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+    if groups:
+        rows = [{"#": str(n) * (n <= groups), **row} for n, row in enumerate(rows, start=1)]
     # Left to itself, a column keeps its first width, and cuts off the digits that arrive later.
     columns = {
         name: st.column_config.TextColumn(
@@ -129,6 +163,22 @@ def show_table(table: TextTable, groups: int) -> None:
 
 def table_file(table: TextTable, format: str) -> bytes:
     return to_text(table, format).encode()
+
+
+def offer_table(table: TextTable, stem: str, key: str) -> None:
+    with st.popover("Download table", type="tertiary", key=f"download-{key}"):
+        files = {
+            label: (partial(table_file, table, suffix), f"{stem}.{suffix}")
+            for suffix, label in FORMATS.items()
+        }
+        file_links(files, key)
+
+
+def show_controls(table: TextTable, heading: DeltaGenerator) -> None:
+    with heading:
+        offer_table(table, "fair-baselines", "controls")
+    st.space("xxsmall")
+    show_table(table)
 
 
 def show_verdicts(groups: list[Group], baseline: Group, keys: list[str], split: str) -> None:
@@ -161,12 +211,7 @@ def show_means(groups: list[Group], baseline: Group, split: str, missing: int) -
             with st.popover("Columns", type="tertiary", key="columns"):
                 keys = choose_columns(groups)
             table = comparison_table(groups, keys, baseline, split, missing)
-            with st.popover("Download table", type="tertiary", key="download-table"):
-                files = {
-                    label: (partial(table_file, table, suffix), f"comparison.{suffix}")
-                    for suffix, label in FORMATS.items()
-                }
-                file_links(files, "table")
+            offer_table(table, "comparison", "table")
         st.space("xxsmall")  # for the table's own toolbar
         show_table(table, len(groups))
         with st.container():
@@ -193,8 +238,10 @@ def figures_with_data(groups: list[Group], baseline: Group) -> dict[str, bool]:
 links = page_header("Which setting did better, and whether that holds over seeds.")
 controls = st.container(horizontal=True, vertical_alignment="bottom")
 sweep, runs = pick_sweep_or_runs("compare", controls)
-groups, missing = group_runs(runs), len(sweep.run_ids) - len(runs) if sweep else 0
+apart, missing = group_runs(runs), len(sweep.run_ids) - len(runs) if sweep else 0
+title, hint = sweep.name if sweep else "Comparison", st.container()
 with controls:
+    groups = choose_pooling(runs, apart, hint)
     number, split = choose_baseline(groups), choose_split(groups)
     offer_more_seeds(groups, sweep)
 with links:
@@ -205,18 +252,21 @@ with links:
             query_params={"run": [run.id for run in shown]},
             help="The Landscape page, with one seed of each group.",
         )
-    share_menu(runs, sweep.name if sweep else "Comparison", "compare", sweep)
+    share_menu(runs, title, "compare", sweep, groups[0].over)
 with st.container():
-    follow_comparison(groups)
+    follow_comparison(apart)
 
 baseline = baseline_of(groups, number)
 drawn = figures_with_data(groups, baseline)
 # Every place is there from the start, since a chart that moved would lose its zoom.
 order = list(drawn)
 order.insert(1 if drawn["sweep"] else 2, "means")
+order.insert(order.index("means") + 1, "fair")
 places = {name: st.container() for name in order}
 with places["means"]:
     show_means(groups, baseline, split, missing)
+with places["fair"]:
+    fair_baselines(groups, baseline, title, show_controls)
 if not any(group.finished for group in groups):
     st.info("The figures appear when the first run has finished.")
     st.stop()

@@ -42,11 +42,13 @@ class Sweep:
         metrics: str | Sequence[str] | None = None,
         over: str | Sequence[str] | None = None,
         split: str = "test",
+        *,
+        fair: bool = False,
     ) -> "Comparison":
         """As `labcore.compare` on its runs."""
         from labcore.api.comparison import compare
 
-        return compare(self, baseline, metrics, over, split)
+        return compare(self, baseline, metrics, over, split, fair=fair)
 
     def __iter__(self) -> Iterator[Run]:
         return iter(self.runs)
@@ -130,7 +132,9 @@ def sweep(
     return Sweep(stored)
 
 
-def train_and_report(stored: studies.Sweep, jobs: int | None, scheduler: str | None) -> bool:
+def train_and_report(
+    stored: studies.Sweep, jobs: int | None = None, scheduler: str | None = None
+) -> bool:
     """Prints a line as each run ends. True if nothing went wrong beside the runs themselves."""
     from labcore.jobs.sweeps import run_sweep, runs_left
 

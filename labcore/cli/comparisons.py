@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from labcore.cli.output import AsJson, print_json, print_table, say
-from labcore.cli.training import INTERRUPTED_EXIT_CODE
-from labcore.comparison.groups import baseline_of, group_runs, leading_split
+from labcore.cli.training import INTERRUPTED_EXIT_CODE, pausing_on_signals
+from labcore.comparison.controls import Controls
+from labcore.comparison.groups import Group, baseline_of, group_runs, leading_split, poolable_keys
 from labcore.comparison.metrics import METRICS, SPLITS
+from labcore.comparison.orders import ORDER
 from labcore.comparison.summary import summarise
 from labcore.comparison.table_formats import save_table, to_text
+from labcore.comparison.tables import TextTable
 from labcore.errors import UserError
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Table
@@ -43,12 +46,25 @@ def compare(
         list[str] | None,
         typer.Option(metavar="KEY", help="Pool and pair over this key as well as the seed."),
     ] = None,
+    fair: Annotated[
+        bool,
+        typer.Option(
+            "--fair",
+            help="Also train and judge the fair baselines: each group at a rate tuned on "
+            "validation data, and the baseline with equal gradient passes. Ctrl-C pauses.",
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --fair: count the runs, and start nothing.")
+    ] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Ends in .csv, .md or .tex.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare runs: means over seeds, and paired differences against a baseline."""
+    if dry_run and not fair:
+        raise UserError("--dry-run counts the runs of the fair baselines. Add --fair.")
     groups = group_runs(find_runs(references), over or ())
     base = baseline_of(groups, baseline)
     missing = sweep.missing() if (sweep := find_sweep(references)) else 0
@@ -56,6 +72,14 @@ def compare(
     table, verdicts = summary.table, summary.verdicts
     if output:
         save_table(table, output)
+    name = sweep.name if sweep else "Comparison"
+    controls = _fair_baselines(groups, base, name, dry_run) if fair else None
+    judged = controls.verdicts(keys or ()) if controls else []
+    tested = controls.table(keys or ()) if controls else None
+    written = [output] if output else []
+    if output and tested:
+        written.append(output.with_stem(f"{output.stem}-fair"))
+        save_table(tested, written[-1])
     if as_json:
         print_json(
             {
@@ -67,18 +91,53 @@ def compare(
                 "cautions": table.cautions,
                 "path": str(output.resolve()) if output else None,
             }
+            | ({"fair": _fair_fields(tested, judged)} if tested else {})
         )
         return
     if split == "test" and leading_split(groups) == "validation":
         print("These are test scores. To choose among settings, use --split validation.\n")
+    if ORDER in poolable_keys(groups):
+        print(f"These runs differ in their class order. To pool them, add --over {ORDER}.\n")
     numbered = enumerate(table.rows, start=1)
     print_table(
         ["#", *table.columns], ([str(n) if n <= len(groups) else "", *row] for n, row in numbered)
     )
-    written = [f"Wrote {output}"] if output else []
-    for lines in (verdicts, table.notes, [f"Caution: {text}" for text in table.cautions], written):
+    _print_findings(table, verdicts)
+    if tested:
+        print("\nFair baselines\n")
+        print_table(tested.columns, tested.rows)
+        _print_findings(tested, judged)
+    if written:
+        print("", *(f"Wrote {path}" for path in written), sep="\n")
+
+
+def _print_findings(table: TextTable, verdicts: list[str]) -> None:
+    for lines in (verdicts, table.notes, [f"Caution: {text}" for text in table.cautions]):
         if lines:
             print("", *lines, sep="\n")
+
+
+def _fair_fields(table: TextTable, verdicts: list[str]) -> Table:
+    said = {"verdicts": verdicts, "notes": table.notes, "cautions": table.cautions}
+    return {"controls": table.records, **said}
+
+
+def _fair_baselines(
+    groups: list[Group], baseline: Group, name: str, dry_run: bool
+) -> Controls | None:
+    from labcore.api.experiments import train_and_report
+    from labcore.jobs.fair import next_stage, train_controls
+
+    if dry_run:
+        if (stage := next_stage(groups, baseline)).to_train:
+            say(f"--fair would train {stage.text}.")
+        return stage.controls
+    try:
+        with pausing_on_signals():
+            return train_controls(groups, baseline, name, train_and_report, say)
+    except KeyboardInterrupt:
+        say("Paused. The same command carries on.")
+        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
 
 
 def claims(

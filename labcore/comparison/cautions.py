@@ -7,6 +7,7 @@ from typing import Any
 
 from labcore.comparison.groups import BROKEN, CODE_VERSION, DATA_VERSION, Group
 from labcore.comparison.labels import some_of
+from labcore.comparison.orders import order_of, orders_of, same_tasks
 from labcore.config.naming import key_text
 from labcore.store.schema.run import Status
 
@@ -45,7 +46,35 @@ def troubles(groups: Sequence[Group], missing: int = 0) -> list[str]:
 
 
 def unlike_conditions(groups: Sequence[Group]) -> list[str]:
-    return [*_seeds(groups), *_names(groups), *_conditions(groups), *_machines(groups)]
+    seeds = [*_seeds(groups), *order_cautions(groups)]
+    return [*seeds, *_names(groups), *_conditions(groups), *_machines(groups)]
+
+
+def pooling_notes(groups: Sequence[Group]) -> list[str]:
+    if not (over := next((group.over for group in groups), ())):
+        return []
+    return [
+        f"Pooled over {' and '.join(over)}: each pairing of a seed with a value counts as a "
+        "seed, and the intervals take these to be independent."
+    ]
+
+
+def order_cautions(groups: Sequence[Group]) -> list[str]:
+    runs, found = [run for group in groups for run in group.runs], []
+    if len(orders_of(runs)) < 2:
+        return []
+    if alike := same_tasks(runs):
+        found.append(
+            f"The orders {alike} have the same classes in every task, so they are no evidence "
+            "about other orders."
+        )
+    by_order = (Counter(map(order_of, group.runs)) for group in groups)
+    if any(len(counts) > 1 and max(counts.values()) > 1 for counts in by_order):
+        found.append(
+            "The runs of one class order are not independent evidence about orders, so intervals "
+            "over runs hold for these orders only. For others, read the interval between orders."
+        )
+    return found
 
 
 def _warnings(groups: Sequence[Group]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labcore.comparison.labels import shown_names, some_of, told_apart
+from labcore.comparison.labels import naming_of, shown_names, some_of, told_apart
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Probe, TaskEnd
 from labcore.store.schema.run import Status
@@ -33,7 +33,7 @@ def finding(runs: Sequence[RunFolder]) -> str:
     if not matrices:
         probed = [f"{said} for {names[run]}" for run in healthy if (said := _latest_top(run))]
         return f"λmax is {some_of(probed, 3, ', ')}." if probed else "No task has been scored yet."
-    if len({(repr(run.config["data"]), run.manifest.data_fingerprint) for run in matrices}) > 1:
+    if len({_data_of(run) for run in matrices}) > 1:
         return "These runs learn from different data, so their numbers do not compare."
 
     task = min(map(len, matrices.values()))
@@ -41,6 +41,12 @@ def finding(runs: Sequence[RunFolder]) -> str:
     said = _alone(*standings) if len(standings) == 1 else _compared(standings)
     counted = f" ({len(standings)} of {len(runs)} runs count)" if len(standings) < len(runs) else ""
     return f"After task {task}{counted}, {said}."
+
+
+def _data_of(run: RunFolder) -> str:
+    """With the keys that are newer than the run, such as the class order's seed."""
+    keys = sorted(item for item in naming_of(run).config.items() if item[0].startswith("data."))
+    return repr((keys, run.manifest.data_fingerprint))
 
 
 def _is_healthy(run: RunFolder) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 
 from labcore.comparison.labels import OBSERVING, naming_of, told_apart
 from labcore.comparison.metrics import WON_BY_NOT_LEARNING, Outcome
-from labcore.comparison.statistics import Estimate, Seed, estimate
+from labcore.comparison.orders import ORDER, refuse_copies
+from labcore.comparison.statistics import Estimate, PooledSeed, Seed, estimate
 from labcore.config.dotted import Flat, flatten
-from labcore.config.naming import PLAIN, Naming, differing_keys, value_text
+from labcore.config.naming import PLAIN, Naming, differing_keys, key_text, value_text
 from labcore.errors import UserError, unknown
 from labcore.store.forks import ForkPoint
 from labcore.store.health import failed_to_learn
@@ -78,12 +79,14 @@ def seed_of(run: RunFolder) -> int:
 
 
 def _pooled_seed(run: RunFolder, over: Sequence[str]) -> Seed:
-    """What pairs a run with those of other groups, such as `0 with data.order_seed 2`."""
+    """What pairs a run with those of other groups, such as `0 with order 2`."""
     if not over:
         return seed_of(run)
     config = _config(run)
-    values = (f"{key} {value_text(config.get(key))}" for key in over)
-    return f"{seed_of(run)} with {' and '.join(values)}"
+    values = (f"{key_text(key)} {value_text(config.get(key))}" for key in over)
+    return PooledSeed(
+        seed_of(run), " and ".join(values), config.get(ORDER) if ORDER in over else None
+    )
 
 
 def _pooled_keys(runs: Sequence[RunFolder], over: Sequence[str]) -> tuple[str, ...]:
@@ -102,6 +105,8 @@ def group_runs(runs: Iterable[RunFolder], over: Sequence[str] = ()) -> list[Grou
     over = _pooled_keys(distinct, over)
     for run in distinct:
         run.reread_manifest()  # it may have started since it was opened
+    if ORDER in over:
+        refuse_copies(distinct)
     # A run that has not started will train on the data as it was last seen.
     latest = {
         run.config["data"]["name"]: run.manifest.data_fingerprint
@@ -187,6 +192,12 @@ def _lineage(run: RunFolder, depth: int = 20) -> list[Any]:
         except UserError:
             pass  # without the parent, nothing shows that two forks have like pasts
     return [*place, fork.parent]
+
+
+def poolable_keys(groups: Sequence[Group]) -> list[str]:
+    """The settings in which the groups differ, the class order first."""
+    keys = dict.fromkeys(key for g in groups for key in g.settings if key in g.config)
+    return sorted(keys, key=lambda key: key != ORDER)
 
 
 def has_validation(groups: Iterable[Group]) -> bool:

@@ -7,8 +7,27 @@ from functools import cache
 from typing import TypeVar
 
 LEVEL = 0.95
-Seed = int | str
-"""What pairs runs: the seed, or words for it and for the values of pooled keys."""
+
+
+@dataclass(frozen=True, order=True)
+class PooledSeed:
+    """A seed, together with the values of the keys that are pooled."""
+
+    seed: int
+    values: str
+    """Such as `order 2`."""
+    order: int | None = None
+    """The class order's seed, if that is among them."""
+
+    def __str__(self) -> str:
+        return f"{self.seed} with {self.values}"
+
+    def __float__(self) -> float:
+        return float(self.seed)
+
+
+Seed = int | str | PooledSeed
+"""What pairs runs."""
 S = TypeVar("S", bound=Seed)
 
 

@@ -4,10 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from labcore.comparison.cautions import cautions, curvature_cautions
-from labcore.comparison.differences import UNDETECTED, difference, multiplicity_notes, number_text
+from labcore.comparison.cautions import cautions, curvature_cautions, pooling_notes
+from labcore.comparison.differences import (
+    UNDETECTED,
+    between_orders,
+    difference,
+    multiplicity_notes,
+    number_text,
+)
 from labcore.comparison.groups import Group, has_validation
-from labcore.comparison.metrics import CURVATURE, CURVATURE_NOTE, METRICS, Metric, metric_named
+from labcore.comparison.metrics import CURVATURE, METRICS, Metric, metric_named, source_notes
 from labcore.comparison.plugin_metrics import plugin_metrics
 from labcore.comparison.series import SERIES_NOTE, series_names, split_key
 from labcore.comparison.statistics import LEVEL, Estimate, Seed
@@ -48,7 +54,7 @@ def comparison_table(
     for group in groups:
         count, planned = len(group.finished), len(group.runs)
         means = [group.estimate(metric.key, split) for metric in chosen]
-        cells = [_cell(mean, metric, count) for mean, metric in zip(means, chosen, strict=True)]
+        cells = [cell_of(mean, metric, count) for mean, metric in zip(means, chosen, strict=True)]
         rows.append(
             [_marked(group), str(count) if count == planned else f"{count} of {planned}", *cells]
         )
@@ -56,15 +62,17 @@ def comparison_table(
         record |= {key: group.settings.get(key, group.config.get(key)) for key in differing}
         record |= {"runs": planned, "finished": count, "runs_with_warnings": len(group.warnings)}
         for metric, mean in zip(chosen, means, strict=True):
-            record |= _fields(metric.key, mean)
+            record |= fields_of(metric.key, mean)
         if baseline is not None and group is not baseline:
             pairs = len(_finished_seeds(group) & _finished_seeds(baseline))
             found = [difference(group, baseline, metric.key, split) for metric in chosen]
             row = [f"{_marked(group)} − {_marked(baseline)}", str(pairs)]
             record["baseline"] = baseline.label
             for metric, each in zip(chosen, found, strict=True):
-                row.append(_cell(each, metric, pairs, signed=True))
-                record |= _fields(f"{metric.key}_difference", each)
+                row.append(cell_of(each, metric, pairs, signed=True))
+                record |= fields_of(f"{metric.key}_difference", each)
+                if by_order := between_orders(group, baseline, metric.key, split):
+                    record |= fields_of(f"{metric.key}_order_difference", by_order)
             difference_rows.append(row)
             compared += found
         records.append(record)
@@ -73,11 +81,7 @@ def comparison_table(
     notes = [f"Mean ± half of its {LEVEL:.0%} t interval over n seeds. Scores are on {split} data."]
     if any(len(group.finished) == 1 for group in groups):
         notes.append("One seed has no interval.")
-    if over := next((group.over for group in groups), ()):
-        notes.append(
-            f"Pooled over {' and '.join(over)}: each pairing of a seed with a value counts as a "
-            "seed, and the intervals take these to be independent."
-        )
+    notes += pooling_notes(groups)
     if any(metric.of_series for metric in chosen):
         notes.append(SERIES_NOTE)
     if difference_rows:
@@ -88,7 +92,7 @@ def comparison_table(
     return TextTable(
         columns=["Group", "n", *(metric.heading for metric in chosen)],
         rows=rows + difference_rows,
-        notes=[*notes, *multiplicity_notes(compared), *[CURVATURE_NOTE] * curved],
+        notes=[*notes, *multiplicity_notes(compared), *source_notes(m.key for m in chosen)],
         cautions=cautions(groups, missing) + (curvature_cautions(groups) if curved else []),
         records=records,
         first_difference=len(rows) if difference_rows else None,
@@ -133,7 +137,7 @@ def _marked(group: Group) -> str:
     return f"{group.label} (warning)" if group.warnings else group.label
 
 
-def _cell(found: Estimate | None, metric: Metric, expected: int, signed: bool = False) -> str:
+def cell_of(found: Estimate | None, metric: Metric, expected: int, signed: bool = False) -> str:
     if found is None:
         return "–"
     text = number_text(found.mean, metric, signed)
@@ -144,6 +148,6 @@ def _cell(found: Estimate | None, metric: Metric, expected: int, signed: bool = 
     return text if found.count == expected else f"{text} (n = {found.count})"
 
 
-def _fields(name: str, found: Estimate | None) -> Flat:
+def fields_of(name: str, found: Estimate | None) -> Flat:
     values = (found.mean, found.low, found.high, found.count) if found else (None, None, None, 0)
     return dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_n"), values, strict=True))

@@ -23,6 +23,7 @@ OWN_DATA = "own data"
 """The data of a run tracked in the user's own loop, whose settings are the table `user`."""
 _IN_TITLE = ("method.name", "step.name")
 _SYMBOLS = {"rho": "ρ", "rho_min": "final ρ", "rho_prime": "ρ′", "lam": "λ", "delta": "δ"}
+_WORDS = _SYMBOLS | {"order_seed": "order"}
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def is_tracked(config: Flat) -> bool:
 
 def key_text(key: str) -> str:
     table, _, short = key.rpartition(".")
-    return table if short == "name" else _SYMBOLS.get(short, short.replace("_", " "))
+    return table if short == "name" else _WORDS.get(short, short.replace("_", " "))
 
 
 def value_text(value: Any) -> str:

@@ -38,7 +38,8 @@ def build_figure(
         declaration = chosen_variant(name, runs, options)
     recipe: Recipe = declaration.target
     if recipe.grouped:
-        return draw_figure(declaration, group_runs(runs), options)
+        settings = validate(declaration.settings, {**(options or {}), "name": declaration.name})
+        return draw_figure(declaration, group_runs(runs, getattr(settings, "over", ())), options)
     plotted = plotted_runs(runs)
     if styles:
         plotted = [replace(run, style=own) for run, own in zip(plotted, styles, strict=True)]

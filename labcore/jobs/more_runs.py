@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from labcore import registry
-from labcore.comparison.groups import Group, seed_of
+from labcore.comparison.groups import Group, group_runs, seed_of
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.dataset import load_dataset
 from labcore.errors import UserError
@@ -25,12 +25,19 @@ class MoreSeeds:
         return sum(run is None or run.status.resumable for run in self.found)
 
 
-def more_seeds(groups: Sequence[Group], count: int) -> MoreSeeds:
-    """Keep the groups' own runs, imported ones too, and fill each group up to `count` seeds.
-
-    Raises a UserError if this lab cannot train the same experiments on the same data.
-    """
+def require_repeatable(groups: Sequence[Group]) -> None:
+    """Raises a UserError if this lab cannot train the same experiments on the same data."""
     for run in (run for group in groups for run in group.runs):
+        if run.manifest.tracked:
+            raise UserError(
+                f"{run.name} was trained in its own loop, so the lab cannot train more like it. "
+                "Track further runs with that script."
+            )
+        if run.fork:
+            raise UserError(
+                f"{run.name} is a fork, which no experiment trains from the start. Compare runs "
+                "that are not forks."
+            )
         name = run.config["data"]["name"]
         if name not in registry.names("dataset"):
             raise UserError(f"The data set '{name}' is not in this lab. Add it on the Data page.")
@@ -41,9 +48,18 @@ def more_seeds(groups: Sequence[Group], count: int) -> MoreSeeds:
             )
         if not run.manifest.trained_only_by(parse_experiment(run.config).plugin_code()):
             raise UserError(
-                "A plugin has been edited since it trained these runs, so new seeds would not "
+                "A plugin has been edited since it trained these runs, so new runs would not "
                 "match them. Load the earlier code, or start a new experiment."
             )
+
+
+def more_seeds(groups: Sequence[Group], count: int) -> MoreSeeds:
+    """Keep the groups' own runs, imported ones too, and fill each group up to `count` seeds.
+
+    Each value of a pooled key gets every seed.
+    """
+    require_repeatable(groups)
+    groups = group_runs(run for group in groups for run in group.runs)
     seeds = {seed_of(run) for group in groups for run in group.runs}
     seeds |= set(sorted(set(range(count)) - seeds)[: max(count - len(seeds), 0)])
     experiments, own = [], []

@@ -45,12 +45,14 @@ _Wanted = tuple[str, str, list[RunFolder], list[AnalysisRecord] | None, Table]
 """A section, and the arguments of `build_figure`."""
 
 
-def report_html(runs: Sequence[RunFolder], title: str, sweep: Sweep | None = None) -> str:
+def report_html(
+    runs: Sequence[RunFolder], title: str, sweep: Sweep | None = None, over: Sequence[str] = ()
+) -> str:
     """Writes the page. The options of `sweep` say by which metric its figure picks a winner."""
     if not runs:
         raise UserError("There are no runs to report. Choose at least one.")
     redactor = Redactor(runs)
-    groups = group_runs(runs) if len(runs) > 1 else []
+    groups = group_runs(runs, over) if len(runs) > 1 else []
     split = leading_split(groups)
     sections, left_out = _figures(list(runs), groups, sweep)
     sections = redactor.within(sections)
@@ -130,11 +132,13 @@ def _figures(
 def _of_groups(
     runs: list[RunFolder], groups: Sequence[Group], sweep: Sweep | None
 ) -> Iterator[_Wanted]:
+    pooled = {"over": list(groups[0].over if groups else ())}
     if len(groups) > 1:
-        yield "comparison", "sweep", runs, None, figure_options(sweep)
+        yield "comparison", "sweep", runs, None, figure_options(sweep) | pooled
     for name in _COMPARING if groups else ():
         scored = "split" in registry.get("figure", name).settings.model_fields
-        yield "comparison", name, runs, None, {"split": leading_split(groups)} if scored else {}
+        split = {"split": leading_split(groups)} if scored else {}
+        yield "comparison", name, runs, None, {**split, **pooled}
 
 
 def _of_records(runs: Sequence[RunFolder]) -> Iterator[_Wanted]:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from labcore.comparison.cautions import troubles, unlike_conditions
+from pydantic import field_validator
+
+from labcore.comparison.cautions import pooling_notes, troubles, unlike_conditions
 from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group
 from labcore.comparison.labels import told_apart
@@ -24,6 +26,17 @@ class GroupOptions(Choice):
         "Note runs' warnings, which runs are left out, and what else differs between the groups.",
         label="Cautions",
     )
+    over: list[str] = setting(
+        [],
+        "Keys to pool and pair over as well as the seed, such as data.order_seed.",
+        label="Pool over",
+        max_length=20,
+    )
+
+    @field_validator("over", mode="before")
+    @classmethod
+    def _one_key_needs_no_list(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
 
 class SplitOptions(GroupOptions):
@@ -53,7 +66,8 @@ def require_results(groups: Sequence[Group], split: str = "test") -> None:
 
 
 def group_notes(groups: Sequence[Group], options: GroupOptions, *own: str) -> tuple[str, ...]:
-    return (*filter(None, own), *(unlike_conditions(groups) if options.cautions else ()))
+    unlike = unlike_conditions(groups) if options.cautions else ()
+    return (*filter(None, own), *pooling_notes(groups), *unlike)
 
 
 def group_cautions(

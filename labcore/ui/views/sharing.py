@@ -19,7 +19,13 @@ from labcore.ui.widgets.messages import literal
 LARGEST_DOWNLOAD = 10**9
 
 
-def share_menu(runs: Sequence[RunFolder], name: str, key: str, sweep: Sweep | None = None) -> None:
+def share_menu(
+    runs: Sequence[RunFolder],
+    name: str,
+    key: str,
+    sweep: Sweep | None = None,
+    over: Sequence[str] = (),
+) -> None:
     """Offers a report and an archive. `name` is the report's title, and the files' name."""
     menu = st.popover("Share", key=f"share-{key}", disabled=not runs, on_change="rerun")
     if not (runs and menu.open):
@@ -29,7 +35,7 @@ def share_menu(runs: Sequence[RunFolder], name: str, key: str, sweep: Sweep | No
         st.caption("One file with the results and figures, for any browser.")
         file_link(
             "Report (HTML)",
-            lambda: report_html(runs, name, sweep).encode(),
+            lambda: report_html(runs, name, sweep, over).encode(),
             f"{stem}.html",
             f"report-{key}",
         )

@@ -57,6 +57,8 @@ def groups_figure(
     fixed: Mapping[str, Any] | None = None,
 ) -> None:
     """The card of a figure that compares the `groups` which a page has made of its `runs`."""
+    if "over" in declaration.settings.model_fields:  # so that its exports pool as the page has
+        fixed = {**(fixed or {}), "over": list(groups[0].over if groups else ())}
     figure_card(declaration, partial(draw_figure, declaration, groups), runs, fixed=fixed)
 
 
