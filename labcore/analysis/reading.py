@@ -1,6 +1,7 @@
 """A checkpoint's predictions and hidden layers on a sample of classified data."""
 
 import math
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,13 +28,24 @@ class Reading:
     predicted: Tensor
     """Among the classes that the run chose from at this checkpoint."""
     layers: dict[str, Tensor]
+    found: list[str]
+    """The names of all the layers, kept or not."""
     outputs: int
     task_aware: bool
     """Whether each task is scored by outputs of its own."""
 
 
-def read(subject: Subject, checkpoint: int, model: nn.Module, sample: Sample) -> Reading:
-    """`checkpoint` decides the classes to choose from. Samples without a class are left out."""
+def read(
+    subject: Subject,
+    checkpoint: int,
+    model: nn.Module,
+    sample: Sample,
+    keep: Callable[[list[str]], Container[str]] = lambda names: (),
+) -> Reading:
+    """`checkpoint` decides the classes to predict among, and `keep` chooses among the layers.
+
+    Samples without a class are left out.
+    """
     classes, outputs, heads = subject.classes(checkpoint), 0, set()
     rows, layers, start = [], [], 0
     for one in passes(model, sample.loss, sample.batches, _pooled, whole_head_input=True):
@@ -51,11 +63,12 @@ def read(subject: Subject, checkpoint: int, model: nn.Module, sample: Sample) ->
         tasks = torch.tensor(sample.task_of[start : start + count], device="cpu")
         kept, outputs, start = labels.cpu() >= 0, max(outputs, scores.shape[1]), start + count
         rows.append([each.cpu().long()[kept] for each in (tasks, labels, scores.argmax(1))])
-        by_sample = ((n, each.values) for n, each in one.layers.items())
-        layers.append({n: Layer(h[kept]) for n, h in by_sample if len(h) == count})
+        found = [name for name, layer in one.layers.items() if len(layer.values) == count]
+        chosen = keep(found)
+        layers.append({n: Layer(one.layers[n].values[kept]) for n in found if n in chosen})
     tasks, labels, predicted = map(torch.cat, zip(*rows, strict=True))
     task_aware = classes.task_aware if classes else len(heads) > 1
-    return Reading(tasks, labels, predicted, stacked(layers), outputs, task_aware)
+    return Reading(tasks, labels, predicted, stacked(layers), found, outputs, task_aware)
 
 
 def require_finite(checkpoint: int, *finite: Any) -> None:

@@ -1,7 +1,8 @@
 """Whether the features forgot or only the head: linear probes and CKA, by task and layer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -68,17 +69,19 @@ def features(
         raise UserError(f"samples must be at least {2 * last} for {last} tasks. Raise it.")
     train = subject.sample(last, seen, "train", request.samples, batch_size)
     test = subject.sample(last, seen, "test", request.samples, batch_size)
-    now = _Checkpoint(subject, last, train, test)
-    require_layers(subject, now.test.layers)
+    now = _Checkpoint(subject, last, train, test, partial(_spread, request.layers))
     tasks = now.test.tasks.unique().tolist()
-    labels = labelled(now.test.layers)
-    places = np.linspace(len(labels) - 1, 0, min(request.layers, len(labels))).round()
-    layers = [list(labels)[int(place)] for place in reversed(places)]
+    labels, layers = labelled(now.test.found), list(now.test.layers)
+
+    def same_layers(names: list[str]) -> list[str]:
+        return [*layers, *names[-1:]]
 
     rows: dict[int, Table] = {task: {"within_untrained": [None] * len(layers)} for task in tasks}
     converged = True
     for number in range(subject.first_checkpoint, last + 1):
-        then = now if number == last else _Checkpoint(subject, number, train, test, now)
+        then = (
+            now if number == last else _Checkpoint(subject, number, train, test, same_layers, now)
+        )
         if number + 1 in rows:
             rows[number + 1]["within_untrained"] = then.within(number + 1, layers)
         if number in rows:
@@ -105,6 +108,11 @@ def features(
     yield AnalysisStage(result, basis.replace(text=text.rstrip()))
 
 
+def _spread(most: int, names: list[str]) -> list[str]:
+    places = np.linspace(len(names) - 1, 0, min(most, len(names)))
+    return [names[round(place)] for place in places]
+
+
 class _Checkpoint:
     """One checkpoint on the samples of all the tasks. Probes give whether each test sample is
     classified rightly, and are fitted once.
@@ -116,18 +124,24 @@ class _Checkpoint:
         number: int,
         train: Sample,
         test: Sample,
+        keep: Callable[[list[str]], list[str]],
         last: "_Checkpoint | None" = None,
     ) -> None:
         model = subject.model_at(number)
         self.number, self.converged = number, True
-        self.train, self.test = (read(subject, number or 1, model, s) for s in (train, test))
+        self.train, self.test = (read(subject, number or 1, model, s, keep) for s in (train, test))
+        require_layers(subject, self.test.layers)
         self.right = self.test.predicted == self.test.labels
         self.task_aware: bool = last.task_aware if last else self.test.task_aware
         # Among blurred tasks, the network chooses from later tasks' classes too.
         classes = subject.classes(number or 1)
         blurred = classes and len(classes.names) > classes.own.stop
         self.served: int = last.number if last and blurred else number
-        self._hidden = next(reversed(self.test.layers), "")
+        # What the head reads may have had another name before the network grew.
+        own = list(self.test.layers)[-1]
+        self._hidden: str = last._hidden if last else own
+        for reading in (self.train, self.test):
+            reading.layers[self._hidden] = reading.layers[own]
         self._fitted: dict[Any, Tensor] = {}
 
     def probe(self, last_task: int) -> Tensor:

@@ -90,10 +90,10 @@ def stacked(each_batch: list[dict[str, Layer]]) -> dict[str, Tensor]:
 
 
 def labelled(names: Iterable[str]) -> dict[str, str]:
-    """What to call each layer: its place, and its module unless that has only a number."""
+    """What to call each layer: its place, and its module unless that goes by a number."""
 
     def label(place: int, name: str) -> str:
-        plain = re.fullmatch(r"(backbone)?[\d.]*", name) or name.startswith("backbone.")
+        plain = re.fullmatch(r"[\d.]*|backbone\.\d.*", name)
         return name if name == HEAD_INPUT else f"layer {place}" + ("" if plain else f" ({name})")
 
     return {name: label(place, name) for place, name in enumerate(names, start=1)}
@@ -166,15 +166,12 @@ class _Watcher(TorchFunctionMode):
         if self.head and not self._spaces:
             read = _units_second(read, self._model.get_submodule(self.head[0]))
         last = next(reversed(layers), None)
-        if last and read.dim() == 2 and self._is_last_layer(read, layers[last]):
+        if last and read.dim() == 2 and torch.equal(self._read(read), layers[last].values):
             return layers
         if last and _same(self._latest, read):  # a map, flattened
             whole = replace(layers[last], values=self._read(read))
             return layers | {last: whole} if whole_head_input else layers
         return layers | {HEAD_INPUT: Layer(self._read(read))}
-
-    def _is_last_layer(self, read: Tensor, last: Layer) -> bool:
-        return torch.equal(self._read(read), last.values)
 
 
 def _units_second(h: Tensor, module: nn.Module) -> Tensor:
