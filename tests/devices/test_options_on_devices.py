@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import tiny
-from accelerators import REAL, accelerators
+from accelerators import REAL, STRICTEST, accelerators
 from device_cases import SHORT, TRAINING, declared, of_method, train_on
+from step_waits import assert_no_needless_wait
 
 from labcore.training.parts import acceleration
 
@@ -37,3 +38,15 @@ def test_compile_under_several_passes_a_step(accelerator, precision, monkeypatch
     run = train_on(accelerator, *settings, {"train.compile": True, "train.precision": precision})
     tolerance = BF16 if precision == "bf16" else TRAINING
     np.testing.assert_allclose(losses(run), losses(tiny.train(*settings)), **tolerance)
+
+
+@accelerators(STRICTEST)
+def test_the_stability_probe_and_the_update_norm(accelerator, waits_of_steps):
+    settings = SHORT, {"probe.stability": True, "optimizer.momentum": 0.9}
+    run, reference = train_on(accelerator, *settings), tiny.train(*settings)
+    for name in ("update_norm", "online_accuracy"):
+        np.testing.assert_allclose(
+            *(r.history().series(name) for r in (run, reference)), **TRAINING
+        )
+    assert run.summary()["min_accuracy"] == reference.summary()["min_accuracy"] is not None
+    assert_no_needless_wait(waits_of_steps)

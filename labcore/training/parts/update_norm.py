@@ -18,8 +18,6 @@ class MeasuredOptimizer:
     def __init__(self, optimizer: Optimizer, parameters: list[Tensor]) -> None:
         self._optimizer, self._origin = optimizer, Origin()
         self._parameters = parameters
-        groups = optimizer.param_groups
-        self._one_group = len(groups) == 1 and len(groups[0]["params"]) == len(parameters)
 
     def step(self, passes: Passes, gradient: Tensor) -> Tensor:
         """Descend the `gradient` that has been assigned, and give the length of the move."""
@@ -29,10 +27,11 @@ class MeasuredOptimizer:
             optimizer.step()
             return self._origin.distance()
         moves, group = optimizer.descend(), optimizer.param_groups[0]
-        # The version counts the writes in place, of which a step or a method may make some.
-        as_first_pass = gradient is passes.gradient and not gradient._version
-        if as_first_pass and self._one_group and not (group["momentum"] or group["weight_decay"]):
-            return passes.norm_sq.sqrt() * group["lr"]
+        moved_alike = [len(pieces) for pieces, _ in moves] == [len(self._parameters)]
+        if moved_alike and not (group["momentum"] or group["weight_decay"]):
+            # The version counts the writes in place, of which a step or a method may make some.
+            known = gradient is passes.gradient and not gradient._version
+            return (passes.norm_sq if known else squared_norm(gradient)).sqrt() * moves[0][1]
         lengths = [_norm(pieces) * rate for pieces, rate in moves]
         return (
             lengths[0] if len(lengths) == 1 else _norm(lengths or [torch.zeros_like(passes.loss)])
