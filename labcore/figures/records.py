@@ -15,7 +15,8 @@ NO_RECORD = "none"
 # What the runs' records should have in common, from the most to the least.
 _LIKENESSES: tuple[Callable[[AnalysisRecord], object], ...] = (
     lambda record: record.request,
-    lambda record: record.request.get("task"),
+    lambda record: (record.request.get("adaptive"), record.request.get("task")),
+    lambda record: record.request.get("adaptive"),
     lambda record: None,
 )
 

@@ -31,6 +31,14 @@ def test_the_curvature_of_dhd_is_kept_apart_and_says_so(folder):
         run.measure("hessian", adaptive=True, engine="pyhessian")
 
 
+def test_runs_that_share_the_plain_curvature_are_drawn_with_it(folder):
+    other = tiny.train({"model.hidden": [4], "seed": 1})
+    labcore.open_run(other.id).measure("hessian", top=2)
+    for adaptive in (False, True):
+        labcore.open_run(folder.id).measure("hessian", top=1, adaptive=adaptive)
+    assert "DHD" not in build_figure("eigenvalues", [folder, other]).finding
+
+
 def test_adaptive_sharpness_grows_with_the_radius_and_is_drawn(folder):
     run = labcore.open_run(folder.id)
     found = run.measure("adaptive", radius=0.04, radii=3, draws=2)

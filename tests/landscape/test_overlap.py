@@ -109,3 +109,13 @@ def test_every_head_of_a_users_model_is_left_out(tmp_path):
     assert measured_on.parameters == 16 and "without heads.0, heads.1" in measured_on.text
     with pytest.raises(UserError, match="nothing but its head"):
         tracked(nn.Linear(3, 4), tmp_path).measure("overlap", backbone=True)
+
+
+def test_a_hidden_layer_is_not_taken_for_a_head_that_is_no_module(tmp_path):
+    model = Wired(
+        lambda m, x: m.body(x).tanh() @ m.rows,
+        body=nn.Linear(3, 4),
+        rows=nn.Parameter(torch.randn(4, 4)),
+    )
+    with pytest.raises(UserError, match="no module that is its head"):
+        tracked(model, tmp_path).measure("overlap", backbone=True)

@@ -18,6 +18,7 @@ from labcore.models.network import Network
 from labcore.registry import register
 from labcore.settings import setting
 from labcore.store.schema.analyses import MeasuredOn, OverlapResult
+from labcore.store.schema.base import Number
 
 # Beyond this, the tasks' eigenvectors wait in a temporary file.
 IN_MEMORY_BYTES = 256 * 2**20
@@ -71,7 +72,8 @@ def overlap(subject: Subject, request: OverlapRequest, batch_size: int) -> Itera
     if (k := request.top) >= size:
         raise UserError(f"top must be below {size}, the number of parameters, not {k}.")
     samples: list[Sample] = []
-    values, separated, converged = [], [], []
+    values: list[list[Number]] = []
+    separated, converged = [], []
     with SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
         tables = Overlaps(file)
         for task in range(1, last + 1):
@@ -82,7 +84,7 @@ def overlap(subject: Subject, request: OverlapRequest, batch_size: int) -> Itera
             )
             tables.add(found, again)
             samples.append(replace(sample, batches=[]))
-            values.append(found.values)
+            values.append([*found.values])
             separated.append(found.separated and again.separated)
             converged.append(found.converged and again.converged)
             result = OverlapResult(
@@ -103,8 +105,8 @@ def overlap(subject: Subject, request: OverlapRequest, batch_size: int) -> Itera
 
 def _heads(model: nn.Module, sample: Sample) -> set[str]:
     """In a user's model, they are the last linear or convolution modules before the loss."""
-    if isinstance(model, Network) and getattr(model, "head", None) is not None:
-        return {"head"}
+    if isinstance(model, Network):
+        return {"head"} & dict(model.named_children()).keys()
     snapshot, names = Snapshot(model, sample.loss, sample.batches[:1]), {}
 
     def note(name: str, module: nn.Module, inputs: Any, output: Tensor) -> None:
@@ -119,6 +121,8 @@ def _heads(model: nn.Module, sample: Sample) -> set[str]:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
             pending += [] if node in names else [source for source, _ in node.next_functions]
+    if any(node.variable.dim() > 1 for node in seen if hasattr(node, "variable")):
+        return set()  # a bare matrix is the head, and the modules found are hidden layers
     return {names[node] for node in seen if node in names}
 
 
@@ -126,7 +130,7 @@ def _freeze(model: nn.Module, heads: set[str]) -> None:
     for name in heads:
         model.get_submodule(name).requires_grad_(False)
     if not heads or not any(p.requires_grad for p in model.parameters()):
-        cause = "trains nothing but its head" if heads else "has no linear module for a head"
+        cause = "trains nothing but its head" if heads else "has no module that is its head"
         raise UserError(f"This model {cause}. Measure without backbone.")
 
 

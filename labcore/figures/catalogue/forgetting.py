@@ -193,7 +193,10 @@ def _doubts(run: AnalysedRun[ForgettingResult]) -> Iterator[str]:
 )
 def forgetting_bound(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
     rises = [_dots(run, _column(run, "bound"), _column(run, "rise"), "rise") for run in runs]
-    factors = [_dots(run, _lengths(run), _tops(run), "lambda_max") for run in runs]
+    # A run's dots stand in one column there, where names would hide them.
+    factors = [
+        replace(_dots(run, _lengths(run), _tops(run), "lambda_max"), names=()) for run in runs
+    ]
     left = _scatter(rises, _equality, ("Bound ½λmax‖Δ‖²", "bound"), "Rise in loss")
     right = _scatter(factors, _equal_bound, ("Length of the move ‖Δ‖", "move_norm"), "λmax")
     return Figure(

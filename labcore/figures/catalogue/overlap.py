@@ -59,7 +59,7 @@ def overlap(runs: list[AnalysedRun[OverlapResult]]) -> Figure:
             )
             x = task_axis(across, "other_task", 1, count)
             y = task_axis(down, "task", 1, count, downward=True)
-            named = title if alone else f"{title}: {run.style.label}"
+            named = f"{title}: {run.style.label}" if cell is cells[0] and not alone else title
             panels.append(Panel([table], x, y, title=named, cell=cell))
     top = count_range(run.result.top for run in runs)
     return Figure(

@@ -7,7 +7,13 @@ import numpy as np
 
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import suits_log
-from labcore.figures.parts.notes import range_finding, run_notes, stored_text, what_was_measured
+from labcore.figures.parts.notes import (
+    for_each,
+    range_finding,
+    run_notes,
+    stored_text,
+    what_was_measured,
+)
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import value_text
@@ -140,7 +146,10 @@ def adaptive(runs: list[AnalysedRun[AdaptiveResult]]) -> Figure:
         finding=_finding(runs, subject, lambda run: run.result.worst)
         or "The runs were measured at different radii, so they have none to be compared at.",
         cautions=run_notes(runs, _adaptive_doubts),
-        notes=run_notes(runs, what_was_measured, _adaptive_notes),
+        notes=(
+            *run_notes(runs, what_was_measured, _adaptive_notes),
+            f"The checkpoint's loss is {for_each(runs, lambda run: stored_text(run.result.loss))}.",
+        ),
     )
 
 
@@ -186,7 +195,6 @@ def _adaptive_doubts(run: AnalysedRun[AdaptiveResult]) -> Iterator[str]:
 
 
 def _adaptive_notes(run: AnalysedRun[AdaptiveResult]) -> Iterator[str]:
-    yield f"The loss is {stored_text(run.result.loss)} at the checkpoint."
     yield (
         f"The average is over {run.result.draws} pairs of opposite moves, with one standard error. "
         "The worst case is one move for all the samples, the highest that an uphill search found, "
