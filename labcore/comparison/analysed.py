@@ -122,6 +122,32 @@ _MOVES = Source(
     _after_switches,
     {"points": 3, "samples": 64},
 )
+_FORGETTING = Source(
+    "forgetting",
+    {"split": "train", "samples": 512},
+    "The forgetting bound, ½λmax‖Δ‖², is for the move over the last task, and is the mean over the "
+    "old tasks.",
+    _last_switch,
+    {"top": 1},
+)
+_OVERLAP = Source(
+    "overlap",
+    {"split": "train", "samples": 1024, "top": 3, "backbone": False},
+    "The overlap is of the three sharpest directions after the last task, and is the mean over "
+    "pairs of tasks.",
+)
+_FEATURES = Source(
+    "features",
+    {"samples": 4096},
+    "The probe and CKA are of the last hidden layer after the last task. The probe is fitted with "
+    "old data that the method did not have. CKA is the mean over the old tasks.",
+    cheapest={"layers": 1},
+)
+_PLASTICITY = Source(
+    "plasticity",
+    {"split": "train", "samples": 2000, "dormant_below": 0.025},
+    "Dormant units and the effective rank are of the last hidden layer, at the last task's start.",
+)
 
 READINGS = {
     "lambda_max": Reading(HESSIAN, lambda result: result.eigenvalues[0]),
@@ -133,4 +159,10 @@ READINGS = {
     "lambda_max_before": Reading(_HESSIAN_BEFORE, lambda result: result.eigenvalues[0]),
     "adaptive_sharpness_before": Reading(_SHARPNESS_BEFORE, lambda result: result.average[0]),
     "move_length": Reading(_MOVES, lambda result: result.length),
+    "forgetting_bound": Reading(_FORGETTING, lambda result: _mean(t.bound for t in result.tasks)),
+    "overlap": Reading(_OVERLAP, _between_tasks),
+    "probe_accuracy": Reading(_FEATURES, lambda result: result.joint_probe),
+    "cka": Reading(_FEATURES, lambda result: _mean(t.cka[-1] for t in result.tasks[:-1])),
+    "dormant_units": Reading(_PLASTICITY, lambda result: result.tasks[-1].dormant[-1]),
+    "effective_rank": Reading(_PLASTICITY, lambda result: result.tasks[-1].effective_rank[-1]),
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from labcore.comparison.analysed import HESSIAN, READINGS, Source, Wanted
+from labcore.comparison.edge import edge_ratio
 from labcore.comparison.plugin_metrics import plugin_metrics, plugin_value
 from labcore.comparison.series import series_value
 from labcore.errors import unknown
@@ -60,6 +61,13 @@ METRICS = {
         Metric("lambda_max_before", "λmax before a switch", False, 2),
         Metric("adaptive_sharpness_before", "Adaptive sharpness before a switch", False, 5),
         Metric("move_length", "Move length", None, 3),
+        Metric("forgetting_bound", "Forgetting bound", False, 2),
+        Metric("edge_ratio", "λmax over the edge of stability", None, 2),
+        Metric("overlap", "Overlap of sharp directions", None, 3),
+        Metric("probe_accuracy", "Linear probe's accuracy", True, 2, "%", by_split=True),
+        Metric("cka", "CKA", None, 3),
+        Metric("dormant_units", "Dormant units", False, 1, "%"),
+        Metric("effective_rank", "Effective rank", None, 1),
         Metric("gradient_passes", "Gradient passes", False, 0),
         Metric("step_seconds", "Time in steps", False, 2, "s"),
         Metric("parameters", "Parameters", None, 0),
@@ -115,7 +123,7 @@ class Outcome:
         if self._results is None:
             return None
         value: object
-        if key not in METRICS:
+        if key not in METRICS or key == "edge_ratio":
             if (key, split) not in self._computed:  # a plugin's may take long, and tables ask often
                 self._computed[key, split] = self._compute(key, split)
             value = self._computed[key, split]
@@ -151,6 +159,8 @@ class Outcome:
         return {t: source.find(self._stored[source.kind], t) for t in source.at(self._tasks)}
 
     def _compute(self, key: str, split: str) -> float | None:
+        if key == "edge_ratio":
+            return edge_ratio(self._run)
         metric = plugin_metrics().get(key)
         return plugin_value(metric, self._run, split) if metric else series_value(self._run, key)
 

@@ -14,6 +14,7 @@ from jinja2 import Environment, StrictUndefined
 
 import labcore
 from labcore import registry
+from labcore.comparison.analysed import READINGS
 from labcore.comparison.differences import headline
 from labcore.comparison.groups import Group, baseline_of, group_runs, leading_split
 from labcore.comparison.labels import shown_names
@@ -175,7 +176,11 @@ def _described(run: RunFolder, name: str, redactor: Redactor, most_cells: int, s
     results = {}
     for key, metric in METRICS.items():
         # An unfinished run has no outcome, but it has its accuracies so far.
-        value = getattr(state.results, key) if metric.by_split else outcome.value(key)
+        value = (
+            getattr(state.results, key)
+            if metric.by_split and key not in READINGS
+            else outcome.value(key)
+        )
         if value is not None:
             results[metric.heading] = f"{value:,.{metric.decimals}f}"
     if (held_out := state.results.validation) and held_out.last_accuracy is not None:
