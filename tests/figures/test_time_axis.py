@@ -59,7 +59,9 @@ def test_overlaid_tasks_have_a_colour_each_and_runs_a_panel(runs):
         np.testing.assert_array_equal(third.y, run.history().series("grad_norm_sq")[1][-length:])
 
 
-@pytest.mark.parametrize("name", ["loss", "gradient-norm", "gate", "curvature", "series"])
+@pytest.mark.parametrize(
+    "name", ["loss", "gradient-norm", "update-norm", "gate", "curvature", "series"]
+)
 def test_the_options_move_values_and_change_none(name, runs):
     def values(**options):
         table = to_frame(build_figure(name, runs, options=options)).query("task == 2")
@@ -72,6 +74,11 @@ def test_the_options_move_values_and_change_none(name, runs):
     assert len(usual) and set(usual[np.isfinite(usual[:, 0]), 1]) <= {1, 2}
     for options in ({"x": "epoch"}, {"tasks": [2]}, {"x": "epoch", "overlay": True}):
         np.testing.assert_array_equal(values(**options), usual)
+
+
+def test_the_updates_norm_has_its_own_figure(runs):
+    (line,) = marks(build_figure("update-norm", runs[:1]), "update_norm")
+    np.testing.assert_array_equal(line.y, runs[0].history().series("update_norm")[1])
 
 
 def test_the_cursor_veils_only_an_axis_of_steps(runs):

@@ -50,7 +50,8 @@ def curvature(runs: list[PlottedRun], options: TimeOptions) -> Figure:
 
     tasks = options.chosen(runs)
     edges = {run: edge_of(run.folder, run.history) for run in runs}
-    edge_lines = [line for run in runs for line in _edge_lines(run, edges[run], tasks, clock)]
+    stepwise = [] if clock.by_task else runs
+    edge_lines = [line for run in stepwise for line in _edge_lines(run, edges[run], tasks)]
 
     def panel(lines: list[Line], label: str, column: int, levels: list[Line]) -> Panel:
         values = _finite([line.y[np.isin(line.details["task"], tasks)] for line in lines])
@@ -70,6 +71,8 @@ def curvature(runs: list[PlottedRun], options: TimeOptions) -> Figure:
     if any(line.error is not None for line in traces):
         notes += ("Error bars are one standard error of a stochastic trace.",)
     notes += run_notes(runs, lambda run: edges[run].remarks, lambda run: _unseen(run, top))
+    if clock.by_task and any(edge.stretches for edge in edges.values()):
+        notes += ("The edge of stability is drawn only along steps, and a task here takes none.",)
     uneven = len({_latest(run).samples for run in runs}) > 1
     fainter = any(line.details["rank"] > 1 for line in eigenvalues)
     return Figure(
@@ -89,10 +92,10 @@ def _latest(run: PlottedRun) -> MeasuredOn:
     return run.history.events(Probe)[-1].measured_on
 
 
-def _edge_lines(run: PlottedRun, edge: Edge, tasks: list[int], clock: Clock) -> list[Line]:
+def _edge_lines(run: PlottedRun, edge: Edge, tasks: list[int]) -> list[Line]:
     return [
         Line(
-            x=clock.at(run, [stretch.task] * len(stretch.steps), stretch.steps),
+            x=stretch.steps,
             y=stretch.values,
             quantity="edge",
             run=run.style,
@@ -142,7 +145,7 @@ def _finding(edges: dict[PlottedRun, Edge], tasks: list[int]) -> str:
         if ratios := edge.ratios([p for p in run.history.events(Probe) if p.task in tasks]):
             kinds = {stretch.kind for stretch in edge.stretches if stretch.task in tasks}
             against = "; ".join(kind for kind in EdgeKind if kind in kinds - {EdgeKind.OWN})
-            texts[run] = value_text(np.mean(ratios)) + f" ({against})" * bool(against)
+            texts[run] = value_text(float(np.mean(ratios))) + f" ({against})" * bool(against)
     if not texts:
         return ""
     said = for_each(list(edges), lambda run: texts.get(run, "unknown"))

@@ -83,7 +83,8 @@ def boundaries_at(
         for task, start, end in spans
         if named and end - start > _NAMED_SHARE * (spans[-1][2] - spans[0][1])
     )
-    return (Boundaries(x=tuple(max(rules, key=len)), names=names),)
+    longest = max(rules, key=len)
+    return (Boundaries(x=tuple(longest), names=names),)
 
 
 def task_label(task: int, tasks: Sequence[int]) -> str:

@@ -14,7 +14,7 @@ class Clock:
 
     def __init__(self, runs: Sequence[PlottedRun]) -> None:
         self._runs = runs
-        self._by_task = any(
+        self.by_task = any(
             task.steps == 0
             for run in runs
             if not run.folder.manifest.tracked
@@ -22,26 +22,23 @@ class Clock:
         )
 
     def axis(self, *, labelled: bool = True) -> Axis:
-        if not self._by_task:
+        if not self.by_task:
             return step_axis(self._runs, labelled=labelled)
         last = max(run.task_count for run in self._runs)
         label, limits, ticks = "Tasks learnt" * labelled, (0, 1.03 * last), task_ticks(1, last)
         return Axis(label, "tasks_learnt", limits=limits, ticks=ticks, numbered=labelled)
 
     def boundaries(self, *, named: bool = False) -> tuple[Boundaries, ...]:
-        return () if self._by_task else task_boundaries(self._runs, named=named)
+        return () if self.by_task else task_boundaries(self._runs, named=named)
 
     def of(self, run: PlottedRun, events: Sequence[Evaluation | Probe]) -> Array:
-        return self.at(run, [event.task for event in events], numbers([e.step for e in events]))
-
-    def at(self, run: PlottedRun, tasks: Sequence[int], steps: Array) -> Array:
-        if not self._by_task:
-            return steps
+        if not self.by_task:
+            return numbers([event.step for event in events])
         starts = dict(enumerate(run.task_starts(), start=1))
         planned = {n: task.steps for n, task in enumerate(run.folder.manifest.tasks, start=1)}
 
-        def share_done(task: int, step: float) -> float:
-            length = planned.get(task)
-            return min((step - starts.get(task, 0)) / length, 1) if length else 1
+        def share_done(event: Evaluation | Probe) -> float:
+            steps = planned.get(event.task)
+            return min((event.step - starts.get(event.task, 0)) / steps, 1) if steps else 1
 
-        return numbers([t - 1 + share_done(t, step) for t, step in zip(tasks, steps, strict=True)])
+        return numbers([event.task - 1 + share_done(event) for event in events])

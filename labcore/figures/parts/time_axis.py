@@ -122,7 +122,7 @@ class _TimeAxis:
         lengths = np.where(np.diff(steps) > 0, run.epochs.done(steps[1:]), 0)
         for task in np.flatnonzero(np.isnan(lengths)) + 1:
             if task in self._tasks or (task < self._tasks[-1] and not self._options.overlay):
-                raise UserError(_unknown_epochs(run, task))
+                raise UserError(_unknown_epochs(run, int(task)))
         return np.append(0, np.nan_to_num(lengths).cumsum())
 
     def _axis(self, panel: Panel) -> Axis:
