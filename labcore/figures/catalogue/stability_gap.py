@@ -16,10 +16,9 @@ from labcore.store.schema.events import Stability
 from labcore.store.stability import min_accuracy, recovered_gap, worst_case_accuracy
 
 _MOST_PANELS, _MOST_COLUMNS = 8, 4
-# Steps are drawn at log(1 + step / this): evenly at first, and ever closer together later.
-_EVEN_STEPS = 3
-_BEFORE = -0.25
-_PERCENT = Axis("Old tasks' accuracy (%)", limits=(-4, 104), share="accuracy")
+# Where the logarithmic axis has the end of the task before, and step 0.
+_BEFORE, _START = 0.25, 0.45
+_PERCENT = Axis("Old tasks (%)", share="old tasks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +47,11 @@ def stability_gap(runs: list[PlottedRun]) -> Figure:
     means = [_mean_line(run, own) for run, own in switches.items()]
     last = max(max(run.task_count, own[-1].task) for run, own in switches.items())
     if last - 1 <= _MOST_PANELS:
-        reading = "Each panel begins at a switch of task, and shows the mean over the old tasks."
+        reading = "Each panel begins at a switch of task, and shows the old tasks' mean accuracy."
         panels = _panel_per_switch(switches, last, x)
     else:
         reading = (
-            "Each faint line is the mean over the old tasks after one switch of task, and bold "
+            "Each faint line is the old tasks' mean accuracy after one switch of task, and bold "
             "lines are the mean over switches."
         )
         faint = [
@@ -65,13 +64,13 @@ def stability_gap(runs: list[PlottedRun]) -> Figure:
         title="Stability gap",
         caption=f"{reading} The point left of step 0 is the end of the task before. A fall from "
         "there to step 0 is not due to training, and a later dip that recovers is the gap, which "
-        "evaluation at tasks' ends misses. The axis stretches the first steps.",
+        "evaluation at tasks' ends misses. The steps are on a logarithmic axis.",
         panels=panels,
         heights=(280 if len(panels) == 1 else 210,),
         finding=_finding(runs),
         cautions=tuple(_cautions(switches)),
         notes=(*run_notes(runs, _measured_on), *divergence_notes(runs)),
-        tile=[[Panel(means, x, replace(_PERCENT, label="Old tasks (%)"))]],
+        tile=[[Panel(means, x, _PERCENT)]],
     )
 
 
@@ -91,23 +90,18 @@ def _switches(run: PlottedRun) -> list[_Switch]:
     ]
 
 
-def _place(steps: Array) -> Array:
-    return np.log1p(steps / _EVEN_STEPS)
-
-
 def _step_axis(last: float) -> Axis:
-    named = [0, *(n for n in (3, 10, 30, 100, 1000, 10_000, 100_000) if n <= last)]
-    if last >= 1000:
-        named = [n for n in named if n not in (3, 30)]
-    ticks = tuple(zip(_place(numbers(named)).tolist(), map("{:,}".format, named), strict=True))
-    limits = (1.7 * _BEFORE, float(_place(numbers(max(last, 1)))) + 0.15)
-    return Axis("Steps since the switch", "position", limits=limits, ticks=ticks, share="switch")
+    powers = [10**n for n in range(0, 7, 1 + (last >= 10_000)) if 10**n <= last]
+    named = sorted([*powers, *(n for n in (3, 30) if n <= last < 1000)])
+    ticks = ((_START, "0"), *((n, f"{n:,}") for n in named))
+    limits = (0.75 * _BEFORE, 1.2 * max(last, 1))
+    return Axis("Steps since the switch", "position", True, limits, share="switch", ticks=ticks)
 
 
 def _line(run: PlottedRun, switch: _Switch) -> Line:
     """The first point is at the end of the task before, and has no step."""
     return Line(
-        x=np.append(_BEFORE, _place(switch.steps)),
+        x=np.append(_BEFORE, np.maximum(switch.steps, _START)),
         y=np.append(switch.before, switch.accuracy),
         quantity="old_task_accuracy",
         width=1.6,
