@@ -58,7 +58,7 @@ def choose_pooling(runs: list[RunFolder], apart: list[Group], hint: DeltaGenerat
         "Pool over",
         options := [NOT_POOLED, *keys],
         options.index(from_url("over", options, NOT_POOLED)),
-        key=(widget := f"over-{hash(tuple(keys))}"),
+        key=f"over-{hash(tuple(keys))}-{st.session_state.get('pooled', 0)}",
         width=180,
         help="Runs that differ in this key count as further seeds, and are paired on it.",
     )
@@ -71,10 +71,14 @@ def choose_pooling(runs: list[RunFolder], apart: list[Group], hint: DeltaGenerat
             st.markdown(
                 "These runs differ in their class order, which keeps them apart.", width="content"
             )
-            st.button(
-                "Pool over the orders", on_click=st.session_state.update, args=({widget: ORDER},)
-            )
+            st.button("Pool over the orders", on_click=pool_over_orders)
     return apart
+
+
+def pool_over_orders() -> None:
+    """Makes the menu anew, since a value that is set in it can be lost in a busy page's refresh."""
+    st.query_params["over"] = ORDER
+    st.session_state["pooled"] = st.session_state.get("pooled", 0) + 1
 
 
 def choose_baseline(groups: list[Group]) -> int:

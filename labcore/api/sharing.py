@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,16 @@ from labcore.store.files import write_file
 File = str | os.PathLike[str]
 
 
-def report(runs: Runs, path: File, title: str | None = None) -> None:
-    """Write runs or a sweep as one self-contained HTML report."""
+def report(
+    runs: Runs, path: File, title: str | None = None, over: str | Sequence[str] = ()
+) -> None:
+    """Write runs or a sweep as one self-contained HTML report, pooled `over` these keys."""
     from labcore.sharing.report import report_html, title_of
 
     path, chosen = _ending_in(path, ".html"), Selection(runs)
+    title = title or title_of(chosen.folders, chosen.sweep)
     page = report_html(
-        chosen.folders, title or title_of(chosen.folders, chosen.sweep), chosen.sweep
+        chosen.folders, title, chosen.sweep, [over] if isinstance(over, str) else over
     )
     write_file(path, page.encode(errors="replace"))
 

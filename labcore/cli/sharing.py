@@ -97,10 +97,14 @@ def report(
     references: References,
     output: Annotated[Path, typer.Option("--output", "-o", help="Ends in .html.")],
     title: Annotated[str | None, typer.Option(help="Default: the run's or sweep's name.")] = None,
+    over: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Pool and pair over this key as well as the seed."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write runs or a sweep as one self-contained HTML report."""
-    sharing.report(references, output, title)
+    sharing.report(references, output, title, over or ())
     _wrote(output, references, as_json)
 
 

@@ -98,14 +98,21 @@ def _verdict(pairings: Sequence[Pairing], metric: Metric) -> str:
             outcome = f": {unjudged}"
         elif not (before and after and judged):
             outcome = f": {direction(after)}"
-        elif not after.excludes_zero:
-            outcome = f" that does not survive: {UNDETECTED}"
         else:
-            outcome = " that survives" if after.mean * before.mean > 0 else " that is reversed"
+            outcome = f", the difference {_fate(before, after)}"
         said.append(f"With {each.control}{outcome}{_numbers(after, metric)}.")
     if between_orders(first.arm, first.baseline, metric.key, "test"):
         said.append("These intervals are between class orders.")
     return " ".join(said)
+
+
+def _fate(before: Estimate, after: Estimate) -> str:
+    """An interval that has merely grown wide is no evidence that the difference is gone."""
+    if after.excludes_zero:
+        return "survives" if after.mean * before.mean > 0 else "is reversed"
+    if abs(before.mean - after.mean) <= (after.half_width or 0):
+        return "is not resolved: it may be as before, or 0"
+    return "does not survive"
 
 
 def _evidence(pairing: Pairing, metric: Metric) -> Estimate | None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from labcore.comparison.differences import number_text
-from labcore.comparison.groups import Group, has_validation, label_of
+from labcore.comparison.groups import Group, has_validation, label_of, poolable_keys
 from labcore.comparison.labels import some_of
 from labcore.comparison.metrics import CURVATURE, Metric, metric_named
+from labcore.comparison.orders import ORDER
 from labcore.comparison.tables import TextTable, comparison_table
 from labcore.errors import UserError, suggestion
 from labcore.store.studies import Sweep
@@ -40,7 +41,7 @@ def swept_keys(groups: Sequence[Group]) -> list[str]:
 def sweeps_a_number(groups: Sequence[Group]) -> bool:
     """Whether some number varies between groups that are otherwise alike."""
     numeric = [key for key in swept_keys(groups) if all(map(is_number, values_of(groups, key)))]
-    return any(_varies_alone(groups, key) for key in numeric)
+    return any(_varies_alone(groups, key) for key in numeric if key != ORDER)
 
 
 def _varies_alone(groups: Sequence[Group], key: str) -> bool:
@@ -151,6 +152,8 @@ def choose_winner(groups: Sequence[Group], key: str, missing: int = 0) -> Select
 def _why_no_winner(groups: Sequence[Group], metric: Metric, missing: int) -> str:
     if len(groups) < 2 and not missing:
         return "there is only one setting"
+    if ORDER in poolable_keys(groups):
+        return f"a class order is not a setting to choose. Compare them pooled over {ORDER}"
     if metric.higher_is_better is None:
         return f"having more or fewer {metric.label.lower()} is no merit"
     held_out = has_validation(groups) or any(g.config.get("data.validation") for g in groups)

@@ -373,7 +373,7 @@ def blurry(dataset: Dataset, config: DataConfig) -> Curriculum:
     if not all((arrival[task.train] == own).any() for own, task in enumerate(tasks)):
         raise UserError("A task would keep none of its own samples. Lower data.blur.")
     note = (
-        f"{moved:,} training samples arrive outside their class's task. So the loss and the "
+        "Some training samples arrive outside their class's task. So the loss and the "
         "predictions cover all classes from task 1, and analyses leave those samples out."
     )
     tasks = [replace(task, train=np.flatnonzero(arrival == n)) for n, task in enumerate(tasks)]

@@ -10,10 +10,10 @@ from statistics import fmean
 
 from labcore.comparison.analysed import READINGS
 from labcore.comparison.controls import AS_RUN, EQUAL_PASSES, TUNED, Controls, Pairing
-from labcore.comparison.groups import Group, seed_of
+from labcore.comparison.groups import Group, poolable_keys, seed_of
 from labcore.comparison.labels import counted, some_of
 from labcore.comparison.metrics import missing_analyses
-from labcore.comparison.orders import order_of
+from labcore.comparison.orders import ORDER, order_of
 from labcore.config.dotted import Flat, flatten
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.config.naming import value_text
@@ -155,6 +155,8 @@ def _check(groups: Sequence[Group]) -> None:
     if sum(min(len(g.runs), TUNING_SEEDS) for g in groups) * (2 * FIRST_POWER + 1) > MOST_RUNS:
         raise UserError(f"Tuning {len(groups)} groups takes too many runs. Compare fewer.")
     require_repeatable(groups)
+    if ORDER in poolable_keys(groups):
+        raise UserError(f"These groups differ in their class order. Pool over {ORDER} first.")
     for group in groups:
         experiment = parse_experiment(group.runs[0].config)
         method = experiment.declaration("method").target
@@ -320,11 +322,11 @@ def _say_match(controls: Controls, pairing: Pairing) -> None:
 def _tuning_note(grids: Mapping[Group, _Grid]) -> str:
     tried = [
         f"{grid.rate_text(grid.powers[0])} to {grid.rate_text(grid.powers[-1])} for {group.label}, "
-        f"on {counted(len(grid.tuned_on), 'seed')}"
+        f"{counted(len(grid.tuned_on), 'run')} a rate"
         for group, grid in grids.items()
     ]
     return (
         "Each rate has the best mean last accuracy on validation data, of a grid in steps of 2: "
-        f"{some_of(tried)}. The winners were then trained as the arms were. Equal passes keep the "
+        f"{some_of(tried)}. The winners were then trained as their groups. Equal passes keep the "
         "rates as run."
     )

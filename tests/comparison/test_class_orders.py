@@ -10,9 +10,9 @@ from scored_runs import SIZES, add_curvature, scored_run
 
 import labcore
 from labcore.comparison.groups import group_runs
+from labcore.comparison.sweeps import choose_winner
 from labcore.config.naming import run_names
 from labcore.jobs.more_runs import more_seeds
-from labcore.sharing.report import report_html
 
 ORDER = "data.order_seed"
 
@@ -34,11 +34,12 @@ def study(gains):
     ]
 
 
-def test_three_orders_are_three_pairs_everywhere(flatlab):
+def test_three_orders_are_three_pairs_everywhere(flatlab, tmp_path):
     runs = [add_curvature(run, 5.0) for run in study([[1.0], [2.0], [2.5]])]
     ids = [run.id for run in runs]
     assert [g.label for g in group_runs(runs)][:2] == ["SGD, order 1993", "SGD, order 1"]
     assert f"add --over {ORDER}" in flatlab("compare", *ids)
+    assert "not a setting to choose" in choose_winner(group_runs(runs), "last_accuracy").text
     found = flatlab("compare", *ids, "--over", ORDER, "--json")
     assert [(each["group"], each["runs"]) for each in found["groups"]] == [
         ("SGD", 3),
@@ -50,7 +51,8 @@ def test_three_orders_are_three_pairs_everywhere(flatlab):
     for name in ("curves", "differences", "flatness", "cost"):
         drawn = labcore.figure(f"compare-{name}", ids, over=ORDER).data()
         assert set(drawn.group.dropna()) <= {"SGD", "C-Flat"}
-    assert "3 paired runs" in report_html(runs, "Orders", over=[ORDER])
+    flatlab("report", *ids, "--over", ORDER, "-o", tmp_path / "report.html")
+    assert "3 paired runs" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_seeds_of_one_order_count_once_between_orders():

@@ -5,9 +5,10 @@ import math
 import pytest
 import tiny
 from app_pages import open_page
-from scored_runs import _scores
+from scored_runs import _scores, seeds
 
 import labcore
+from labcore.comparison.controls import AS_RUN, TUNED, Controls, Pairing
 from labcore.comparison.groups import group_runs
 from labcore.errors import UserError
 from labcore.jobs.fair import next_stage, train_controls
@@ -68,7 +69,7 @@ def test_the_rate_is_chosen_on_validation_data_and_retrained_as_the_arm_was():
         [3.005, 4.005, 3.005]
     )
     assert any("72 gradient passes, 100% of the 72" in note for note in table.notes)
-    assert controls.verdicts()[0].count("that survives") == 2
+    assert controls.verdicts()[0].count("the difference survives") == 2
     assert len(trainer.trained) == 4 + 20 + 4
     assert controls_of(groups, trainer).verdicts() == controls.verdicts()
     assert len(trainer.trained) == len(run_ids()) == 28
@@ -76,18 +77,25 @@ def test_the_rate_is_chosen_on_validation_data_and_retrained_as_the_arm_was():
 
 @pytest.mark.parametrize(
     ("best", "rate", "outcome"),
-    [(0.05 / 8, "0.00625", "that does not survive"), (1e-5, "0.003125", "that is reversed")],
+    [(0.05 / 8, "0.00625", "does not survive"), (1e-5, "0.003125", "is reversed")],
 )
 def test_a_grid_is_extended_and_then_flagged(best, rate, outcome):
     trainer = Trainer(best)
     controls = controls_of(comparison(trainer), trainer)
     assert controls.arms[0][1].baseline.label == f"SGD at rate {rate}"
-    assert f"With tuned rates {outcome}" in controls.verdicts()[0]
+    assert f"With tuned rates, the difference {outcome}" in controls.verdicts()[0]
     assert any("a lower one may be better" in text for text in controls.cautions) == (best < 1e-3)
     assert sorted(s.name for s in stored_sweeps()) == [
         "Steps, fair baselines",
         "Steps, tuning the rates",
     ]
+
+
+def test_an_interval_that_only_widens_settles_nothing():
+    as_run = group_runs([*seeds(60, 61, 62), *seeds(62, 63.1, 63.9, step="cflat")])
+    noisy = group_runs([*seeds(60, 61, 62), *seeds(70, 58, 63, step="cflat")])
+    pairings = [Pairing(AS_RUN, *as_run[::-1]), Pairing(TUNED, *noisy[::-1])]
+    assert "the difference is not resolved" in Controls([pairings]).verdicts()[0]
 
 
 def test_a_rate_that_diverges_is_passed_over():
@@ -121,6 +129,8 @@ def test_more_epochs_move_the_milestones_and_the_first_tasks_epochs():
 def test_pooled_orders_stay_paired():
     trainer = Trainer()
     runs = [r for o in (1, 2) for g in comparison(trainer, {"data.order_seed": o}) for r in g.runs]
+    with pytest.raises(UserError, match="Pool over"):
+        controls_of(group_runs(runs), trainer)
     controls = controls_of(group_runs(runs, ["data.order_seed"]), trainer)
     assert [row[2] for row in controls.table().rows] == ["4", "4", "4"]
     assert "between class orders" in controls.verdicts()[0]
