@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from labcore.api import display
+from labcore.api.explanation import ShownExplanation
 from labcore.api.result import Result
 from labcore.config.dotted import flatten
 from labcore.errors import UserError
+from labcore.explanation.explain import KINDS, explain, old_task
 from labcore.paths import home
 from labcore.store.checkpoints import task_name
-from labcore.store.run import ABANDONED, RunFolder
+from labcore.store.run import ABANDONED, FROM_PYTHON, RunFolder
 from labcore.store.runs import delete_run, find_run, run_summaries
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.run import Status
@@ -73,6 +75,30 @@ class Run:
         subject = self._subject or self._folder
         *_, record = measure(subject, kind, make_request(subject, kind, options))
         return record
+
+    def why(self, old: int | None = None, task: int | None = None) -> ShownExplanation:
+        """How much of task `old` was lost while `task` was learnt, where, and why.
+
+        By default `task` is the last finished, and `old` the one before it. Each of the `answers`
+        has a `question`, a `verdict`, its `sentences` and their `numbers`.
+        """
+        self._folder.reread_manifest()
+        task = self._folder.finished_task(task)
+        old = old_task(old, task)
+        evidence = {kind: self._record_or_reason(kind, task) for kind in KINDS}
+        return ShownExplanation(**vars(explain(self._folder, old, task, evidence)))
+
+    def _record_or_reason(self, kind: str, task: int) -> AnalysisRecord | str:
+        from labcore.analysis.tracked.subject import NeedsModel
+
+        options = {"task": task}
+        try:
+            return self._measure(kind, options)
+        except NeedsModel:
+            lines = self._folder.lines_to_measure(kind, options)
+            return self._folder.analyses.latest(kind, options) or f"{FROM_PYTHON}\n{lines}"
+        except UserError as error:  # the other answers stand without it
+            return str(error)
 
     def _measure_curvature(self) -> None:
         from labcore.jobs.runs import measure_curvature

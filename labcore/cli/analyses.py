@@ -1,22 +1,18 @@
-"""`hessian` and `surface`, which run analyses and print their results."""
+"""`measure`, `hessian`, `surface` and `why`, which run analyses and print their results."""
 
-from collections.abc import Callable
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from labcore.cli.output import AsJson, RunArgument, console, number, print_json, print_table
+from labcore.api import open_run
+from labcore.cli.output import AsJson, RunArgument, console, print_json
+from labcore.cli.result_tables import print_result
 from labcore.errors import UserError, unknown
 from labcore.figures.build import build_figure, figures_of
 from labcore.store.run import RunFolder
 from labcore.store.runs import find_run
-from labcore.store.schema.analyses import (
-    AnalysisRecord,
-    ForgettingResult,
-    HessianResult,
-    LayersResult,
-    SharpnessResult,
-)
+from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord
 
 # Each plane's analysis. The first two share one, which takes the plane as a key.
 PLANES = {
@@ -44,6 +40,23 @@ def _flag(name: str, help: str) -> Any:
     return typer.Option(f"--{name}", help=help)
 
 
+def measure_any(
+    run: RunArgument,
+    kind: Annotated[
+        str, typer.Argument(metavar="KIND", help="An analysis; see 'flatlab list analyses'.")
+    ],
+    task: Task = None,
+    epoch: Epoch = None,
+    split: Annotated[str | None, typer.Option(help="train, test or memory.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Samples to measure on.")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run any analysis of a checkpoint, and print its main numbers and findings."""
+    folder, on = find_run(run), {"task": task, "epoch": epoch, "split": split, "samples": samples}
+    _report(folder, _measure(folder, f"The analysis '{kind}'", [kind], assignments, **on), as_json)
+
+
 def hessian(
     run: RunArgument,
     task: Task = None,
@@ -56,6 +69,9 @@ def hessian(
     sharpness: Annotated[bool, _flag("sharpness", "Add R⁰ and R¹ over the radius ρ.")] = False,
     forgetting: Annotated[bool, _flag("forgetting", "Explain the task's forgetting.")] = False,
     cross_check: Annotated[bool, _flag("cross-check", "Compare with PyHessian.")] = False,
+    adaptive: Annotated[
+        bool, _flag("adaptive", "Of DHD, with D = diag|θ|, which rescaling layers cannot change.")
+    ] = False,
     on_task: OnTask = None,
     split: Split = None,
     samples: SampleCount = None,
@@ -67,13 +83,13 @@ def hessian(
         "hessian": True,
         "spectrum": density,
         "layers": layers,
-        "sharpness": sharpness,
+        "adaptive" if adaptive else "sharpness": sharpness,
         "forgetting": forgetting,
         "engines": cross_check,
     }
     folder, kinds = find_run(run), [kind for kind in wanted if wanted[kind]]
     on = {"task": task, "epoch": epoch, "on_task": on_task, "split": split, "samples": samples}
-    solver = {"top": top, "lowest": lowest, "engine": engine}
+    solver = {"top": top, "lowest": lowest, "engine": engine, "adaptive": adaptive or None}
     records = _measure(folder, "This measurement", kinds, assignments, **solver, **on)
     _report(folder, records, as_json)
 
@@ -101,6 +117,25 @@ def surface(
     _report(folder, records, as_json)
 
 
+def why(
+    run: RunArgument,
+    old: Annotated[
+        int | None, typer.Option(help="The task to explain. Default: the one before --task.")
+    ] = None,
+    task: Annotated[
+        int | None, typer.Option(help="The task that was learnt meanwhile. Default: last.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say how much of an old task was lost while a later one was learnt, where, and why."""
+    with console(stderr=True).status("Measuring"):
+        explanation = open_run(run).why(old, task)
+    if as_json:
+        print_json(asdict(explanation))
+    else:
+        print(explanation)
+
+
 def _measure(
     run: RunFolder, what: str, kinds: list[str], assignments: list[str] | None, **options: Any
 ) -> dict[str, AnalysisRecord]:
@@ -119,6 +154,10 @@ def _measure(
         if any(key in entry.settings.model_fields for entry in registry.declared("analysis")):
             raise UserError(f"{what} does not take '{key}'. Its keys: {', '.join(known)}.")
         raise unknown("key for this measurement", key, known)
+    for key in filter(given.get, VARIANT_KEYS):  # or a part would ignore it in silence
+        if plain := [kind for kind in kinds if key not in (*keys[kind], kind)]:
+            label = registry.get("analysis", plain[0]).label
+            raise UserError(f"'{label}' cannot be measured with --{key}. Leave out one of the two.")
     requests = {
         kind: make_request(run, kind, {key: given[key] for key in given if key in keys[kind]})
         for kind in kinds
@@ -148,8 +187,7 @@ def _print_results(run: RunFolder, records: dict[str, AnalysisRecord]) -> None:
     for kind, record in records.items():
         if said:
             print()
-        if print_result := _TABLES.get(type(record.result)):
-            print_result(record.result)
+        print_result(record.result)
         figures = figures_of(kind)
         notes = [note for figure in figures for note in _notes(figure.name, run, record)]
         for note in [*notes, record.measured_on.text]:
@@ -166,65 +204,3 @@ def _notes(figure: str, run: RunFolder, record: AnalysisRecord) -> tuple[str, ..
         return build_figure(figure, [run], [record]).remarks
     except UserError as error:  # the result stands, even if this figure cannot show it
         return (str(error),)
-
-
-def _print_curvature(result: HessianResult) -> None:
-    top = zip(result.eigenvalues, result.residuals, strict=True)
-    low = zip(result.lowest_eigenvalues, result.lowest_residuals, strict=True)
-    rows = [(str(rank), *pair) for rank, pair in enumerate(top, start=1)]
-    rows += [(f"lowest {rank}", *pair) for rank, pair in enumerate(low, start=1)]
-    print_table(
-        ["Rank", "Eigenvalue", "Residual"],
-        ([rank, number(value, ".5g"), number(left, ".1e")] for rank, value, left in rows),
-    )
-    if not result.converged or result.lowest_converged is False:
-        print("NOT CONVERGED: trust these only as far as their residuals allow.")
-    error = f"± {number(result.trace_stderr, '.2g')}" if result.trace_stderr else "(exact)"
-    print(f"Trace {number(result.trace, '.5g')} {error}")
-    print(f"Empirical Fisher trace {number(result.fisher_trace, '.5g')}")
-
-
-def _print_layers(result: LayersResult) -> None:
-    columns = result.labels, result.traces, result.trace_stderrs, result.eigenvalues
-    print_table(
-        ["Layer", "Trace", "Standard error", "Top eigenvalue", "Converged"],
-        (
-            [label, *_numbers(trace), number(error, ".2g"), *_numbers(top), _yes(converged)]
-            for label, trace, error, top, converged in zip(*columns, result.converged, strict=True)
-        ),
-    )
-
-
-def _print_sharpness(result: SharpnessResult) -> None:
-    values = zip(result.rho, result.r0, result.r1, result.rho2_lambda, strict=True)
-    print_table(
-        ["ρ", "R⁰", "R¹", "ρ²λmax", "Settled"],
-        ([*_numbers(*row), _yes(ok)] for row, ok in zip(values, result.settled, strict=True)),
-    )
-
-
-def _print_forgetting(result: ForgettingResult) -> None:
-    share = f"Share of Δ in top {result.top}"
-    print_table(
-        ["Old task", "Rise in loss", "Predicted", "gᵀΔ", "½ΔᵀHΔ", share],
-        (
-            [str(t.task), *_numbers(t.rise, t.predicted, t.linear, t.quadratic, t.move_share)]
-            for t in result.tasks
-        ),
-    )
-
-
-def _numbers(*values: float | None) -> list[str]:
-    return [number(value, ".4g") for value in values]
-
-
-def _yes(holds: bool | None) -> str:
-    return "yes" if holds else "NO"
-
-
-_TABLES: dict[type, Callable[[Any], None]] = {
-    HessianResult: _print_curvature,
-    LayersResult: _print_layers,
-    SharpnessResult: _print_sharpness,
-    ForgettingResult: _print_forgetting,
-}

@@ -63,6 +63,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "list": listing.list_entries,
     "hessian": analyses.hessian,
     "surface": analyses.surface,
+    "measure": analyses.measure_any,
+    "why": analyses.why,
     "compare": comparisons.compare,
     "export": sharing.export,
     "report": sharing.report,

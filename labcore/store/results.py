@@ -8,7 +8,7 @@ from pathlib import Path
 
 from labcore.errors import UserError
 from labcore.store.files import read_json, write_json
-from labcore.store.schema.analyses import AnalysisRecord
+from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord
 from labcore.store.schema.base import Table
 
 KEY = re.compile(r"[a-z][a-z0-9_-]{0,60}-[a-z0-9]{1,64}")
@@ -53,6 +53,10 @@ class Analyses:
         of_kind = (record for record in found if record and record.kind == kind)
         return sorted(of_kind, key=lambda record: record.time)
 
-    def latest(self, kind: str) -> AnalysisRecord | None:
+    def latest(self, kind: str, like: Table | None = None) -> AnalysisRecord | None:
+        """With `like`, a request, only a record of the same weights and the same variant."""
         complete = [record for record in self.records(kind) if record.complete]
+        if like is not None:
+            keys = ("task", *VARIANT_KEYS)
+            complete = [r for r in complete if all(r.request.get(k) == like.get(k) for k in keys)]
         return complete[-1] if complete else None
