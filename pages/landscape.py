@@ -9,25 +9,29 @@ from streamlit.delta_generator import DeltaGenerator
 from labcore import registry
 from labcore.analysis.measure import key_of, make_request
 from labcore.comparison.labels import shown_names
+from labcore.explanation.explain import old_task
 from labcore.figures.build import figures_of
 from labcore.figures.plotted_run import numbers
 from labcore.figures.records import NO_RECORD
 from labcore.figures.scales import value_text
 from labcore.jobs.control import RunAnalysis
-from labcore.settings import parameters
+from labcore.settings import Parameter, parameters
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord, HessianResult
 from labcore.store.schema.base import Number
+from labcore.store.schema.events import Stability
 from labcore.store.schema.run import Status
 from labcore.ui.views.analyses import follow_analyses, stored_instead
-from labcore.ui.widgets.fields import Fields, from_url
+from labcore.ui.views.questions import WHY, choose_view, kinds_of
+from labcore.ui.views.why import show_answers
+from labcore.ui.widgets.fields import Fields, keep_in_url
 from labcore.ui.widgets.figures import preload_plotly, runs_figure
-from labcore.ui.widgets.layout import page_header
+from labcore.ui.widgets.layout import header_places
 from labcore.ui.widgets.messages import literal, showing_errors
 from labcore.ui.widgets.pickers import pick_runs
 
-# The first view shows two analyses together. Every other analysis has a view to itself.
-OVERVIEW = ("surface", "hessian")
+# The page has controls of its own for these keys, whose values hold from view to view.
+SHARED_KEYS = ("task", "epoch", "adaptive")
 WATCH_SECONDS = 1.0
 
 
@@ -49,8 +53,10 @@ def watch_training(runs: list[RunFolder]) -> None:
         watch()
 
 
-def why_left_out(run: RunFolder, task: int) -> str:
+def why_left_out(run: RunFolder, task: int, epoch: int | None) -> str:
     state, finished = run.state(), run.checkpoints.tasks()
+    if task in finished:
+        return f"is left out, since it did not save epoch {epoch} of task {task}"
     if finished:
         return f"is left out, since it has reached the end of task {finished[-1]} and not of {task}"
     if state.status.active:
@@ -60,34 +66,19 @@ def why_left_out(run: RunFolder, task: int) -> str:
     return f"stopped within its first task ({state.status}), so there is nothing to measure"
 
 
-def with_checkpoint(runs: list[RunFolder], task: int) -> list[RunFolder]:
+def with_checkpoint(runs: list[RunFolder], task: int, epoch: int | None) -> list[RunFolder]:
     """The runs that have finished the task. Says which have not, and which diverged later."""
     ready = [run for run in runs if task in run.checkpoints.tasks()]
+    ready = [run for run in ready if epoch in (None, *run.checkpoints.epochs(task))]
     remarks = []
     for run, name in zip(runs, shown_names(runs), strict=True):
         if run not in ready:
-            remarks.append(f"{name} {why_left_out(run, task)}.")
+            remarks.append(f"{name} {why_left_out(run, task, epoch)}.")
         if run.status is Status.DIVERGED and (finished := run.checkpoints.tasks()):
             remarks.append(f"{name} diverged after task {finished[-1]}.")
     if remarks:
         st.info(literal(" ".join(dict.fromkeys(remarks))))
     return ready
-
-
-def choose_kinds() -> tuple[str, ...]:
-    views = {e.name: e for e in registry.declared("analysis") if e.name not in OVERVIEW[1:]}
-    view = st.pills(
-        "Analysis",
-        list(views),
-        default=from_url("view", views, OVERVIEW[0]),
-        format_func=lambda name: views[name].label,
-        required=True,
-        key="view",
-        label_visibility="collapsed",
-        wrap=True,
-    )
-    st.query_params["view"] = view
-    return OVERVIEW if view in OVERVIEW else (view,)
 
 
 def choose_task(runs: list[RunFolder], place: DeltaGenerator) -> int:
@@ -114,22 +105,67 @@ def choose_task(runs: list[RunFolder], place: DeltaGenerator) -> int:
     return int(task)
 
 
-def choose_options(kinds: tuple[str, ...]) -> dict[str, Any]:
+def choose_number(
+    name: str, labels: dict[int | None, str], default: int | None, place: DeltaGenerator
+) -> int | None:
+    """The number in the URL, if it is among the `labels`. It stays there for other tasks."""
+    options = {str(number): number for number in labels}
+    asked = st.query_params.get(name, str(default))
+    chosen = st.session_state[name] = asked if asked in options else str(default)
+    if len(options) > 1:
+        place.selectbox(
+            name.capitalize(),
+            list(options),
+            format_func=lambda option: labels[options[option]],
+            key=name,
+            on_change=lambda: keep_in_url(name, st.session_state[name], "None"),
+            label_visibility="collapsed",
+            width=170,
+        )
+    return options[chosen]
+
+
+def choose_epoch(runs: list[RunFolder], task: int, place: DeltaGenerator) -> int | None:
+    saved = sorted({epoch for run in runs for epoch in run.checkpoints.epochs(task)})
+    labels = {**{epoch: f"After epoch {epoch}" for epoch in saved}, None: "At the task's end"}
+    epoch = choose_number("epoch", labels, None, place)
+    if epoch is None and (asked := st.query_params.get("epoch")):
+        missing = f"None of these runs saved epoch {asked} of task {task}. This is the task's end."
+        st.warning(literal(missing))
+    return epoch
+
+
+def choose_old_task(task: int, place: DeltaGenerator) -> int:
+    labels: dict[int | None, str] = {old: f"Old task {old}" for old in range(1, task)}
+    return old_task(choose_number("old", labels, task - 1, place), task)
+
+
+def keys_of(kind: str) -> dict[str, Parameter]:
+    return {each.key: each for each in parameters(registry.get("analysis", kind).settings)}
+
+
+def choose_adaptive(kinds: tuple[str, ...], place: DeltaGenerator) -> bool:
+    switch = next(filter(None, (keys_of(kind).get("adaptive") for kind in kinds)), None)
+    with place:
+        return bool(switch and Fields("landscape").parameter("adaptive", switch, False))
+
+
+def choose_options(view: str, kinds: tuple[str, ...]) -> dict[str, Any]:
     # Keys such as `points` mean other things in other views, so the URL names the view too.
     declared = {
-        f"{kinds[0]}.{parameter.key}": parameter
+        f"{view}.{key}": parameter
         for kind in kinds
-        for parameter in parameters(registry.get("analysis", kind).settings)
-        if parameter.key != "task"
+        for key, parameter in keys_of(kind).items()
+        if key not in SHARED_KEYS
     }
-    with st.popover("Settings", key="landscape-settings", width="stretch"):
+    with st.popover("Settings", key="landscape-settings", width="stretch", disabled=not declared):
         values = Fields("landscape").group(declared, {})
     return {declared[name].key: value for name, value in values.items()}
 
 
 def analysis_of(run: RunFolder, kind: str, options: dict[str, Any]) -> RunAnalysis:
-    own = registry.get("analysis", kind).settings.model_fields
-    return RunAnalysis(run, kind, make_request(run, kind, {key: options[key] for key in own}))
+    own = {key: options.get(key) for key in keys_of(kind)}
+    return RunAnalysis(run, kind, make_request(run, kind, own))
 
 
 def ranked(label: str, values: list[Number]) -> dict[str, str]:
@@ -144,6 +180,7 @@ def curvature_row(name: str, result: HessianResult) -> dict[str, str]:
     residual = numbers([*result.residuals, *result.lowest_residuals]).max()
     return {
         "Run": name,
+        "Matrix": "DHD (adaptive)" if result.adaptive else "Hessian H",
         **ranked("λ", result.eigenvalues),
         **ranked("Lowest ", result.lowest_eigenvalues),
         "Trace": "–" if result.trace is None else f"{result.trace:.5g} {error}",
@@ -178,6 +215,20 @@ def draw(kinds: tuple[str, ...], runs: list[RunFolder], wanted: list[RunAnalysis
     remember_for_print(kinds[0], wanted)
 
 
+def draw_why(
+    runs: list[RunFolder],
+    measurable: list[RunFolder],
+    task: int,
+    wanted: list[RunAnalysis],
+    old: int,
+) -> None:
+    show_answers(measurable, old, task, wanted)
+    with st.container():
+        if any(run.history().events(Stability) for run in measurable):
+            runs_figure("stability-gap", measurable)
+    draw(kinds_of(WHY), runs, wanted)
+
+
 def remember_for_print(kind: str, wanted: list[RunAnalysis]) -> None:
     """Keeps the query with which Print shows what this page does."""
     query: dict[str, Any] = {
@@ -188,20 +239,38 @@ def remember_for_print(kind: str, wanted: list[RunAnalysis]) -> None:
         st.session_state["print_query"] = query | {"figure": figures[0].name}
 
 
-page_header("How flat or sharp the loss is around the weights that a run had after a task.")
+questions, _ = header_places()
 preload_plotly()
+with st.container(horizontal=True, vertical_alignment="center", key="views"):
+    views = st.container(width="stretch")
+    extras = st.container(horizontal=True, width="content", vertical_alignment="center")
 menu, slider, settings = st.columns([7, 2, 1.1], gap="medium", vertical_alignment="center")
 with menu:
     chosen = pick_runs("landscape-runs")
     watch_training(chosen)
-shown = choose_kinds()
+view = choose_view(questions, views)
+shown = kinds_of(view)
+if adaptive := choose_adaptive(shown, extras):
+    shown = tuple(kind for kind in shown if "adaptive" in keys_of(kind))
 with st.container():  # always there, so that the charts below keep their places
     after = choose_task(chosen, slider)
-    measurable = with_checkpoint(chosen, after)
+    has_epochs = all("epoch" in keys_of(kind) for kind in shown)
+    epoch = choose_epoch(chosen, after, extras) if has_epochs else None
+    measurable = with_checkpoint(chosen, after, epoch)
 with settings:
-    values = {"task": after, **choose_options(shown)}
+    # The answers are those of the command and of Python, so their analyses keep their defaults.
+    values = choose_options(view, () if view == WHY else shown)
+    values |= {"task": after, "epoch": epoch, "adaptive": adaptive}
 if not measurable:
+    st.stop()
+if view == WHY and after == 1:
+    st.info("Task 1 has no earlier task to forget. Choose task 2 or a later one.")
     st.stop()
 with showing_errors():
     wanted = stored_instead([analysis_of(r, kind, values) for kind in shown for r in measurable])
-    follow_analyses(wanted, partial(draw, shown, chosen, wanted))
+    if view == WHY:
+        old = choose_old_task(after, extras)
+        answer = partial(draw_why, chosen, measurable, after, wanted, old)
+        follow_analyses(wanted, answer, show_failures=False)
+    else:
+        follow_analyses(wanted, partial(draw, shown, chosen, wanted))

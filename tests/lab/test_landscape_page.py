@@ -1,17 +1,23 @@
 """Landscape shows the task that was asked for, says what it leaves out, and hands over to Print."""
 
+import json
 import shlex
+from dataclasses import replace
 
 import pytest
 import tiny
 from app_pages import open_page
 from streamlit.testing.v1 import AppTest
 
+import labcore
+from labcore import registry
 from labcore.analysis.measure import make_request, measure
+from labcore.cli.analyses import why
 from labcore.jobs.queue import pending_jobs
 from labcore.jobs.runs import train_here
 from labcore.paths import BUNDLE
 from labcore.store.schema.run import Status
+from labcore.ui.views.questions import kinds_of, views_by_question
 
 SMALL = {"surface.points": "5", "surface.samples": "24"}
 
@@ -111,6 +117,64 @@ def test_the_page_leads_with_findings_and_print_takes_over_its_task():
         printing.session_state[key] = page.session_state[key]
     words = shlex.split(printing.run().code[0].value)
     assert words[2] == "surface" and [w for w in words if w.startswith("surface-")] == shown["3"]
+
+
+def asked_for():
+    return {job.read().kind for job in pending_jobs()}
+
+
+def test_every_analysis_has_a_link_that_measures_only_what_it_shows():
+    run, reached = tiny.train(), set()
+    page = open_page("landscape", run=run.id)
+    for question, views in views_by_question().items():
+        page.segmented_control(key="question").set_value(question).run()
+        assert asked_for() == set(kinds_of(views[0]))
+        reached |= {kind for view in views for kind in kinds_of(view)}
+    assert reached == set(registry.names("analysis"))
+    page = open_page("landscape", run=run.id, view="interpolation")
+    assert page.segmented_control(key="question").value == "Where did training go?"
+    assert page.pills[0].value == "interpolation"
+
+
+def test_an_analysis_that_no_question_lists_can_be_reached(monkeypatch):
+    own = replace(registry.get("analysis", "layers"), name="own", label="Own")
+    monkeypatch.setitem(registry.declarations._declarations["analysis"], "own", own)
+    page = open_page("landscape", run=tiny.train().id)
+    page.segmented_control(key="question").set_value("More").run()
+    assert asked_for() == {"own"}
+
+
+def test_a_saved_epoch_and_the_adaptive_switch_reach_the_request_and_the_table():
+    saved, other = tiny.train({"train.save_epochs": [1]}), tiny.train({"step.name": "sam"})
+    page = open_page("landscape", run=[saved.id, other.id], **SMALL)
+    page.selectbox(key="epoch").set_value("1").run()
+    page.toggle(key="landscape/adaptive").set_value(True).run()
+    (job,) = [job.read() for job in pending_jobs()]
+    assert (job.run, job.request["epoch"], job.request["adaptive"]) == (saved.id, 1, True)
+    assert "did not save epoch 1 of task 3" in text_of(page.info)
+    tiny.work()
+    assert list(page.run().dataframe[0].value["Matrix"]) == ["DHD (adaptive)"]
+    assert "saved epoch 2 of" in text_of(open_page("landscape", run=saved.id, epoch="2").warning)
+
+
+@pytest.mark.parametrize("method", ["er", "der"])
+def test_the_page_the_command_and_python_say_why_alike(method, capsys):
+    run = tiny.train({"method.name": method, "probe.stability": method == "er"})
+    page = open_page("landscape", run=run.id, view="why", task="3", old="1")
+    tiny.work()
+    page.run()
+    explanation = labcore.open_run(run.id).why(1)
+    why(run.id, old=1, as_json=True)
+    printed = json.loads(capsys.readouterr().out)["answers"]
+    for answer, in_json in zip(explanation.answers, printed, strict=True):
+        assert answer.text in text_of(page.markdown).replace("\u2060", "")
+        assert list(answer.sentences) == in_json["sentences"]
+        assert answer.verdict in explanation._repr_html_() and answer.verdict in repr(explanation)
+    # DER's network grows, so its weights make no move.
+    lacking = [answer.verdict == "Not measured" for answer in explanation.answers]
+    assert lacking == [False, method == "der", False, method == "der"] and not page.error
+    first = open_page("landscape", run=run.id, view="why", task="1")
+    assert "no earlier task" in text_of(first.info)
 
 
 @pytest.mark.browser

@@ -26,7 +26,9 @@ MEASURED_UNASKED = 12
 _COMPARED_IN_A_SECOND = 25
 
 
-def follow_analyses(wanted: list[RunAnalysis], draw: Callable[[], None]) -> None:
+def follow_analyses(
+    wanted: list[RunAnalysis], draw: Callable[[], None], show_failures: bool = True
+) -> None:
     """Asks for what is neither stored nor stopped, and calls `draw` until all of it is there."""
     jobs = {analysis.job.name: analysis.job for analysis in wanted}
     asked = st.session_state.get("asked_jobs", {})
@@ -51,7 +53,7 @@ def follow_analyses(wanted: list[RunAnalysis], draw: Callable[[], None]) -> None
                     st.progress(done / len(jobs), f"{doing}: {done} of {len(jobs)} done")
                     st.button("Stop", on_click=_stop, args=(pending,))
             else:
-                _offer_retry([analysis for analysis in wanted if not analysis.complete])
+                _offer_retry([each for each in wanted if not each.complete], show_failures)
         wait.until(lambda: len(pending_jobs()) < len(jobs) or any(each.record for each in wanted))
         draw()
 
@@ -76,8 +78,7 @@ def stored_instead(wanted: list[RunAnalysis]) -> list[RunAnalysis]:
             continue
         options = {"task": request.task} | request.model_dump(exclude_defaults=True)
         lines.append(run.lines_to_measure(kind, options))
-        stored = [r for r in run.analyses.records(kind) if r.request.get("task") == request.task]
-        if newest := next((record for record in reversed(stored) if record.complete), None):
+        if newest := run.analyses.latest(kind, request.to_table()):
             kept.append(RunAnalysis(run, kind, make_request(run, kind, newest.request)))
     if lines:
         label = "A tracked run has not been measured with these settings"
@@ -86,9 +87,10 @@ def stored_instead(wanted: list[RunAnalysis]) -> list[RunAnalysis]:
     return kept
 
 
-def _offer_retry(unfinished: list[RunAnalysis]) -> None:
+def _offer_retry(unfinished: list[RunAnalysis], show_failures: bool) -> None:
     failed = [analysis for analysis in unfinished if analysis.job.failure]
-    for cause in dict.fromkeys(f"{each.run.name}: {_failure_of(each)}" for each in failed):
+    causes = (f"{each.run.name}: {_failure_of(each)}" for each in failed if show_failures)
+    for cause in dict.fromkeys(causes):
         st.error(literal(cause))
     if len(failed) < len(unfinished):
         st.info("The analysis was stopped before its end.")
