@@ -24,8 +24,9 @@ from labcore.store.schema.run import Status
 from labcore.ui.views.analyses import follow_analyses, stored_instead
 from labcore.ui.views.questions import WHY, choose_view, kinds_of
 from labcore.ui.views.why import show_answers
-from labcore.ui.widgets.fields import Fields, keep_in_url
+from labcore.ui.widgets.fields import Fields, from_url, keep_in_url
 from labcore.ui.widgets.figures import preload_plotly, runs_figure
+from labcore.ui.widgets.history import url_widget_key
 from labcore.ui.widgets.layout import header_places
 from labcore.ui.widgets.messages import literal, showing_errors
 from labcore.ui.widgets.pickers import pick_runs
@@ -110,18 +111,20 @@ def choose_number(
 ) -> int | None:
     """The number in the URL, if it is among the `labels`. It stays there for other tasks."""
     options = {str(number): number for number in labels}
-    asked = st.query_params.get(name, str(default))
-    chosen = st.session_state[name] = asked if asked in options else str(default)
-    if len(options) > 1:
-        place.selectbox(
-            name.capitalize(),
-            list(options),
-            format_func=lambda option: labels[options[option]],
-            key=name,
-            on_change=lambda: keep_in_url(name, st.session_state[name], "None"),
-            label_visibility="collapsed",
-            width=170,
-        )
+    initial = from_url(name, options, str(default))
+    if len(options) == 1:
+        return default
+    chosen = place.selectbox(
+        name.capitalize(),
+        list(options),
+        list(options).index(initial),
+        lambda option: labels[options[option]],
+        key=url_widget_key("/".join([name, *options])),
+        label_visibility="collapsed",
+        width=170,
+    )
+    if chosen != initial:
+        keep_in_url(name, chosen, "None")
     return options[chosen]
 
 
@@ -197,7 +200,8 @@ def curvature_table(measured: dict[RunFolder, AnalysisRecord]) -> None:
     st.caption(
         "Smaller is flatter. The trace is the sum of all the eigenvalues. The empirical Fisher "
         "trace, the mean squared norm of a sample's gradient, is what the C-Flat paper reports. "
-        "An eigenvalue's residual, ‖Hv − λv‖/|λ|, is near 0 when it is accurate."
+        "An eigenvalue's residual, ‖Hv − λv‖/|λ|, is near 0 when it is accurate. Rescaling layers "
+        "changes H's figures without changing the network's function, and leaves DHD's as they are."
     )
 
 
@@ -241,7 +245,7 @@ def remember_for_print(kind: str, wanted: list[RunAnalysis]) -> None:
 
 questions, _ = header_places()
 preload_plotly()
-with st.container(horizontal=True, vertical_alignment="center", key="views"):
+with st.container(horizontal=True, vertical_alignment="center"):
     views = st.container(width="stretch")
     extras = st.container(horizontal=True, width="content", vertical_alignment="center")
 menu, slider, settings = st.columns([7, 2, 1.1], gap="medium", vertical_alignment="center")

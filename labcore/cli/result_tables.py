@@ -28,7 +28,7 @@ def _print_fields(fields: Table) -> None:
     rows, tables, left_out = [], {}, []
     for key, value in fields.items():
         if _fits(value, LONGEST_ROW):
-            rows += [[key, *_cells(value)]] if value not in (None, []) else []
+            rows += [[key, *_cells(value)]] if value not in (None, [], "") else []
         elif isinstance(value, list) and all(isinstance(item, dict) for item in value):
             tables[key] = value
         elif _is_small_matrix(value):
@@ -41,7 +41,7 @@ def _print_fields(fields: Table) -> None:
         every = dict.fromkeys(key for record in records for key in record)
         keys = [key for key in every if all(_fits(r.get(key), LONGEST_CELL) for r in records)]
         left_out += [f"{name}.{key}" for key in every if key not in keys]
-        lines = [keys, *(["  ".join(_cells(r.get(key))) for key in keys] for r in records)]
+        lines = [keys, *([", ".join(_cells(r.get(key))) for key in keys] for r in records)]
         if len(records) < len(keys):  # the longer side goes down the page
             lines = [list(line) for line in zip(*lines, strict=True)]
         print()

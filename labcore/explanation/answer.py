@@ -23,6 +23,10 @@ class Answer:
     def text(self) -> str:
         return " ".join(self.sentences)
 
+    @property
+    def note(self) -> str:
+        return self.rule and f"{self.rule} Measured on: {self.measured_on}"
+
 
 def not_measured(question: str, reason: str) -> Answer:
     return Answer(question, NOT_MEASURED, (reason,))

@@ -41,9 +41,7 @@ class Explanation:
 
     @property
     def notes(self) -> list[str]:
-        """Each answer's rule, and what it was measured on."""
-        ruled = (answer for answer in self.answers if answer.rule)
-        return [f"{each.question} {each.rule} Measured on: {each.measured_on}" for each in ruled]
+        return [f"{answer.question} {answer.note}" for answer in self.answers if answer.note]
 
     def __str__(self) -> str:
         answers = (f"{a.question} {a.verdict}.\n{_indented(a.text)}" for a in self.answers)

@@ -22,6 +22,7 @@ _RULE = (
     "probe loses by serving the new task too, the features' part is the probe's further fall, and "
     f"the head's is the rest of the network's fall. A part counts beyond {STANDARD_ERRORS} "
     "standard errors, paired by sample, and so does its lead over the others together; ± is one. "
+    "The errors are over test samples, and leave out the choice of the probes' training samples. "
     f"A layer has drifted if its CKA is below {DRIFTED_BELOW}."
 )
 

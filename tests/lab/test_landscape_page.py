@@ -147,7 +147,7 @@ def test_an_analysis_that_no_question_lists_can_be_reached(monkeypatch):
 def test_a_saved_epoch_and_the_adaptive_switch_reach_the_request_and_the_table():
     saved, other = tiny.train({"train.save_epochs": [1]}), tiny.train({"step.name": "sam"})
     page = open_page("landscape", run=[saved.id, other.id], **SMALL)
-    page.selectbox(key="epoch").set_value("1").run()
+    page.selectbox(key="epoch/1/None").set_value("1").run()
     page.toggle(key="landscape/adaptive").set_value(True).run()
     (job,) = [job.read() for job in pending_jobs()]
     assert (job.run, job.request["epoch"], job.request["adaptive"]) == (saved.id, 1, True)

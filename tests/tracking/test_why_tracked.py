@@ -3,10 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from app_pages import open_page
 from own_loop import loaders, network, tracked
 from torch import nn
 
 import labcore
+from labcore.jobs.queue import pending_jobs
 
 
 def test_on_a_frozen_backbone_it_can_only_be_the_head():
@@ -52,3 +54,12 @@ def test_without_its_model_it_says_how_to_measure_and_then_reads_what_is_stored(
 def test_the_old_task_must_come_before_the_switch(old):
     with pytest.raises(labcore.UserError, match="old must be from 1 to 1"):
         tracked(probe_samples=0).why(old)
+
+
+def test_the_page_reads_what_python_measured_and_queues_nothing():
+    run = tracked(probe_samples=0)
+    assert "run.measure('features', task=2)" in open_page("landscape", view="why").code[0].value
+    answers = run.why().answers
+    page = open_page("landscape", view="why")
+    shown = " ".join(each.value for each in page.markdown).replace("\\", "").replace("\u2060", "")
+    assert all(answer.text in shown for answer in answers) and not page.code and not pending_jobs()

@@ -19,6 +19,7 @@ _QUESTIONS = {
 _UNLISTED = "More"
 # Every other view is the one analysis of its name.
 _COMBINED = {"surface": ("surface", "hessian"), WHY: KINDS}
+_LABELS = {"surface": "Surface and curvature", WHY: "In short"}
 
 
 def kinds_of(view: str) -> tuple[str, ...]:
@@ -66,4 +67,4 @@ def choose_view(first_level: DeltaGenerator, second_level: DeltaGenerator) -> st
 
 
 def _label(view: str) -> str:
-    return "In short" if view == WHY else literal(registry.get("analysis", view).label)
+    return _LABELS.get(view) or literal(registry.get("analysis", view).label)

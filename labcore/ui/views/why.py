@@ -1,16 +1,26 @@
 """Why runs forgot an old task: the answers in sentences."""
 
+from collections.abc import Sequence
+
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from labcore.comparison.labels import shown_names
 from labcore.explanation.answer import NOT_MEASURED, NOT_RESOLVED, NOTHING_TO_EXPLAIN, Answer
-from labcore.explanation.explain import KINDS, Explanation, explain
+from labcore.explanation.explain import KINDS, explain
 from labcore.jobs.control import RunAnalysis
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.ui.widgets.messages import literal
 
-_WIDTHS = (3, 3.4, 4, 5)
+_WIDTHS = (2.4, 3.4, 4.3, 5.4)
+_GRID = (3, 3, 4, 4, 4)
+# Small enough to leave the first chart in sight.
+_STYLE = """<style>
+.st-key-answers p { font-size: 0.875rem; line-height: 1.35; }
+.st-key-answers strong { font-size: 1rem; }
+.st-key-answers [data-testid="stColumn"] [data-testid="stVerticalBlock"] { gap: 0.25rem; }
+</style>"""
 
 
 def show_answers(runs: list[RunFolder], old: int, task: int, wanted: list[RunAnalysis]) -> None:
@@ -20,26 +30,33 @@ def show_answers(runs: list[RunFolder], old: int, task: int, wanted: list[RunAna
     def evidence(run: RunFolder) -> dict[str, AnalysisRecord | str]:
         return {kind: _evidence(found.get((run.id, kind))) for kind in KINDS}
 
-    explanations = [explain(run, old, task, evidence(run)) for run in runs]
+    answers = [explain(run, old, task, evidence(run)).answers for run in runs]
+    st.html(_STYLE)
     with st.container(border=True, gap="xsmall", key="answers"):
-        for place, answer in zip(st.columns(_WIDTHS), explanations[0].answers, strict=True):
-            place.caption(answer.question)
-        for name, explanation in zip(shown_names(runs), explanations, strict=True):
-            if len(runs) == 1:
-                _row(explanation, verdicts=True, sentences=True)
-                continue
-            with st.expander(literal(name), type="compact"):
-                _row(explanation, verdicts=False, sentences=True)
-            _row(explanation, verdicts=True, sentences=False)
-        with st.expander("How these were decided", type="compact"):
-            notes = dict.fromkeys(note for each in explanations for note in each.notes)
-            st.caption("\n\n".join(map(literal, notes)))
+        if len(runs) == 1:
+            for place, answer in zip(st.columns(_WIDTHS), answers[0], strict=True):
+                _question(place, [answer])
+                place.markdown(f"{_verdict(answer)}  \n{literal(answer.text)}")
+            return
+        names = list(map(literal, shown_names(runs)))
+        for place, *alike in zip(st.columns(_GRID)[1:], *answers, strict=True):
+            _question(place, alike)
+        for name, own in zip(names, answers, strict=True):
+            _row(_GRID, [name, *map(_verdict, own)])
+        with st.expander("The reasons, run by run", type="compact"):
+            for name, own in zip(names, answers, strict=True):
+                st.caption(name)
+                _row(_WIDTHS, [f"{_verdict(each)}  \n{literal(each.text)}" for each in own])
 
 
-def _row(explanation: Explanation, verdicts: bool, sentences: bool) -> None:
-    for place, answer in zip(st.columns(_WIDTHS), explanation.answers, strict=True):
-        parts = [_verdict(answer)] * verdicts + [literal(answer.text)] * sentences
-        place.markdown("  \n".join(parts))
+def _question(place: DeltaGenerator, answers: list[Answer]) -> None:
+    notes = dict.fromkeys(literal(answer.note) for answer in answers if answer.note)
+    place.caption(answers[0].question, help="\n\n".join(notes) or None)
+
+
+def _row(widths: Sequence[float], texts: list[str]) -> None:
+    for place, text in zip(st.columns(widths), texts, strict=True):
+        place.markdown(text)
 
 
 def _verdict(answer: Answer) -> str:
