@@ -70,7 +70,7 @@ def stability_gap(runs: list[PlottedRun]) -> Figure:
         finding=_finding(runs),
         cautions=tuple(_cautions(switches)),
         notes=(*run_notes(runs, _measured_on), *divergence_notes(runs)),
-        tile=[[Panel(means, x, _PERCENT)]],
+        tile=[[Panel(means, x, replace(_PERCENT, label="Old tasks, all switches (%)"))]],
     )
 
 
@@ -94,8 +94,7 @@ def _step_axis(last: float) -> Axis:
     powers = [10**n for n in range(0, 7, 1 + (last >= 10_000)) if 10**n <= last]
     named = sorted([*powers, *(n for n in (3, 30) if n <= last < 1000)])
     ticks = ((_START, "0"), *((n, f"{n:,}") for n in named))
-    limits = (0.75 * _BEFORE, 1.2 * max(last, 1))
-    return Axis("Steps since the switch", "position", True, limits, share="switch", ticks=ticks)
+    return Axis("Steps since the switch", "position", log=True, share="switch", ticks=ticks)
 
 
 def _line(run: PlottedRun, switch: _Switch) -> Line:
