@@ -269,11 +269,9 @@ order.insert(order.index("means") + 1, "fair")
 places = {name: st.container() for name in order}
 with places["means"]:
     show_means(groups, baseline, split, missing)
-with places["fair"]:
-    fair_baselines(groups, baseline, title, show_controls)
 if not any(group.finished for group in groups):
     st.info("The figures appear when the first run has finished.")
-    st.stop()
+    drawn = {}
 for name in filter(drawn.__getitem__, drawn):
     with places[name]:
         if name == "sweep":
@@ -283,3 +281,5 @@ for name in filter(drawn.__getitem__, drawn):
             own = declaration.settings.model_fields
             chosen = {"split": split, "baseline": number}
             groups_figure(declaration, groups, runs, {k: v for k, v in chosen.items() if k in own})
+with places["fair"]:  # last, since it searches the store
+    fair_baselines(groups, baseline, title, show_controls)

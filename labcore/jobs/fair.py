@@ -7,6 +7,7 @@ be trained, so whoever asks again carries on.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Final
 
 from labcore.comparison.analysed import READINGS
 from labcore.comparison.controls import AS_RUN, EQUAL_PASSES, TUNED, Controls, Pairing
@@ -24,7 +25,7 @@ from labcore.jobs.sweeps import matching_runs, prepare_sweep
 from labcore.store.run import RunFolder
 from labcore.store.studies import Sweep, delete_sweep, stored_sweeps
 
-TUNED_BY = "last_accuracy"
+TUNED_BY: Final = "last_accuracy"
 VALIDATION = 0.1
 TUNING_SEEDS = 3
 # Rates are the arm's own times 2 to a power: at first within ±2, and never beyond ±4.
@@ -256,7 +257,7 @@ def _spread(runs: Sequence[RunFolder]) -> list[RunFolder]:
 def _changed(runs: Sequence[RunFolder], *changes: Change) -> list[Experiment]:
     experiments = []
     for run in runs:
-        config = flatten(parse_experiment(run.config).to_table())
+        config = flatten(run.config)
         for change in changes:
             config |= change(config)
         experiments.append(parse_experiment(nest(config)))

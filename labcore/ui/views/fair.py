@@ -18,7 +18,7 @@ from labcore.ui.widgets.messages import literal, showing_errors
 
 _REFRESH_SECONDS = 1.5
 _MOST_VERDICTS = 6
-_PLANNED_UNASKED = 60
+_PLANNED_UNASKED = 36
 """Planning searches the store, which a comparison of more runs would make felt at each click."""
 _SECOND_STAGE = (
     "Each stage starts only while this page is open. If you leave, open this comparison again and "
