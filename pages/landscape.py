@@ -130,8 +130,8 @@ def choose_number(
 
 def choose_epoch(runs: list[RunFolder], task: int, place: DeltaGenerator) -> int | None:
     saved = sorted({epoch for run in runs for epoch in run.checkpoints.epochs(task)})
-    labels = {**{epoch: f"After epoch {epoch}" for epoch in saved}, None: "At the task's end"}
-    epoch = choose_number("epoch", labels, None, place)
+    labels: dict[int | None, str] = {epoch: f"After epoch {epoch}" for epoch in saved}
+    epoch = choose_number("epoch", labels | {None: "At the task's end"}, None, place)
     if epoch is None and (asked := st.query_params.get("epoch")):
         missing = f"None of these runs saved epoch {asked} of task {task}. This is the task's end."
         st.warning(literal(missing))
