@@ -208,7 +208,8 @@ def choose_columns(groups: list[Group]) -> list[str]:
     )
 
 
-def show_means(groups: list[Group], baseline: Group, split: str, missing: int) -> None:
+def show_means(groups: list[Group], baseline: Group, split: str, missing: int) -> list[str]:
+    """Gives the columns that are chosen."""
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.markdown(f"**Means over seeds, on {split} data**", width="stretch")
@@ -224,6 +225,7 @@ def show_means(groups: list[Group], baseline: Group, split: str, missing: int) -
                 st.warning("\n".join(f"- {literal(text)}" for text in table.cautions))
         with st.expander("How to read it", type="compact"):
             st.caption(literal(" ".join(table.notes)))
+    return keys
 
 
 def figures_with_data(groups: list[Group], baseline: Group) -> dict[str, bool]:
@@ -257,8 +259,7 @@ with links:
             help="The Landscape page, with one seed of each group.",
         )
     share_menu(runs, title, "compare", sweep, groups[0].over)
-with st.container():
-    follow_comparison(apart)
+progress = st.container()
 
 baseline = baseline_of(groups, number)
 drawn = figures_with_data(groups, baseline)
@@ -268,7 +269,9 @@ order.insert(1 if drawn["sweep"] else 2, "means")
 order.insert(order.index("means") + 1, "fair")
 places = {name: st.container() for name in order}
 with places["means"]:
-    show_means(groups, baseline, split, missing)
+    columns = show_means(groups, baseline, split, missing)
+with progress:
+    follow_comparison(apart, columns)
 if not any(group.finished for group in groups):
     st.info("The figures appear when the first run has finished.")
     drawn = {}

@@ -44,7 +44,9 @@ SHRINKING = {
     **dict.fromkeys(["hessian", "surface"], ("--samples=12",)),
 }
 # These take hours, or need a GPU, the network or a cluster. `doctor` has tests of its own.
-ONLY_PARSED = r"--scheduler|--preset paper-|^claims.* --run|^data get|accuracy-search|^doctor"
+ONLY_PARSED = (
+    r"--scheduler|--preset paper-|^claims.* --run|^data get|accuracy-search|^doctor|^gallery --all"
+)
 
 
 def pages_with(content):

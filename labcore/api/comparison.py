@@ -10,8 +10,8 @@ import pandas as pd
 from labcore.api import display
 from labcore.api.run import Run
 from labcore.api.selection import Runs, Selection
+from labcore.comparison.analysed import READINGS
 from labcore.comparison.groups import find_baseline, group_runs, leading_split, poolable_keys
-from labcore.comparison.metrics import CURVATURE
 from labcore.comparison.orders import ORDER
 from labcore.comparison.summary import Summary, summarise
 from labcore.comparison.table_formats import save_table
@@ -76,15 +76,15 @@ def compare(
         baseline: a group's number, label or run, or its settings, such as `{"step.name": "sam"}`.
             By default the first group with a plain step.
         metrics: of `flatlab compare`, or any logged series: `NAME` for its last value, and
-            `mean:NAME`. Asking for `lambda_max` or `trace` measures it where it is missing.
+            `mean:NAME`. One that comes from an analysis is measured where it is missing.
         over: config keys to pool and pair over, as well as the seed.
         fair: also train the fair baselines, or carry on with them, and judge them in `controls`:
             each group at a rate tuned on validation data, and the baseline with equal passes.
     """
     chosen, keys = Selection(runs), _listed(metrics)
-    if any(key in CURVATURE for key in keys):
+    if any(key in READINGS for key in keys):
         for run in chosen.runs:
-            run._measure_curvature()
+            run._measure_metrics(keys)
     groups = group_runs(chosen.folders, _listed(over))
     base = find_baseline(groups, baseline.id if isinstance(baseline, Run) else baseline or 0)
     missing = chosen.sweep.missing() if chosen.sweep else 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from labcore import registry
 from labcore.api.selection import Runs, Selection
+from labcore.comparison.metrics import CURVATURE
 from labcore.errors import unknown
 from labcore.figures.build import chosen_variant
 from labcore.figures.export.request import ExportRequest
@@ -37,7 +38,7 @@ def figure(name: str, runs: Runs, **options: Any) -> Plot:
     chosen, declared = Selection(runs), registry.get("figure", name)
     if declared.target.needs_curvature:
         for run in chosen.runs:
-            run._measure_curvature()
+            run._measure_metrics(CURVATURE)
     keys: list[str] = []
     if kind := declared.target.analysis:
         if request := _for_analysis(declared, options):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -100,13 +100,11 @@ class Run:
         except UserError as error:  # the other answers stand without it
             return str(error)
 
-    def _measure_curvature(self) -> None:
-        from labcore.jobs.runs import measure_curvature
+    def _measure_metrics(self, keys: Sequence[str]) -> None:
+        from labcore.jobs.runs import measure_metrics
 
-        if problem := measure_curvature(self._folder, self._subject):
-            warnings.warn(
-                f"The curvature of run {self.id} was not measured: {problem}", stacklevel=3
-            )
+        if problem := measure_metrics(self._folder, keys, self._subject):
+            warnings.warn(f"Run {self.id} was not measured: {problem}", stacklevel=3)
 
     def model(self, task: int | None = None, epoch: int | None = None) -> "nn.Module":
         """The network after `task` (default: the last finished), on the CPU, in evaluation mode.

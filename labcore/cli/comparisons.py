@@ -10,7 +10,7 @@ from labcore.cli.output import AsJson, print_json, print_table, say
 from labcore.cli.training import INTERRUPTED_EXIT_CODE, pausing_on_signals
 from labcore.comparison.controls import Controls
 from labcore.comparison.groups import Group, baseline_of, group_runs, leading_split, poolable_keys
-from labcore.comparison.metrics import METRICS, SPLITS
+from labcore.comparison.metrics import METRICS, SPLITS, missing_analyses
 from labcore.comparison.orders import ORDER
 from labcore.comparison.summary import summarise
 from labcore.comparison.table_formats import save_table, to_text
@@ -65,7 +65,10 @@ def compare(
     """Compare runs: means over seeds, and paired differences against a baseline."""
     if dry_run and not fair:
         raise UserError("--dry-run counts the runs of the fair baselines. Add --fair.")
-    groups = group_runs(find_runs(references), over or ())
+    runs = find_runs(references)
+    if keys and not dry_run:
+        _measure(runs, keys)
+    groups = group_runs(runs, over or ())
     base = baseline_of(groups, baseline)
     missing = sweep.missing() if (sweep := find_sweep(references)) else 0
     summary = summarise(groups, keys or (), base, split, missing)
@@ -109,6 +112,17 @@ def compare(
         _print_findings(tested, judged)
     if written:
         print("", *(f"Wrote {path}" for path in written), sep="\n")
+
+
+def _measure(runs: list[RunFolder], keys: list[str]) -> None:
+    """Makes the analyses that the columns lack."""
+    lacking = [run for run in runs if missing_analyses(run, keys)]
+    for number, run in enumerate(lacking, start=1):
+        from labcore.jobs.runs import measure_metrics
+
+        say(f"[{number}/{len(lacking)}] Measuring {run.name}")
+        if problem := measure_metrics(run, keys):
+            say(f"Run {run.id} was not measured: {problem}")
 
 
 def _print_findings(table: TextTable, verdicts: list[str]) -> None:
@@ -168,10 +182,13 @@ def claims(
 
     chosen = [claim.claim_numbered(number) for number in dict.fromkeys(numbers or claim.claims())]
     if run:
-        for each in chosen:  # so that missing data is met before hours of training
+        trained = [each for each in chosen if numbers or scale == "paper" or not each.quick.needs]
+        for each in (each for each in chosen if each not in trained):
+            say(f"Claim {each.number} is trained only when named, as it needs {each.quick.needs}.")
+        for each in trained:  # so that missing data is met before hours of training
             plan_all(read_sweep(each.sweep_file(scale))[0])
         try:
-            for each in chosen:
+            for each in trained:
                 sweep = prepare_claim(each, scale)
                 say(f"{sweep.name} ({sweep.id})")
                 run_sweep(sweep, jobs, scheduler, _announce)
@@ -189,7 +206,7 @@ def claims(
         print_table(table.columns, table.rows)
         for caution in table.cautions:
             print(caution)
-    if run and any(finding.done < len(finding.slots) for finding in findings):
+    if run and any(f.done < len(f.slots) for f in findings if f.claim in trained):
         raise typer.Exit(1)
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from labcore.config.dotted import Flat
 from labcore.config.naming import NO_OPTIMIZER, OWN_OPTIMIZER
+from labcore.config.schedules import learning_rate
 from labcore.store.events import History
 from labcore.store.phases import MAIN, Array, LoggedPhase, config_after, logged_phases, main_epochs
 from labcore.store.run import RunFolder
@@ -104,14 +105,6 @@ class _Schedule(BaseModel):
     schedule: Literal["constant", "cosine", "milestones"]
     milestones: list[FiniteFloat]
     gamma: FiniteFloat
-
-    def rates(self, done: Array, steps: int, epochs: int) -> Array:
-        """The trainer's rates, once `done` of a phase's `steps` are taken."""
-        if self.schedule == "cosine":
-            return self.lr * (1 + np.cos(np.pi * done / steps)) / 2
-        marks = [round(m * steps if m < 1 else m * steps / epochs) for m in self.milestones]
-        passed = np.searchsorted(sorted(marks), done, "right") * (self.schedule == "milestones")
-        return self.lr * self.gamma**passed
 
 
 def edge_ratio(run: RunFolder) -> float | None:
@@ -221,7 +214,8 @@ def _descent_in(
     else:
         raise _NoEdge("in a task whose length was not logged, until it has ended.")
     descent = _Descent.model_validate(optimizer | {"nesterov": _LOOKS_AHEAD[optimizer["name"]]})
-    return descent, schedule.rates(steps - 1 - phase.start, length, epochs)
+    done = (steps - 1 - phase.start).astype(int).tolist()
+    return descent, np.array([learning_rate(schedule, step, length, epochs) for step in done])
 
 
 def _table(config: Flat, name: str) -> Flat:

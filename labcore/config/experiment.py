@@ -38,8 +38,8 @@ class DataConfig(Settings):
     )
     order_seed: int = setting(
         PAPERS_ORDER_SEED,
-        "Seeds the shuffled class order, with NumPy's legacy generator. 1993 gives the papers' "
-        "order. Vary it to see whether a result holds for other orders.",
+        "Seeds the shuffled class order and the permuted scenario's permutations. 1993 gives the "
+        "papers' order. Vary it to see whether a result holds for other orders.",
         advanced=True,
         ge=0,
         le=2**32 - 1,

@@ -130,7 +130,3 @@ def measure_metrics(run: RunFolder, keys: Sequence[str], subject: "Subject | Non
         except UserError as error:
             problem = problem or str(error)
     return problem
-
-
-def measure_curvature(run: RunFolder, subject: "Subject | None" = None) -> str:
-    return measure_metrics(run, ["lambda_max"], subject)

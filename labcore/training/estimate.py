@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from labcore.config.experiment import Experiment
+from labcore.config.schedules import rate_range
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import BATCH_SIZE
 from labcore.data.scenarios import Curriculum, cut
@@ -16,7 +17,6 @@ from labcore.errors import UserError
 from labcore.methods.base import Context, Method
 from labcore.methods.parts.encoding import encoded_layers, may_encode, stream_size
 from labcore.methods.parts.refusals import empty_network
-from labcore.training.optimizers import rate_range
 from labcore.training.parts.batching import expected_steps
 from labcore.training.parts.model_cost import SECONDS_PER_PASS, model_cost
 from labcore.training.parts.step_loss import lacks_part

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from labcore.config.experiment import Experiment
+from labcore.config.schedules import learning_rate, rate_range
 from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.methods.base import Phase
@@ -18,7 +19,6 @@ from labcore.store.schema.run import PlannedTask
 from labcore.store.writer import Diverged, RunWriter
 from labcore.training.evaluation import evaluate, footprint, score_stability, score_untrained
 from labcore.training.learner import Learner
-from labcore.training.optimizers import learning_rate, rate_range
 from labcore.training.parts.batching import batches, count_steps, epoch_steps, evenly_within
 from labcore.training.parts.decision_map import map_steps, predict_grid
 from labcore.training.parts.online_accuracy import OnlineAccuracy

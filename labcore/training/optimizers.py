@@ -1,6 +1,5 @@
 """Optimizers and their learning-rate schedules."""
 
-import math
 from typing import Any
 
 import torch
@@ -129,22 +128,3 @@ def adam(parameters: list[Tensor], settings: AdamSettings) -> Optimizer:
 def adamw(parameters: list[Tensor], settings: AdamSettings) -> Optimizer:
     betas = (settings.beta1, settings.beta2)
     return LeanAdamW(parameters, settings.lr, betas, weight_decay=settings.weight_decay)
-
-
-def learning_rate(settings: OptimizerSettings, step: int, steps: int, epochs: int) -> float:
-    """The rate for a phase of `steps` steps, once `step` of them are done."""
-    if settings.schedule == "cosine":
-        return settings.lr * (1 + math.cos(math.pi * step / steps)) / 2
-    if settings.schedule == "milestones":
-        passed = sum(
-            step >= round(mark * steps if mark < 1 else mark * steps / epochs)
-            for mark in settings.milestones
-        )
-        return settings.lr * settings.gamma**passed
-    return settings.lr
-
-
-def rate_range(settings: OptimizerSettings, steps: int, epochs: int) -> tuple[float, float]:
-    """The lowest and highest rates of a phase: its last step's and its first's."""
-    last, first = (learning_rate(settings, step, steps, epochs) for step in (steps - 1, 0))
-    return last, first

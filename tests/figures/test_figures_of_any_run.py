@@ -54,7 +54,7 @@ OTHER_OPTIONS = {
 # By the figures that each gives.
 TRAININGS = {
     "series": {"step.name": "sam", "step.rho_min": 0.01, "optimizer.schedule": "cosine"},
-    "loss gradient-norm accuracy old-and-new curvature cost": {"probe.enabled": True},
+    "loss gradient-norm update-norm accuracy old-and-new curvature cost": {"probe.enabled": True},
     "gate projected-steps": {"step.name": "cflat++", "method.name": "a-gem"},
     "stability-gap": {"probe.stability": True},
     "conflict": {"step.name": "gradvac"},

@@ -4,6 +4,7 @@ import tiny
 import torch
 
 from labcore.config.experiment import DataConfig
+from labcore.config.schedules import learning_rate
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import draw_sample
 from labcore.data.scenarios import class_order, cut
@@ -11,7 +12,7 @@ from labcore.data.transforms import augment
 from labcore.methods.base import Phase
 from labcore.models.serialization import Checkpoint
 from labcore.store.scores import summarise
-from labcore.training.optimizers import SGDSettings, learning_rate
+from labcore.training.optimizers import SGDSettings
 from labcore.training.parts.batching import batches
 
 

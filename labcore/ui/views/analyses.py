@@ -7,9 +7,10 @@ import streamlit as st
 from labcore import registry
 from labcore.analysis.measure import key_of, make_request
 from labcore.analysis.tracked.subject import can_measure
+from labcore.comparison.analysed import READINGS, Wanted
 from labcore.comparison.groups import Group, seed_of
-from labcore.comparison.labels import some_of
-from labcore.comparison.metrics import has_curvature
+from labcore.comparison.labels import counted, some_of
+from labcore.comparison.metrics import CURVATURE
 from labcore.errors import UserError
 from labcore.jobs import pool
 from labcore.jobs.control import RunAnalysis
@@ -100,54 +101,57 @@ def _offer_retry(unfinished: list[RunAnalysis], show_failures: bool) -> None:
         st.rerun()
 
 
-def follow_comparison(groups: Sequence[Group]) -> None:
-    """Measures finished runs' curvature, and redraws the page when a run or an analysis ends."""
+def follow_comparison(groups: Sequence[Group], keys: Sequence[str]) -> None:
+    """Measures finished runs for their curvature and these metrics, and redraws as work ends."""
     outcomes = [(run, group.outcomes[seed_of(run)]) for group in groups for run in group.runs]
     training = [run for run, outcome in outcomes if outcome.status.active]
-    lacking = [run for run, outcome in outcomes if outcome.finished and not outcome.curvature]
-    wanted = _curvature_analyses(list(filter(can_measure, lacking)))
-    if elsewhere := [run for run in lacking if not can_measure(run)]:
-        with st.expander("Measure the tracked runs' λmax and trace", type="compact"):
-            show_lines([run.lines_to_measure("hessian") for run in elsewhere])
+    others = [key for key in keys if key in READINGS and key not in CURVATURE]
+    what = "the table's columns" if others else "λmax and the trace"
+    lacking = [(run, one) for run, its in outcomes for one in its.missing([*CURVATURE, *others])]
+    wanted = _analyses([(run, one) for run, one in lacking if can_measure(run)])
+    if elsewhere := [run.lines_to_measure(*one) for run, one in lacking if not can_measure(run)]:
+        with st.expander(f"Measure {what} for the tracked runs", type="compact"):
+            show_lines(elsewhere)
     # Asked once, so that an analysis which fails does not start again by itself.
     asked: set[str] = st.session_state.setdefault("compare-measured", set())
 
     def submit(analyses: list[RunAnalysis]) -> None:
         for analysis in analyses:
             analysis.submit()
-            asked.add(analysis.run.id)
+            asked.add(analysis.job.name)
 
     if len(outcomes) <= MEASURED_UNASKED:
-        submit([each for each in wanted if each.run.id not in asked and not each.job.stopped])
-    waiting = {each.run.id: job for each in wanted if (job := each.job).pending}
-    idle = [each for each in wanted if each.run.id not in waiting]
-    if any(has_curvature(each.run) for each in idle):
+        submit([each for each in wanted if each.job.name not in asked and not each.job.stopped])
+    waiting = {job.name: job for each in wanted if (job := each.job).pending}
+    idle = [each for each in wanted if each.job.name not in waiting]
+    if any(each.complete for each in idle):
         st.rerun()  # it ended after the groups were read
     if training or waiting:
         seconds = max(1.0, len(outcomes) / _COMPARED_IN_A_SECOND)
-        st.fragment(_progress, run_every=seconds)(training, list(waiting.values()), len(outcomes))
+        jobs = list(waiting.values())
+        st.fragment(_progress, run_every=seconds)(training, jobs, len(outcomes), what)
     for cause in dict.fromkeys(filter(None, map(_failure_of, idle))):
-        st.error(literal(f"The curvature could not be measured: {cause}"))
+        st.error(literal(f"A run could not be measured: {cause}"))
     if idle:
-        label = f"Measure λmax and the trace of {len(idle)} run{'s' * (len(idle) > 1)}"
-        st.button(label, on_click=submit, args=(idle,))
+        runs = counted(len({each.run.id for each in idle}), "run")
+        st.button(f"Measure {what} of {runs}", on_click=submit, args=(idle,))
 
 
-def _curvature_analyses(runs: list[RunFolder]) -> list[RunAnalysis]:
+def _analyses(lacking: list[tuple[RunFolder, Wanted]]) -> list[RunAnalysis]:
     found, causes = [], []
-    for run in runs:
+    for run, (kind, options) in lacking:
         try:
-            request = make_request(run, "hessian", {})
-            key_of(run, "hessian", request)  # reads the checkpoint, which may be damaged
-            found.append(RunAnalysis(run, "hessian", request))
+            request = make_request(run, kind, options)
+            key_of(run, kind, request)  # reads the checkpoint, which may be damaged
+            found.append(RunAnalysis(run, kind, request))
         except UserError as error:
             causes.append(str(error))
     if causes:
-        st.warning(literal(f"The curvature cannot be measured. {some_of(causes, 2, ' ')}"))
+        st.warning(literal(f"Some runs cannot be measured. {some_of(causes, 2, ' ')}"))
     return found
 
 
-def _progress(training: list[RunFolder], jobs: list[Job], total: int) -> None:
+def _progress(training: list[RunFolder], jobs: list[Job], total: int, what: str) -> None:
     states = [run.state() for run in training]
     if not all(state.status.active for state in states) or not all(job.pending for job in jobs):
         st.rerun()
@@ -157,7 +161,7 @@ def _progress(training: list[RunFolder], jobs: list[Job], total: int) -> None:
             left = sum(1 - state.share_done for state in states)
             st.progress(1 - left / total, f"Training: {len(training)} of {total} to go")
         if jobs:
-            st.progress(1 - len(jobs) / total, f"Measuring λmax and the trace: {len(jobs)} to go")
+            st.progress(max(1 - len(jobs) / total, 0), f"Measuring {what}: {len(jobs)} to go")
             st.button("Stop measuring", on_click=_stop, args=(jobs,))
 
 
