@@ -209,7 +209,8 @@ class ProbeConfig(Settings):
     )
     stability_samples: int = setting(
         256,
-        "Fixed test samples of each task that the stability gap is scored on.",
+        "Fixed test samples of each task that the stability gap is scored on. Beyond 20 tasks "
+        "each gets fewer.",
         advanced=True,
         ge=8,
         le=65_536,

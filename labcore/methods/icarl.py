@@ -76,6 +76,10 @@ class ICaRL(DistilledReplay):
         self.means: Tensor | None = None
         """The class means under the present weights, or None if those have changed."""
 
+    def begin_task(self) -> None:
+        super().begin_task()
+        self.means = None
+
     def after_step(self, ids: np.ndarray, epoch: int) -> None:
         self.means = None
 
