@@ -83,13 +83,13 @@ def test_confusion_counts_plain_predictions():
     assert found.class_accuracy == pytest.approx(10 * counts.diagonal())
     assert found.classes == [name for task in run.manifest.tasks[:2] for name in task.classes]
     share = counts[:2, 2:].sum() / (20 - counts[:2, :2].trace())
-    assert f"take {share:.0%} (an even spread would give 67%)" in (
+    assert f"take {share:.0%}, where an even spread would give them 67%" in (
         build_figure("confusion", [run]).finding
     )
 
 
 def test_plasticity_reads_the_weights_before_a_task_on_its_samples():
-    run = tiny.train({"optimizer.lr": 0.5})
+    run = tiny.train({"optimizer.lr": 0.5, "probe.stability": True})
     train, model = RunSubject(run).stream.train, tiny.model_after(run, 2)
     h = model.backbone(train.batch(train.ids(3)).x).detach().double().numpy()
     sigma, row = np.linalg.svd(h, compute_uv=False), analysed(run, "plasticity").tasks[2]
@@ -98,6 +98,24 @@ def test_plasticity_reads_the_weights_before_a_task_on_its_samples():
     assert 0 < row.dead[0] == pytest.approx(100 * (h == 0).all(0).mean())
     assert row.dormant == pytest.approx([100 * (h.mean(0) <= 0.025 * h.mean()).mean()])
     assert row.weight_size == pytest.approx([model.backbone[1].weight.abs().mean().item()])
+    (line,) = build_figure("plasticity", [run]).panels[0].marks
+    assert line.y == pytest.approx(
+        run.history().series("online_accuracy")[1].reshape(3, -1).mean(1)
+    )
+
+
+@pytest.mark.parametrize(("keys", "layers"), [({}, 1), ({"model.freeze": False}, 3)])
+def test_a_pretrained_backbone_is_read_from_where_its_cached_features_end(
+    keys, layers, save_pretrained
+):
+    source = {"model.source": str(save_pretrained()[0]), "model.image_size": 12}
+    run = tiny.train({"model.name": "pretrained", "train.epochs": 1} | source | keys)
+    found = analysed(run, "features")
+    assert (len(found.layers), found.layers[-1]) == (layers, "head input")
+    assert [row.accuracy for row in found.tasks] == pytest.approx(
+        labcore.open_run(run.id).accuracy_matrix[2]
+    )
+    assert analysed(run, "plasticity").layers == found.layers
 
 
 def blobs(seed):

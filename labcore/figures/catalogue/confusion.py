@@ -85,7 +85,7 @@ def _blocks(run: Run) -> Iterator[Mark]:
         for rows in np.split(classes, np.flatnonzero(np.diff(classes) != 1) + 1):
             low, high = rows[0] - 0.5, rows[-1] + 0.5
             x, y = numbers([[low, high, high, low, low], [low, low, high, high, low]])
-            yield Line(x=x, y=y, width=1.2, colour=ALERT)
+            yield Line(x=x, y=y, width=0.9, colour=ALERT)
 
 
 def _accuracies(run: Run, cell: Cell) -> Panel:
@@ -105,7 +105,8 @@ def _accuracies(run: Run, cell: Cell) -> Panel:
 def _finding(runs: list[Run]) -> str:
     if all(map(_has_new_classes, runs)):
         return (
-            f"Of the old tasks' errors, the newest task's classes take {for_each(runs, _newest)}."
+            f"Of the old tasks' errors, the newest task's classes take {for_each(runs, _newest)}, "
+            f"where an even spread would give them {for_each(runs, _even)}."
         )
     return f"The commonest error is {for_each(runs, _commonest)}."
 
@@ -117,11 +118,12 @@ def _has_new_classes(run: Run) -> bool:
 
 
 def _newest(run: Run) -> str:
-    """Beside their share if each error went to any wrong class alike."""
-    *old, newest = run.result.tasks
-    share = sum(task.errors_to_newest for task in old) / sum(task.errors for task in old)
-    even = len(newest.classes) / max(len(run.result.classes) - 1, 1)
-    return f"{share:.0%} (an even spread would give {even:.0%})"
+    old = run.result.tasks[:-1]
+    return f"{sum(task.errors_to_newest for task in old) / sum(task.errors for task in old):.0%}"
+
+
+def _even(run: Run) -> str:
+    return f"{len(run.result.tasks[-1].classes) / max(len(run.result.classes) - 1, 1):.0%}"
 
 
 def _commonest(run: Run) -> str:

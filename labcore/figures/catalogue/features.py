@@ -71,7 +71,7 @@ def features(runs: list[Run]) -> Figure:
                 [replace(probed, details=run.details(**within))],
                 tasks,
                 layers,
-                title="Probe within the task, since it was learnt",
+                title="Change in the task's own probe",
                 cell=cells[2],
             ),
             Panel(
@@ -97,7 +97,7 @@ def features(runs: list[Run]) -> Figure:
             *run_notes(runs, what_was_measured, _served),
             "A probe uses old training data that the method did not have, so it is never the "
             "method's score. Error bars are two standard errors over the test samples, and say "
-            "nothing of other seeds.",
+            "nothing of other seeds, or of other samples to fit on.",
         ),
     )
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from labcore.figures.description import Axis, Figure, Line, Panel
-from labcore.figures.palette import task_colour
+from labcore.figures.palette import NEUTRAL, task_colour
 from labcore.figures.parts.axes import grid, task_axis
 from labcore.figures.parts.notes import for_each, run_notes, stored_text, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
-from labcore.figures.scales import Array, value_text
+from labcore.figures.scales import Array
 from labcore.store.schema.representations import PlasticityResult
+from labcore.store.scores import ONLINE_ACCURACY
 
 Run = AnalysedRun[PlasticityResult]
 _PANELS = {
@@ -50,10 +51,8 @@ def plasticity(runs: list[Run]) -> Figure:
             for (label, marks), cell in zip(lines.items(), cells, strict=True)
         ],
         heights=(170,),
-        finding=f"From the first tasks to the last, {for_each(runs, _change)}."
-        if all(len(run.result.tasks) > 1 for run in runs)
-        else "",
-        notes=run_notes(runs, what_was_measured, _definitions, _compared),
+        finding=_finding(runs),
+        notes=run_notes(runs, what_was_measured, _definitions, _compared, _no_online),
     )
 
 
@@ -68,7 +67,7 @@ def _by_layer(run: Run, key: str) -> Array:
 
 def _online(run: Run) -> Array:
     """Each task's mean over its steps."""
-    steps, values = run.series("online_accuracy")
+    steps, values = run.series(ONLINE_ACCURACY)
     owners = np.where(np.isfinite(values), run.tasks_of(steps), 0)
     each = (values[owners == task] for task in _tasks(run))
     return numbers([own.mean() if len(own) else None for own in each])
@@ -81,7 +80,7 @@ def _online_line(run: Run, alone: bool) -> Line:
         y=_online(run),
         markers=len(tasks) <= _MOST_MARKERS,
         quantity="online_accuracy",
-        **(run.look | {"label": ""} if alone else run.look),
+        **(run.look | {"label": "", "colour": NEUTRAL} if alone else run.look),
     )
 
 
@@ -117,18 +116,20 @@ def _ends(run: Run) -> tuple[slice, slice]:
     return slice(first, first + width), slice(count - width, count)
 
 
-def _change(run: Run) -> str:
-    series = {
-        "online accuracy goes": (_online(run), "%"),
-        "the last layer's dormant units go": (_by_layer(run, "dormant")[-1], "%"),
-        "its effective rank goes": (_by_layer(run, "effective_rank")[-1], ""),
-    }
-    said = []
-    for subject, (values, unit) in series.items():
-        early, late = (value_text(values[end].mean()) for end in _ends(run))
-        if early and late:
-            said.append(f"{subject} from {early}{unit} to {late}{unit}")
-    return ", ".join(said) or "nothing is known"
+def _finding(runs: list[Run]) -> str:
+    if any(len(run.result.tasks) < 2 for run in runs):
+        return ""
+    dormant = for_each(runs, lambda run: _change(run, _by_layer(run, "dormant")[-1]))
+    said = f"the last layer's share of dormant units goes {dormant}"
+    if all(np.isfinite(_online(run)).all() for run in runs):
+        online = for_each(runs, lambda run: _change(run, _online(run)))
+        said = f"online accuracy goes {online}, and {said}"
+    return f"From the first tasks to the last, {said}."
+
+
+def _change(run: Run, percents: Array) -> str:
+    early, late = (stored_text(percents[end].mean()) for end in _ends(run))
+    return f"from {early}% to {late}%"
 
 
 def _compared(run: Run) -> str:
@@ -137,6 +138,14 @@ def _compared(run: Run) -> str:
     ends = [[row.task for row in run.result.tasks[end]] for end in _ends(run)]
     early, late = (f"tasks {e[0]} to {e[-1]}" if e[1:] else f"task {e[0]}" for e in ends)
     return f"The finding compares {early} with {late}."
+
+
+def _no_online(run: Run) -> str:
+    if run.has_series(ONLINE_ACCURACY):
+        return ""
+    if run.folder.manifest.tracked:
+        return f"For online accuracy, log it with run.step(loss, {ONLINE_ACCURACY}=PERCENT)."
+    return "For online accuracy, train with probe.stability."
 
 
 def _definitions(run: Run) -> str:

@@ -158,6 +158,11 @@ class CellText(NamedTuple):
     colour: str
 
 
+def has_gaps(heat_map: HeatMap) -> bool:
+    """Whether lines part the cells. Among many, they would be all that is seen."""
+    return max(heat_map.values.shape) <= 40
+
+
 def cell_texts(heat_map: HeatMap, box: Box) -> tuple[list[CellText], float]:
     """The cells' numbers and their font size; none if they would be too small to read."""
     width, height = box.width / len(heat_map.x), box.height / len(heat_map.y)

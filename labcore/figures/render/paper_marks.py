@@ -182,7 +182,8 @@ def _strip(axes: Any, strip: Strip) -> None:
 def _heat_map(axes: Any, heat_map: HeatMap) -> None:
     positions, colours = heat_map.scale.position(heat_map.values), colour_map(heat_map.scale)
     x_edges, y_edges = (np.append(c - 0.5, c[-1] + 0.5) for c in (heat_map.x, heat_map.y))
-    style = {"cmap": colours, "vmin": 0, "vmax": 1, "edgecolors": "white", "linewidth": 0.3}
+    edges = "white" if geometry.has_gaps(heat_map) else "none"
+    style = {"cmap": colours, "vmin": 0, "vmax": 1, "edgecolors": edges, "linewidth": 0.3}
     axes.pcolormesh(x_edges, y_edges, np.ma.masked_invalid(positions.T), **style)
 
 

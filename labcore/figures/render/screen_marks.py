@@ -195,7 +195,8 @@ def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
 
 
 def _heat_map(heat_map: HeatMap, panel: Panel, box: Box) -> list[Json]:
-    cells = {"type": "heatmap", **_field(heat_map, panel), "xgap": 1, "ygap": 1}
+    gap = int(geometry.has_gaps(heat_map))
+    cells = {"type": "heatmap", **_field(heat_map, panel), "xgap": gap, "ygap": gap}
     texts, size = geometry.cell_texts(heat_map, box)
     numbers = {
         "type": "scatter",
