@@ -155,7 +155,7 @@ def _rename_in_note(note: str, names: Mapping[str, str]) -> str:
     if not names:
         return note
     either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(rf"(?<!\S)(?:{either})(?![^\s,:;.])", lambda found: names[found[0]], note)
+    return re.sub(rf"(?<![^\s(])(?:{either})(?![^\s,:;.)])", lambda found: names[found[0]], note)
 
 
 def _reworded(panel: Panel, new: Callable[[str], str]) -> Panel:
