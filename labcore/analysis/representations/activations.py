@@ -107,7 +107,8 @@ class _Watcher(TorchFunctionMode):
         self._model, self._summarise = model, summarise
         self._own_head = getattr(model, "head", None) if isinstance(model, Network) else None
         for name, module in model.named_modules():
-            if isinstance(module, _WEIGHTED) or module is self._own_head:
+            is_head = module is self._own_head
+            if is_head or isinstance(module, _WEIGHTED):
                 module.register_forward_hook(partial(self._module_ran, name), with_kwargs=True)
         if isinstance(model, Network) and self._own_head is None:
             # It scores in several feature spaces, each of which leaves the backbone in turn.
