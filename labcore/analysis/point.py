@@ -39,6 +39,9 @@ class PointRequest(Request):
     def narrowed(self, subject: Subject) -> Subject:
         return subject.at_epoch(self.task, self.epoch) if self.epoch else subject
 
+    def sharing_tasks(self, subject: Subject) -> int:
+        return self.task if self.on_task == "seen" else 1
+
 
 class LossPoint:
     """The model and the samples that a request asks for, with their Hessian."""

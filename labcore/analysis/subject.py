@@ -121,16 +121,29 @@ class Request(Settings):
         """Gives the subject whose checkpoint of `task` holds the weights to measure."""
         return subject
 
+    def sharing_tasks(self, subject: Subject) -> int:
+        """Gives the number of tasks among which the samples are shared."""
+        return self.task
+
     def identity(self, subject: Subject) -> Table:
         """Gives all that the answer depends on. Extend it where that includes other checkpoints.
 
         Stored results are found by its hash, so a change to it loses them.
         """
-        return {
+        identity = {
             "model": subject.checkpoint_identity(self.task),
             "data": subject.data_identity(),
             "request": self.to_table(),
         }
+        # Results stored without this mark were measured on the first tasks alone.
+        return identity | ({"spread": True} if self.sharing_tasks(subject) > self.samples else {})
+
+
+class PerTaskRequest(Request):
+    """The keys of an analysis that takes `samples` of each task."""
+
+    def sharing_tasks(self, subject: Subject) -> int:
+        return 1
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import MeasuredOn
 
 BATCH_SIZE = 256
+_MOST_TASKS_NAMED = 6
 SplitName = Literal["train", "test", "memory"]
 SPLIT_NOUNS = {
     "train": "training samples",
@@ -113,8 +114,11 @@ def draw_sample(
 def name_tasks(tasks: Sequence[int]) -> str:
     if len(tasks) == 1:
         return f"task {tasks[0]}"
-    unbroken = list(tasks) == list(range(tasks[0], tasks[-1] + 1))
-    return f"tasks {tasks[0]} to {tasks[-1]}" if unbroken else f"tasks {', '.join(map(str, tasks))}"
+    if list(tasks) == list(range(tasks[0], tasks[-1] + 1)):
+        return f"tasks {tasks[0]} to {tasks[-1]}"
+    if len(tasks) > _MOST_TASKS_NAMED:
+        return f"{len(tasks)} of the tasks from {tasks[0]} to {tasks[-1]}"
+    return f"tasks {', '.join(map(str, tasks))}"
 
 
 def open_stream(run: RunFolder, experiment: Experiment, device: torch.device) -> Stream:

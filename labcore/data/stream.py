@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from labcore.data.features import Features
 from labcore.data.scenarios import cut
 from labcore.data.transforms import InputTransform, augment, resized_crop, send
 
+T = TypeVar("T")
 RESIDENT_BYTES = 2**30
 _SPLITS = ("train", "test", "validation")
 # Fixed, like the class order: the noise belongs to the data, and every seed meets the same.
@@ -98,16 +99,30 @@ class Samples:
     ) -> np.ndarray:
         """`count` ids spread evenly over `tasks`. A task always offers its samples in one order.
 
+        With more tasks than `count`, they are taken at even steps from the first to the last.
         A blurred task offers only those of its own classes, unless `strays`: the loss on later
         tasks' classes falls as they are learnt, which would hide what the task forgets.
         """
-        shuffled = [np.random.default_rng([*seed, t]).permutation(self.ids(t)) for t in tasks]
-        if self._stream.curriculum.blurred and not strays:
-            paired = zip(tasks, shuffled, strict=True)
-            shuffled = [ids[np.isin(ids, self.of_classes(t))] for t, ids in paired]
-        if among is not None:
-            shuffled = [ids[np.isin(ids, among)] for ids in shuffled]
-        return interleave(shuffled)[:count]
+        own_only = self._stream.curriculum.blurred and not strays
+
+        def offered(task: int, ids: np.ndarray) -> np.ndarray:
+            if own_only:
+                ids = ids[np.isin(self.labels[ids], self._stream.classes_of(task))]
+            return ids if among is None else ids[np.isin(ids, among)]
+
+        def shuffled(task: int) -> np.ndarray:
+            ids = np.random.default_rng([*seed, task]).permutation(self.ids(task))
+            return offered(task, ids)[:count].copy()  # a view would hold on to all of them
+
+        if own_only or among is not None:
+            tasks = [task for task in tasks if len(offered(task, self.ids(task)))] or tasks
+        return interleave(list(map(shuffled, spread(tasks, count))))[:count]
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """All the items, or else `most` of them at even steps, ending with the last."""
+    places = np.linspace(len(items) - 1, 0, min(most, len(items)))
+    return [items[round(place)] for place in places[::-1]]
 
 
 def interleave(groups: Sequence[np.ndarray]) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +14,7 @@ from labcore.analysis.representations.geometry import linear_cka
 from labcore.analysis.representations.linear_probe import fit_probe
 from labcore.analysis.subject import AnalysisStage, Request, Subject
 from labcore.data.sampling import Sample
+from labcore.data.stream import spread
 from labcore.errors import UserError
 from labcore.registry import register
 from labcore.settings import setting
@@ -69,7 +69,7 @@ def features(
         raise UserError(f"samples must be at least {2 * last} for {last} tasks. Raise it.")
     train = subject.sample(last, seen, "train", request.samples, batch_size)
     test = subject.sample(last, seen, "test", request.samples, batch_size)
-    now = _Checkpoint(subject, last, train, test, partial(_spread, request.layers))
+    now = _Checkpoint(subject, last, train, test, partial(spread, most=request.layers))
     tasks = now.test.tasks.unique().tolist()
     labels, layers = labelled(now.test.found), list(now.test.layers)
 
@@ -106,11 +106,6 @@ def features(
         f"evaluation mode. {test.caveat}"
     )
     yield AnalysisStage(result, basis.replace(text=text.rstrip()))
-
-
-def _spread(most: int, names: list[str]) -> list[str]:
-    places = np.linspace(len(names) - 1, 0, min(most, len(names)))
-    return [names[round(place)] for place in places]
 
 
 class _Checkpoint:

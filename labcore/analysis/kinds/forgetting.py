@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from labcore.analysis.subject import AnalysisStage, Request, Subject
+from labcore.analysis.subject import AnalysisStage, PerTaskRequest, Request, Subject
 from labcore.analysis.training_path import require_same_space
 from labcore.data.sampling import SPLIT_NOUNS, name_tasks
 from labcore.errors import UserError
@@ -18,7 +18,7 @@ from labcore.store.schema.base import Table
 POOR_BEYOND = 0.25
 
 
-class ForgettingRequest(Request):
+class ForgettingRequest(PerTaskRequest):
     samples: int = setting(
         512, "How many fixed samples of each old task.", advanced=True, ge=8, le=65_536
     )

@@ -54,6 +54,9 @@ class InterpolationRequest(Request):
             )
         return other, task
 
+    def sharing_tasks(self, subject: Subject) -> int:
+        return self.task if self.from_task == "auto" else max(self.task, self.from_task)
+
     def identity(self, subject: Subject) -> Table:
         other, task = self.start(subject)
         return super().identity(subject) | {"start": other.checkpoint_identity(task)}

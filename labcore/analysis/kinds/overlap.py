@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from labcore.analysis.subject import AnalysisStage, Request, Subject
+from labcore.analysis.subject import AnalysisStage, PerTaskRequest, Subject
 from labcore.data.sampling import Sample
 from labcore.errors import UserError
 from labcore.landscape.overlap import Overlaps, disjoint_halves, sharp_directions
@@ -24,7 +24,7 @@ from labcore.store.schema.base import Number
 IN_MEMORY_BYTES = 256 * 2**20
 
 
-class OverlapRequest(Request):
+class OverlapRequest(PerTaskRequest):
     samples: int = setting(
         1024,
         "How many fixed samples of each task. They are cut into two disjoint halves.",

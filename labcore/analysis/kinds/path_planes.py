@@ -72,6 +72,9 @@ class ForgettingMapRequest(Request):
             )
         return corners
 
+    def sharing_tasks(self, subject: Subject) -> int:
+        return max(self.through, default=self.task)
+
     def identity(self, subject: Subject) -> Table:
         first, _, last = self.corners(subject)
         return super().identity(subject) | {"path": path_identity(subject, first, last)}

@@ -9,7 +9,7 @@ from torch import Tensor
 from labcore.analysis.reading import require_finite, require_layers
 from labcore.analysis.representations.activations import labelled, passes, stacked
 from labcore.analysis.representations.geometry import dormant_percent, ranks
-from labcore.analysis.subject import AnalysisStage, Request, Subject
+from labcore.analysis.subject import AnalysisStage, PerTaskRequest, Subject
 from labcore.data.sampling import SPLIT_NOUNS, name_tasks
 from labcore.errors import UserError
 from labcore.registry import register
@@ -20,7 +20,7 @@ from labcore.store.schema.representations import PlasticityResult, TaskPlasticit
 _FIGURES = ("dead", "dormant", "effective_rank", "approximate_rank", "weight_size")
 
 
-class PlasticityRequest(Request):
+class PlasticityRequest(PerTaskRequest):
     split: Literal["train", "test"] = setting(
         "train", "Which of each task's samples to measure on.", advanced=True
     )

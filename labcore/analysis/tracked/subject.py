@@ -16,6 +16,7 @@ from labcore.analysis.subject import Subject
 from labcore.analysis.tracked.batches import KEPT_SAMPLES, KeptBatches, draw, signature
 from labcore.analysis.tracked.problem import Problem, hits, loss_on
 from labcore.data.sampling import Sample, SplitName
+from labcore.data.stream import spread
 from labcore.errors import UserError
 from labcore.landscape.problem.sample_axes import sample_count
 from labcore.models.serialization import Checkpoint
@@ -139,7 +140,7 @@ class TrackedSubject(Subject):
             raise UserError(
                 f"on_task must be at most {len(self._sources)}, the run's tasks, not {max(tasks)}."
             )
-        distinct = sorted({self._sources[task - 1]: task for task in tasks}.values())
+        distinct = spread(sorted({self._sources[task - 1]: task for task in tasks}.values()), count)
         drawn = self._in_equal_shares(distinct, split, count)
         batches = [batch for each in drawn for batch in each]
         owners = np.repeat(distinct, list(map(len, drawn))).tolist()

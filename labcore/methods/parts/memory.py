@@ -6,6 +6,8 @@ import numpy as np
 
 from labcore.data.stream import interleave
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 class Memory:
     def __init__(self, capacity: int, random: np.random.Generator) -> None:
@@ -56,7 +58,13 @@ def draw(ids: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray
 def class_balanced(
     ids: np.ndarray, labels: np.ndarray, count: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Up to `count` random ids, spread evenly over their classes."""
+    """Up to `count` random ids, spread evenly over their classes.
+
+    Too many classes are chosen among by a fixed rank that scatters them evenly, so a memory that
+    is rebalanced again and again favours neither the early classes nor the late.
+    """
     shuffled = random.permutation(ids)
     of_shuffled = labels[shuffled]
-    return interleave([shuffled[of_shuffled == label] for label in np.unique(of_shuffled)])[:count]
+    ranked = sorted(np.unique(of_shuffled), key=lambda label: label * _GOLDEN_RATIO % 1)
+    classes = sorted(ranked[: max(count, 1)])
+    return interleave([shuffled[of_shuffled == label] for label in classes])[:count]
