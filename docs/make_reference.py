@@ -17,7 +17,8 @@ def key_table(keys: list[Parameter]) -> Iterator[str]:
         yield "\n| Key | Default | Allowed | Meaning |\n|---|---|---|---|"
     for key in keys:
         default = "unset" if key.default is None else f"`{json.dumps(key.default)}`"
-        yield f"| `{key.key}` | {default} | {key.allowed} | {key.help} |"
+        meaning = key.help.replace("|", r"\|")
+        yield f"| `{key.key}` | {default} | {key.allowed} | {meaning} |"
 
 
 def built_in(kind: str) -> list[registry.Declaration]:

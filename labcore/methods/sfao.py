@@ -1,3 +1,23 @@
+"""SFAO: a gate that accepts, projects or discards a move by its cosine with stored gradients.
+
+The paper's summary gives only the gate, so the rest of the variant `summary` is our choice:
+
+- A layer is the trainable parameters that one module holds itself. The head is one.
+- Each layer's part of a gradient is stored at length 1, in a reservoir. A part is skipped if its
+  norm is at most 1e-8, or its cosine with a stored one is 0.95 or more in size.
+- The k gradients are drawn without replacement, for each layer and step. An empty buffer accepts.
+- A discarded layer does not move, even by momentum or decay. The moments take a zero gradient.
+
+`basis` and `recent` depart from the authors' code in these points:
+
+- `basis` drops a residual below 1e-4 of its gradient, and `recent` a norm of at most 1e-8.
+- Gram-Schmidt is done twice, to keep the basis orthogonal in single precision.
+- A score equal to the upper threshold is projected, where their `basis` accepts it.
+- A single sample left over in a pass joins the batch before it.
+- `recent` subtracts the whole buffer by default. They subtract the k drawn, but k exceeds theirs.
+- Under momentum or Adam, which they do not use, both the gradient and the move are gated.
+"""
+
 import math
 from collections import Counter
 from statistics import fmean
