@@ -25,7 +25,8 @@ RECENT_STEPS = 20
 # What follows is declared beside code that imports torch, so a test holds the two together.
 _LOOKS_AHEAD = {"sgd": False, "nesterov": True}
 _EXACT_STEPS = ("plain", "sam")
-_OWN_RATES = ("method.head_lr", "method.backbone_rate")
+# Keys of the methods with rates of their own. Each has a default, since unset keys are not stored.
+_OWN_RATES = ("method.head_lr", "method.alpha_backbone")
 
 
 def descent_edge(

@@ -128,6 +128,7 @@ def test_a_step_without_a_known_edge_has_sams_as_a_guide():
         ({"step.name": "sam", "optimizer.momentum": 0.9}, "with momentum"),
         ({"step.name": "sam", "step.adaptive": True}, "relative to each weight"),
         ({"method.name": "coso"}, "of its own"),
+        ({"method.name": "duct", "data.scenario": "permuted"}, "of its own"),
     ],
 )
 def test_where_no_edge_applies_the_figure_says_why(keys, why):
@@ -147,7 +148,7 @@ def test_every_method_that_makes_its_own_optimizer_is_known_by_a_key():
     for entry in registry.declared("method"):
         if entry.built_in:
             own = entry.target.make_optimizer is not Method.make_optimizer
-            keyed = bool({"head_lr", "backbone_rate"} & entry.settings.model_fields.keys())
+            keyed = bool({"head_lr", "alpha_backbone"} & entry.settings.model_fields.keys())
             assert own == keyed, entry.name
 
 
