@@ -1,8 +1,8 @@
 """Runs an analysis, or finds that it has been run."""
 
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -11,13 +11,17 @@ from labcore.analysis.run_subject import RunSubject
 from labcore.analysis.subject import AnalysisStage, Request, Subject
 from labcore.analysis.tracked.subject import TrackedSubject
 from labcore.data.sampling import BATCH_SIZE
-from labcore.devices import suppress_out_of_memory, using_threads
+from labcore.devices import using_threads
 from labcore.landscape.problem.interruptions import caller_halves, halved, halving_note
 from labcore.models.network import normalises_by_batch
+from labcore.out_of_memory import refusing_out_of_memory, suppress_out_of_memory
 from labcore.settings import validate
 from labcore.store.results import result_key
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord, MeasuredOn
+
+T = TypeVar("T")
+_SMALLER_BATCHES = "Free some of it, ask for fewer samples, or give loaders with smaller batches."
 
 
 def make_request(run: RunFolder | Subject, kind: str, options: Mapping[str, Any]) -> Request:
@@ -77,6 +81,13 @@ class BatchSize:
     def halve(self, model: nn.Module) -> None:
         self.size = halved(self.size, independent=not normalises_by_batch(model))
 
+    def fit(self, work: Callable[[], T], model: nn.Module) -> T:
+        """Repeats `work`, which takes batches of `size`, until it fits."""
+        while True:
+            with suppress_out_of_memory(), caller_halves():
+                return work()
+            self.halve(model)
+
     def noted(self, measured_on: MeasuredOn) -> MeasuredOn:
         """Adds that the batch was halved, if it was."""
         if self.size == self._first:
@@ -90,6 +101,10 @@ def _stages(
 ) -> Iterator[AnalysisStage]:
     """Yields the analysis's stages. If memory runs out, they start again with smaller batches."""
     analyse = registry.get("analysis", kind).target
+    if not subject.makes_batches:  # the solvers then halve the user's own
+        with using_threads(subject.threads), refusing_out_of_memory("measuring", _SMALLER_BATCHES):
+            yield from analyse(subject, request, batch.size)
+        return
     while True:
         with using_threads(subject.threads), suppress_out_of_memory():
             stages = analyse(subject, request, batch.size)
@@ -99,4 +114,5 @@ def _stages(
                 if stage is None:
                     return
                 yield stage
-        batch.halve(subject.model_at(request.task))
+        with refusing_out_of_memory("loading the model"):
+            batch.halve(subject.model_at(request.task))

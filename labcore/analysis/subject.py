@@ -45,6 +45,8 @@ class Subject(Protocol):
     id: str
     analyses: Analyses
     """Where results and eigenvectors are kept."""
+    makes_batches: bool = True
+    """Whether `sample` heeds its `batch_size`."""
 
     @property
     def seed(self) -> int:

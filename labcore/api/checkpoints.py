@@ -17,6 +17,7 @@ from labcore.analysis.tracked.problem import Problem, require_fit, weights_of
 from labcore.api.run import Run
 from labcore.errors import UserError
 from labcore.landscape.problem.copying import copy_with_loss
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.training.observer import Observer, Probing
 
 File = str | os.PathLike[str]
@@ -27,6 +28,7 @@ _HARMLESS: list[Any] = [argparse.Namespace, np.dtype, np.float64(0).__reduce__()
 _HARMLESS += [type(np.dtype(kind)) for kind in ("float32", "float64", "int64")]
 
 
+@refusing_out_of_memory("reading the checkpoints")
 def from_checkpoints(
     model: nn.Module,
     loss_fn: Any = None,
@@ -115,4 +117,4 @@ def _load(path: Path) -> Any:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UserError(
             f"{path} cannot be read ({cause}). Give a .safetensors file, or one from torch.save."
-        ) from None
+        ) from error

@@ -12,6 +12,7 @@ from labcore.api.result import Result
 from labcore.config.dotted import flatten
 from labcore.errors import UserError
 from labcore.explanation.explain import KINDS, explain, old_task
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.paths import home
 from labcore.store.checkpoints import task_name
 from labcore.store.run import ABANDONED, FROM_PYTHON, RunFolder
@@ -106,6 +107,7 @@ class Run:
         if problem := measure_metrics(self._folder, keys, self._subject):
             warnings.warn(f"Run {self.id} was not measured: {problem}", stacklevel=3)
 
+    @refusing_out_of_memory("loading the model")
     def model(self, task: int | None = None, epoch: int | None = None) -> "nn.Module":
         """The network after `task` (default: the last finished), on the CPU, in evaluation mode.
 

@@ -9,6 +9,7 @@ from typing import Any
 from labcore.api.run import Run
 from labcore.api.selection import Runs, Selection
 from labcore.errors import UserError
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.store.files import write_file
 
 File = str | os.PathLike[str]
@@ -28,6 +29,7 @@ def report(
     write_file(path, page.encode(errors="replace"))
 
 
+@refusing_out_of_memory("packing runs")
 def pack(runs: Runs, path: File, checkpoints: bool = True) -> None:
     """Write runs or a sweep as a zip that another lab imports."""
     from labcore.sharing.packing import write_archive
@@ -36,6 +38,7 @@ def pack(runs: Runs, path: File, checkpoints: bool = True) -> None:
     write_archive(chosen.folders, path, chosen.sweep, checkpoints=checkpoints)
 
 
+@refusing_out_of_memory("importing runs")
 def import_runs(path: File) -> list[Run]:
     """Add an archive's runs to the store, and give them with those that it had already."""
     from labcore.sharing.importing import import_archive
@@ -46,6 +49,7 @@ def import_runs(path: File) -> list[Run]:
     return [Run(folder) for folder in (*imported.added, *imported.present)]
 
 
+@refusing_out_of_memory("reading the data")
 def add_data(
     path: File,
     name: str,
@@ -67,6 +71,7 @@ def add_data(
     return library.summary(add_dataset(source, name, label=label, size=size, replace=replace))
 
 
+@refusing_out_of_memory("reading the data")
 def get_data(
     name: str, folder: File | None = None, *, size: int | None = None, replace: bool = False
 ) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import labcore
 from labcore.cli import analyses, comparisons, data, doctor, listing, sharing, sweeps, training
 from labcore.cli.gallery import gallery
 from labcore.errors import UserError
+from labcore.out_of_memory import refusing_out_of_memory
 
 PluginFiles = Annotated[
     list[Path] | None,
@@ -112,7 +113,8 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console that lacks λ must not end a run
     try:
-        app(prog_name="flatlab")
+        with refusing_out_of_memory():
+            app(prog_name="flatlab")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from labcore.comparison.labels import naming_of, shown_names, some_of, told_apart
+from labcore.store.health import GAP
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Probe, TaskEnd
 from labcore.store.schema.run import Status
@@ -51,7 +52,8 @@ def _data_of(run: RunFolder) -> str:
 
 def _is_healthy(run: RunFolder) -> bool:
     """A wrecked network may be flat and forget nothing, which must not be praised."""
-    return run.status not in (Status.DIVERGED, Status.FAILED) and not run.warnings()
+    ended_well = run.status not in (Status.DIVERGED, Status.FAILED)
+    return ended_well and all(text.startswith(GAP) for text in run.warnings())
 
 
 def _latest_top(run: RunFolder) -> str:

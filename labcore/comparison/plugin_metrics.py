@@ -5,6 +5,7 @@ from numbers import Real
 import labcore
 from labcore import registry
 from labcore.errors import UserError
+from labcore.out_of_memory import OutOfMemory, refusing_out_of_memory
 from labcore.registry.checks import takes_split
 from labcore.store.run import RunFolder
 
@@ -19,7 +20,10 @@ def plugin_value(metric: registry.Declaration, run: RunFolder, split: str) -> fl
     if split != "test" and not told:
         return None
     try:
-        value = metric.target(labcore.open_run(run.path), *told)
+        with refusing_out_of_memory(f"computing the {metric.title} for run {run.id}"):
+            value = metric.target(labcore.open_run(run.path), *told)
+    except OutOfMemory:
+        raise
     except Exception as error:
         raise UserError(
             f"The {metric.title} failed on run {run.id} ({type(error).__name__}: {error}). Mend "

@@ -56,33 +56,6 @@ def prefers_channels_last(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda")
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """The CPU's and Apple's allocators raise a mere RuntimeError."""
-    signs = ("can't allocate memory", "not enough memory", "out of memory")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
-    )
-
-
-@contextmanager
-def suppress_out_of_memory() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-
-
-@contextmanager
-def suppress_refusal(*kinds: type[Exception]) -> Iterator[None]:
-    """Suppresses errors of `kinds`, except a lack of memory, which says nothing of the code."""
-    try:
-        yield
-    except kinds as error:
-        if is_out_of_memory(error):
-            raise
-
-
 def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
     """Set an attribute until `stack` closes."""
     stack.callback(setattr, owner, name, getattr(owner, name))

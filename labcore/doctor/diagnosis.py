@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import torch
 
-from labcore.devices import is_out_of_memory
 from labcore.devices.inventory import nvidia
 from labcore.doctor.kernels import Answers
 from labcore.errors import UserError
+from labcore.out_of_memory import is_out_of_memory
 
 # The last line of builds that runs on CUDA 12's drivers, and on Maxwell, Pascal and Volta cards.
 _OLDER_BUILD = "cu126"

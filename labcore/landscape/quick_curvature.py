@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from labcore.devices import suppress_refusal
 from labcore.landscape.operators.exact_trace import NoClosedForm
 from labcore.landscape.operators.hessian_operator import HessianOperator
 from labcore.landscape.problem.checks import agree
@@ -18,6 +17,7 @@ from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.results import Eigenpairs, Trace
 from labcore.landscape.solvers.lanczos import largest_eigenpairs
 from labcore.landscape.solvers.trace import exact_traces, hutchinson_traces
+from labcore.out_of_memory import suppress_refusal
 
 # Of the relative residual. An eigenvalue's error is about its square, far below sampling noise.
 TOLERANCE = 1e-2

@@ -14,6 +14,7 @@ from labcore.landscape.problem.checks import positive_number, whole_number
 from labcore.landscape.problem.objective import as_loss
 from labcore.landscape.problem.snapshot import LossFunction
 from labcore.landscape.results import Surface
+from labcore.out_of_memory import refusing_out_of_memory
 
 Points = Sequence[tuple[float, float]]
 MAX_POINTS = 201
@@ -25,6 +26,7 @@ _FIRST_TRIED = RADII.index(0.5)
 LEAST_RISE, MOST_RISE = 0.3, 8.0
 
 
+@refusing_out_of_memory("measuring the surface")
 def loss_surface(
     model: nn.Module,
     loss_fn: LossFunction | None = None,

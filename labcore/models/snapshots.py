@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from labcore.models.pretrained_weights import KEY, on_cpu, own_weights, whole_weights
 from labcore.models.serialization import Checkpoint
+from labcore.out_of_memory import suppress_refusal
 from labcore.store.checkpoints import DamagedCheckpoint, task_name
 from labcore.store.path_files import PathFile, PathFiles
 from labcore.store.run import RunFolder
@@ -64,7 +65,7 @@ class TaskSnapshots:
 
     def read(self, file: PathFile) -> dict[str, Tensor] | None:
         """The model's `state_dict`, on the CPU. None if the file is damaged."""
-        try:
+        with suppress_refusal(OSError, SafetensorError, KeyError, RuntimeError):
             with safetensors.safe_open(file.path, "pt") as stored:
                 names, metadata = stored.keys(), stored.metadata() or {}
                 tensors = {name: stored.get_tensor(name) for name in names}
@@ -72,9 +73,8 @@ class TaskSnapshots:
                 return None
             for name in [name for name in names if name + _SCALE in tensors]:
                 tensors[name] = self._start[name] + tensors[name] * tensors.pop(name + _SCALE)
-        except (OSError, SafetensorError, KeyError, RuntimeError):
-            return None
-        return whole_weights(metadata, tensors)
+            return whole_weights(metadata, tensors)
+        return None
 
     def _crc32(self, tensors: Mapping[str, Tensor], rounded: bool) -> str:
         """That of a move also covers its start, so that it is never added to other weights."""

@@ -22,6 +22,7 @@ _LEARNED = 90
 _ENOUGH_GATED_STEPS = 200
 _OLD_LOG_BYTES = 2**17
 _GATE = "The gate"
+GAP = "A measurement failed, and training went on."
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def find_warnings(
 
 
 def failed_to_learn(warnings: Sequence[str]) -> bool:
-    """Whether these tell of more than a stuck gate, with which a network learns all the same."""
-    return not all(text.startswith(_GATE) for text in warnings)
+    """Whether these tell of more than a stuck gate or a gap, which do not hinder learning."""
+    return not all(text.startswith((_GATE, GAP)) for text in warnings)
 
 
 def _chance_if_no_better(results: Results, tasks: Sequence[PlannedTask]) -> float | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from labcore.store.checkpoints import Contents
 from labcore.store.events import EventWriter, History
-from labcore.store.health import Advice, Vitals, find_warnings
+from labcore.store.health import GAP, Advice, Vitals, find_warnings
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Table
 from labcore.store.schema.events import (
@@ -54,6 +54,8 @@ class Totals:
     step_seconds: float = 0.0
     online: dict[str, list[float]] = field(default_factory=dict)
     """By task, the sum of the online accuracies and their count."""
+    gaps: dict[str, str] = field(default_factory=dict)
+    """For each measurement that has failed, its first cause."""
 
 
 class FinishedTask(Accuracies):
@@ -153,6 +155,13 @@ class RunWriter:
     def note(self, text: str, **place: int | None) -> None:
         """`place` may give another `task` and `step`."""
         self._events.write(Note(**(self._now | place), text=text))
+
+    def warn(self, text: str) -> None:
+        """Notes "what is missing: why" once, and keeps it among the run's warnings."""
+        what, _, why = Note(text=text).text.partition(": ")
+        if what not in self.totals.gaps:
+            self.totals.gaps[what] = why
+            self.note(text)
 
     def end_task(self, accuracies: Accuracies | None, footprint: Footprint, report: Table) -> None:
         """`accuracies` are of the task's last evaluation, and `report` is the method's own."""
@@ -265,4 +274,5 @@ class RunWriter:
             images_per_second=totals.images / totals.step_seconds if timed else None,
         )
         warnings = find_warnings(results, tasks, self._vitals, self.advice)
+        warnings += [f"{GAP} {what}: {why}" for what, why in totals.gaps.items()]
         return results.model_copy(update={"warnings": warnings})

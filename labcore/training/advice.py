@@ -4,6 +4,13 @@ from labcore.config.experiment import Experiment
 from labcore.settings import Parameter, parameters
 from labcore.store.health import Advice
 
+# For a run that ran out of memory.
+RESUME = "Free some of it and resume the run"
+SMALLER_MODEL = f"{RESUME}, or train a smaller model."
+SMALLER_BATCH = (
+    f"{RESUME}, or lower train.batch_size in a new run or in a fork from the start of a task."
+)
+
 
 def advice_for(experiment: Experiment) -> Advice:
     def named(key: str) -> str:

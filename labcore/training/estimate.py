@@ -17,6 +17,7 @@ from labcore.errors import UserError
 from labcore.methods.base import Context, Method
 from labcore.methods.parts.encoding import encoded_layers, may_encode, stream_size
 from labcore.methods.parts.refusals import empty_network
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.training.parts.batching import expected_steps
 from labcore.training.parts.model_cost import SECONDS_PER_PASS, model_cost
 from labcore.training.parts.step_loss import lacks_part
@@ -26,10 +27,7 @@ from labcore.training.stability import count_readings, sample_notes, samples_per
 # The cost model, fitted on one x86 core with AVX2. It is meant to be right within a factor of two.
 _GPU_SPEED_UP = 30
 _LONG_ON_A_CPU = 1800
-# The memory model is meant to err on the high side. It has not been measured on a GPU.
 _CUDA_CONTEXT_BYTES = 2**30
-_COPIES_OF_WEIGHTS = 64  # mostly a probe's Lanczos vectors
-_COPIES_OF_ACTIVATIONS = 4  # for a pass that is differentiated twice
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,7 @@ class Plan:
     """How many copies of the weights `train.save_epochs` keeps, over all tasks."""
 
 
+@refusing_out_of_memory("checking the experiment")
 def plan(experiment: Experiment) -> Plan:
     """Raises a UserError for an experiment that cannot run."""
     device = resolve_device(experiment.device)
@@ -144,10 +143,9 @@ def gpu_bytes(experiment: Experiment) -> int:
     cost = model_cost(experiment.model, dataset.shape, len(curriculum.class_order))
     method, last = experiment.declaration("method").target, len(curriculum.tasks)
     samples = max(experiment.train.batch_size, BATCH_SIZE) * max(method.work(experiment, last), 1)
-    numbers = cost.parameters * (_COPIES_OF_WEIGHTS + method.stored_gradients(experiment, last))
-    numbers += cost.activations * samples * _COPIES_OF_ACTIVATIONS
+    gradients = 4 * cost.parameters * method.stored_gradients(experiment, last)
     data = sum(min(split.x.nbytes, RESIDENT_BYTES) for split in (dataset.train, dataset.test))
-    return _CUDA_CONTEXT_BYTES + data + int(4 * numbers)
+    return _CUDA_CONTEXT_BYTES + data + gradients + int(cost.probe_bytes(samples))
 
 
 def _rate_falls(experiment: Experiment, curriculum: Curriculum) -> bool:

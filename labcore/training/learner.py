@@ -15,9 +15,11 @@ from labcore.methods.base import Context, Method, Phase
 from labcore.models.network import new_network
 from labcore.models.serialization import Checkpoint
 from labcore.models.weights import Weights
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.randomness import Purpose, generator, random_state, set_random_state, torch_seeded
 from labcore.steps.base import Step, StepPosition
 from labcore.steps.passes import CurvatureCheck
+from labcore.training.advice import SMALLER_MODEL
 from labcore.training.executor import Executor
 from labcore.training.graphs.replayer import Replayer
 from labcore.training.graphs.static import StaticExecutor, graph_obstacle
@@ -29,6 +31,7 @@ _START = StepPosition()
 
 
 class Learner:
+    @refusing_out_of_memory("building the model", SMALLER_MODEL)
     def __init__(
         self,
         experiment: Experiment,

@@ -11,18 +11,21 @@ from labcore.errors import UserError
 from labcore.methods.base import Phase
 from labcore.methods.parts.encoding import serve_features
 from labcore.models.serialization import Checkpoint, serialize, weights_sha256
+from labcore.out_of_memory import OutOfMemory, refusing_out_of_memory
 from labcore.steps.base import StepPosition
 from labcore.store.checkpoints import epoch_name, step_name, task_name
 from labcore.store.forks import describe_fork
 from labcore.store.schema.events import Accuracies
 from labcore.store.schema.run import PlannedTask
 from labcore.store.writer import Diverged, RunWriter
+from labcore.training.advice import SMALLER_BATCH, SMALLER_MODEL
 from labcore.training.evaluation import evaluate, footprint, score_stability, score_untrained
 from labcore.training.learner import Learner
 from labcore.training.parts.batching import batches, count_steps, epoch_steps, evenly_within
 from labcore.training.parts.decision_map import map_steps, predict_grid
 from labcore.training.parts.online_accuracy import OnlineAccuracy
 from labcore.training.parts.retention import PathRecorder, thin_last_task, thin_old_tasks
+from labcore.training.parts.safeguards import counting_deaths, skipping_failure
 from labcore.training.parts.telemetry import Telemetry
 from labcore.training.probes import Prober
 from labcore.training.stability import StabilityProbe, is_due, sample_notes, samples_per_task
@@ -55,7 +58,7 @@ class Loop:
     ) -> None:
         self._run, self._writer = writer.run, writer
         self._experiment, self._stream = experiment, stream
-        self._at = Position()
+        self._at, self._before_probe = Position(), ""
         self._state_budget = experiment.train.checkpoint_mib * 2**20
         fork = self._run.fork
         if not (fork and checkpoint and checkpoint.name == fork.checkpoint):
@@ -66,11 +69,11 @@ class Loop:
         changed = fork.changes if fork else ()
         self._learner = Learner(experiment, stream, writer.note, checkpoint, changed)
         method = self._learner.method
-        self._prober = Prober(experiment, method, writer.note)
+        self._prober = Prober(experiment, method, writer.warn)
         asked = experiment.probe.stability_samples if experiment.probe.stability else 0
         score, samples = partial(score_stability, method), samples_per_task(asked, stream.tasks)
-        self._stability = StabilityProbe(writer, score, samples, writer.note) if asked else None
-        self._online = OnlineAccuracy(method, writer.note) if asked else None
+        self._stability = StabilityProbe(writer, score, samples, writer.warn) if asked else None
+        self._online = OnlineAccuracy(method, writer.warn) if asked else None
         self._telemetry = Telemetry(writer)
         self._encode()
         if checkpoint:
@@ -113,6 +116,7 @@ class Loop:
                 raise Paused
         thin_last_task(self._run, self._stream.tasks, self._state_budget)
 
+    @refusing_out_of_memory("encoding the samples", SMALLER_MODEL)
     def _encode(self) -> None:
         """Compute what the frozen layers give, where no earlier run has."""
         splits = serve_features(self._experiment, self._stream, self._learner.method.model)
@@ -127,6 +131,7 @@ class Loop:
             before += len(features)
         self._writer.restart_clock()
 
+    @refusing_out_of_memory("training", SMALLER_BATCH)
     def _train_phase(self, phase: Phase) -> None:
         experiment, at, telemetry = self._experiment, self._at, self._telemetry
         batch_size, probe = experiment.train.batch_size, experiment.probe
@@ -162,7 +167,8 @@ class Loop:
 
             if at.task_steps in record_at:
                 telemetry.flush()  # so that the wait for a GPU's queued steps counts as their time
-                self._path.record(at.task, at.step, self._learner.method.model)
+                with skipping_failure(self._writer, "The training path lacks snapshots"):
+                    self._path.record(at.task, at.step, self._learner.method.model)
             if at.phase_steps % per_epoch == 0:
                 self._end_epoch(epoch)
             if is_due(at.task_steps):
@@ -170,12 +176,17 @@ class Loop:
             if at.task_steps in map_at:
                 self._map_decisions(first=at.task_steps == map_at[0])
             if at.task_steps in evaluate_at:
-                self._evaluate()
+                with skipping_failure(self._writer, "Some evaluations within tasks are missing"):
+                    self._evaluate()
             if at.task_steps in probe_at:
                 self._probe()
             pausing = self._run.pause_requested
             if pausing or time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
                 self._save(step_name(at.step))
+            elif at.task_steps == task_steps and at.task in self._prober.budget.tasks:
+                # The system may kill a process that probes, which must not cost the task.
+                self._before_probe = step_name(at.step)
+                self._save(self._before_probe)
             if pausing:
                 raise Paused
             if telemetry.due:
@@ -206,6 +217,9 @@ class Loop:
         finished = self._at.task
         self._at = Position(task=finished + 1, step=self._at.step)
         self._save(task_name(finished))
+        if self._before_probe:
+            self._run.checkpoints.remove(self._before_probe)
+            self._before_probe = ""
         self._thin()
         self._writer.report()
 
@@ -233,16 +247,22 @@ class Loop:
 
     def _map_decisions(self, first: bool) -> None:
         self._settle()
-        self._writer.log_decision_map(predict_grid(self._learner.method, with_samples=first))
+        with skipping_failure(self._writer, "Some decision maps are missing"):
+            self._writer.log_decision_map(predict_grid(self._learner.method, with_samples=first))
 
     def _probe(self) -> None:
         self._settle()
         self._writer.report()
-        try:
-            self._writer.log_probe(self._prober.measure(self._learner.method))
-        except UserError as error:  # a probe never ends a run
-            self._writer.note(f"No curvature at step {self._at.step}: {error}")
+        with skipping_failure(self._writer, "Some probes have no curvature"):
+            try:
+                with counting_deaths(self._run, self._prober.peak_bytes):
+                    self._writer.log_probe(self._prober.measure(self._learner.method))
+            except OutOfMemory:
+                raise
+            except UserError as error:  # there is none to measure, as in a frozen network
+                self._writer.note(f"No curvature at step {self._at.step}: {error}")
 
+    @refusing_out_of_memory("saving a checkpoint", SMALLER_MODEL)
     def _save(self, name: str) -> None:
         self._settle()
         state = {

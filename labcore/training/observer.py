@@ -36,6 +36,7 @@ from labcore.landscape.problem.nested import map_tensors
 from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.surface import MAX_POINTS
 from labcore.models.serialization import serialize_weights
+from labcore.out_of_memory import cause_of
 from labcore.store.checkpoints import epoch_name, task_name
 from labcore.store.health import Advice
 from labcore.store.runs import create_run
@@ -135,7 +136,9 @@ class Observer:
         except UserError:
             raise
         except Exception as error:
-            warnings.warn(f"The model and loss fail on the first task: {error}", stacklevel=4)
+            warnings.warn(
+                f"The model and loss fail on the first task: {cause_of(error)}", stacklevel=4
+            )
 
     def _stability_probe(self) -> StabilityProbe:
         asked, tasks = self._probing.stability_samples, len(self._problem.tasks)
@@ -153,7 +156,7 @@ class Observer:
         try:
             yield
         except Exception as error:
-            self.warn(f"{what}: {error or type(error).__name__}")
+            self.warn(f"{what}: {cause_of(error)}")
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
@@ -252,6 +255,7 @@ class Observer:
             accuracy = _percentages(accuracy, task)
         if not self.in_task:
             self.start_task()
+        self._save(task)  # first, since the system may kill a process that measures
         accuracies = self.measure(accuracy)
         if self._stability:
             with self.never_failing("The log could not be written"):
@@ -263,7 +267,6 @@ class Observer:
             self._plan([task], steps=self.writer.totals.steps - self._task_start)
             footprint = Footprint(parameters=size, stored_bytes=0)
             self.writer.end_task(accuracies if self._scored else None, footprint, {})
-        self._save(task)
         with self.never_failing("The log could not be written"):
             self.writer.report(at_once=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from warnings import warn
 
 import torch
@@ -12,10 +13,8 @@ from labcore.analysis.point import curvature_of
 from labcore.config.experiment import Experiment, ProbeConfig
 from labcore.data.sampling import Sample, draw_sample, name_tasks
 from labcore.data.scenarios import Curriculum
-from labcore.devices import suppress_out_of_memory
-from labcore.errors import UserError
 from labcore.landscape.planes.following import follow, sketch
-from labcore.landscape.problem.interruptions import caller_halves
+from labcore.landscape.problem.interruptions import caller_halves, halving
 from labcore.landscape.problem.snapshot import LossFunction, Snapshot
 from labcore.landscape.quick_curvature import Narrowed, quick_curvature
 from labcore.landscape.results import Eigenpairs
@@ -23,6 +22,7 @@ from labcore.landscape.surface import loss_surface
 from labcore.methods.base import Method
 from labcore.methods.parts.encoding import encoded_layers
 from labcore.models.serialization import Checkpoint
+from labcore.out_of_memory import cause_of
 from labcore.store.schema.analyses import MeasuredOn
 from labcore.store.schema.events import ProbeReading, ProbeSurface
 from labcore.training.parts.batching import expected_steps
@@ -64,12 +64,12 @@ class ProbeSeries:
         start = None
         if self._guess is not None and len(self._guess) == measured_on.parameters:
             start = problem.narrow(self._guess)
-        with caller_halves():
-            snapshot = Snapshot(problem.model, sample.loss, problem.batches)
-            # An experiment's network and loss stay of one kind, so one check serves all its probes.
-            snapshot.verified = first_layers is not None and self._guess is not None
-            snapshot.fast_conv_verified = snapshot.verified and self._fast_conv_verified
-            top, trace = quick_curvature(snapshot, self._top, self._seed, start)
+        snapshot = Snapshot(problem.model, sample.loss, problem.batches)
+        # An experiment's network and loss stay of one kind, so one check serves all its probes.
+        snapshot.verified = first_layers is not None and self._guess is not None
+        snapshot.fast_conv_verified = snapshot.verified and self._fast_conv_verified
+        curvature = partial(quick_curvature, snapshot, self._top, self._seed, start)
+        top, trace = halving(curvature, snapshot.halve)
         self._fast_conv_verified = snapshot.fast_conv_verified
         self._guess = problem.widen(top.vectors.sum(0))
         reading = ProbeReading(
@@ -81,9 +81,10 @@ class ProbeSeries:
         if not self._points:
             return reading
         try:
-            return reading.replace(surface=self._surface(problem, sample.loss, top))
-        except (UserError, RuntimeError, MemoryError) as error:  # the curvature is still good
-            self._note(f"This probe has no surface: {error}")
+            with caller_halves(False):  # the curvature is good, and is not to be measured again
+                return reading.replace(surface=self._surface(problem, sample.loss, top))
+        except Exception as error:
+            self._note(f"This probe has no surface: {cause_of(error)}")
             return reading
 
     def _surface(self, problem: Narrowed, loss: LossFunction, top: Eigenpairs) -> ProbeSurface:
@@ -109,6 +110,7 @@ class Prober(ProbeSeries):
         encoded = encoded_layers(experiment, method.stream.curriculum, method.model)
         cost = spec_cost(method.model.spec, encoded)
         self.budget = probe_budget(experiment, method.stream.curriculum, cost)
+        self.peak_bytes = cost.probe_bytes(self.budget.samples)
         super().__init__(experiment.seed, experiment.probe.top, self.budget.points, note)
 
     def state_dict(self) -> dict[str, Tensor | None]:
@@ -124,10 +126,7 @@ class Prober(ProbeSeries):
 
     def measure(self, method: Method) -> ProbeReading:
         batch = BatchSize(self.budget.samples)
-        while True:
-            with suppress_out_of_memory():
-                return self._measure(method, batch)
-            batch.halve(method.model)
+        return batch.fit(partial(self._measure, method, batch), method.model)
 
     def _measure(self, method: Method, batch: BatchSize) -> ProbeReading:
         model, count = method.model, self.budget.samples

@@ -11,22 +11,17 @@ import labcore
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import open_stream
 from labcore.data.stream import Stream
-from labcore.devices import (
-    describe_device,
-    is_out_of_memory,
-    keep_freed_memory,
-    repeatable_kernels,
-    using_threads,
-)
+from labcore.devices import describe_device, keep_freed_memory, repeatable_kernels, using_threads
 from labcore.devices.choice import device_notes, resolve_device
 from labcore.devices.fatal_errors import note_error
 from labcore.errors import UserError
+from labcore.out_of_memory import RAN_OUT, OutOfMemory, is_out_of_memory, refusing_out_of_memory
 from labcore.randomness import Purpose, torch_seeded
 from labcore.store.files import is_disk_full
 from labcore.store.run import OUT_OF_SPACE, RunFolder
 from labcore.store.schema.run import Status
 from labcore.store.writer import Diverged, RunWriter, Watcher
-from labcore.training.advice import advice_for, divergence_message
+from labcore.training.advice import RESUME, SMALLER_MODEL, advice_for, divergence_message
 from labcore.training.loop import Loop, Paused
 from labcore.training.plugin_code import record_code, refuse_edits
 from labcore.training.resume import discard_later, newest_checkpoint
@@ -41,8 +36,9 @@ def train_run(run: RunFolder, watcher: Watcher | None = None) -> None:
     experiment = parse_experiment(run.config)
     device = resolve_device(experiment.device)
     try:
-        stream = open_stream(run, experiment, device)
-    except RuntimeError as error:  # it is the device's first use
+        with refusing_out_of_memory("loading the data", f"{RESUME}, or use a smaller data set."):
+            stream = open_stream(run, experiment, device)
+    except (RuntimeError, OutOfMemory) as error:  # it is the device's first use
         record_failure(run, error)
         return
     refuse_edits(run, experiment)
@@ -66,13 +62,10 @@ def record_failure(run: RunFolder, error: Exception) -> None:
     note_error(error)
     if is_disk_full(error):
         message = OUT_OF_SPACE
+    elif is_out_of_memory(error) and not isinstance(error, OutOfMemory):
+        message = f"{RAN_OUT}. {SMALLER_MODEL}"
     elif isinstance(error, UserError):
         message = str(error)
-    elif is_out_of_memory(error):
-        message = (
-            "The device ran out of memory. Free some of it and resume the run, or lower "
-            "train.batch_size in a new run or in a fork from the start of a task."
-        )
     elif isinstance(error, torch.AcceleratorError):
         cause = str(error).partition("\n")[0]
         message = (

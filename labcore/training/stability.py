@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+from labcore.out_of_memory import cause_of
 from labcore.store.schema.events import StabilityReading
 from labcore.store.writer import RunWriter
 
@@ -53,8 +54,9 @@ class StabilityProbe:
         try:
             return self._score(self._samples)
         except Exception as error:  # a probe never ends a run
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            self._note(f"The stability gap lacks some readings, and may be deeper: {cause}")
+            self._note(
+                f"The stability gap lacks some readings, and may be deeper: {cause_of(error)}"
+            )
             return None
 
     def log(self, reading: StabilityReading | None = None) -> None:

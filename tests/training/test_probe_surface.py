@@ -140,7 +140,8 @@ def test_a_surface_that_fails_costs_only_itself(error, monkeypatch):
     monkeypatch.setattr(probes, "loss_surface", failing)
     run = tiny.train(ON)
     assert readings(run) == readings(tiny.train(OFF))
-    assert set(notes(run)) == {"This probe has no surface: no room"}
+    cause = "no room" if error is RuntimeError else "The device ran out of memory."
+    assert notes(run) == [f"This probe has no surface: {cause}"]
 
 
 def test_losses_that_overflow_are_stored_as_null(monkeypatch):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from labcore.analysis.tracked.batches import as_tasks
 from labcore.comparison.labels import some_of
 from labcore.errors import UserError
 from labcore.landscape.problem.copying import copy_with_loss, refers_to
+from labcore.landscape.problem.interruptions import halving
 from labcore.landscape.problem.isolation import forked_generators, plainly
 from labcore.landscape.problem.objective import (
     Objective,
@@ -23,6 +24,7 @@ from labcore.landscape.problem.objective import (
 from labcore.landscape.problem.sample_axes import counts_by_shape, length_along, sample_count
 from labcore.landscape.problem.snapshot import Snapshot
 
+T = TypeVar("T")
 _HELD_LOSS = "_flatlab_loss"
 
 
@@ -96,14 +98,15 @@ class Problem:
 
     def _changes_scores(self, batches: list[Any]) -> bool:
         """Whether the loss selects, renumbers or maps classes before its cross-entropy."""
-        with forked_generators(seed=0):
-            snapshot = Snapshot(self.model, self.loss, batches[:1])
-            with snapshot.measuring():
-                batch = snapshot.batches[0]
-                given = snapshot.prediction(outputs := snapshot.outputs(batch), batch)
-                with Reductions() as watcher:
-                    snapshot.loss(outputs, batch)
-        scored = _as_scored(given, watcher)
+
+        def predictions(snapshot: Snapshot) -> tuple[Prediction, Prediction]:
+            batch = snapshot.batches[0]
+            given = snapshot.prediction(outputs := snapshot.outputs(batch), batch)
+            with Reductions() as watcher:
+                snapshot.loss(outputs, batch)
+            return given, _as_scored(given, watcher)
+
+        given, scored = _on_a_copy(predictions, self.model, self.loss, batches[:1])
         before, after = (class_scores(each.outputs, each.targets) for each in (given, scored))
         if before is None or after is None:
             return before is not after
@@ -149,10 +152,15 @@ def require_fit(model: nn.Module, weights: Mapping[str, Tensor], source: str) ->
 
 
 def loss_on(model: nn.Module, loss: Any, batches: list[Any]) -> float:
+    return _on_a_copy(lambda snapshot: snapshot.mean_loss(snapshot.batches), model, loss, batches)
+
+
+def _on_a_copy(work: Callable[[Snapshot], T], model: nn.Module, loss: Any, batches: list[Any]) -> T:
+    """With the batches halved until it fits into memory."""
     with forked_generators(seed=0):
         snapshot = Snapshot(model, loss, batches)
         with snapshot.measuring():
-            return snapshot.mean_loss(snapshot.batches)
+            return halving(lambda: work(snapshot), snapshot.halve)
 
 
 def predict_and_weigh(model: nn.Module, loss: Any, batch: Any) -> tuple[Prediction, float | None]:

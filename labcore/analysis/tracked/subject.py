@@ -42,6 +42,7 @@ class TrackedSubject(Subject):
     """Without a `problem`, it asks a plugin for one when a model or samples are first needed."""
 
     seed = 0  # as `labcore.Hessian` has by default
+    makes_batches = False
 
     def __init__(self, run: RunFolder, problem: Problem | None = None, own: bool = False) -> None:
         """With `own`, the problem is the very one that is tracked."""

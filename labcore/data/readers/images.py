@@ -206,7 +206,7 @@ def _opened(file: ImageFile) -> Iterator[Image.Image]:
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds
         cause = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot read {file.name} ({cause}). Replace it or remove it.") from None
+        raise UserError(f"Cannot read {file.name} ({cause}). Replace it or remove it.") from error
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:

@@ -19,13 +19,13 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
-from labcore.devices import suppress_refusal
 from labcore.landscape.problem.batches import WeightedBatch
 from labcore.landscape.problem.checks import agree, require_finite
 from labcore.landscape.problem.isolation import RandomVectors
 from labcore.landscape.problem.nested import map_tensors
 from labcore.landscape.problem.snapshot import Snapshot
 from labcore.models.layer_calls import LayerCall, LayerRecorder
+from labcore.out_of_memory import suppress_refusal
 
 
 class NoClosedForm(Exception):

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from labcore.devices import suppress_refusal
 from labcore.errors import UserError
 from labcore.landscape.operators.exact_trace import NoClosedForm, OutputLoss, RecordedPass
 from labcore.landscape.problem.batches import WeightedBatch, part_of
@@ -32,6 +31,7 @@ from labcore.landscape.problem.isolation import RandomVectors
 from labcore.landscape.problem.nested import map_tensors
 from labcore.landscape.problem.sample_axes import Axes
 from labcore.landscape.problem.snapshot import Snapshot
+from labcore.out_of_memory import suppress_refusal
 
 _REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError)
 _NO_MEAN = (

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from labcore.devices import is_out_of_memory
 from labcore.errors import UserError
 from labcore.landscape.planes.passes import PlanePasses
 from labcore.landscape.problem.interruptions import halving
 from labcore.landscape.problem.nested import map_tensors
 from labcore.landscape.problem.objective import Prediction
 from labcore.landscape.problem.snapshot import LossFunction, Snapshot, Span, Values
+from labcore.out_of_memory import is_out_of_memory
 
 Coordinates = Sequence[Sequence[float]] | Tensor
 CountRight = Callable[[Any, Any], Tensor]

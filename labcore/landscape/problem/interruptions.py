@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from labcore.devices import is_out_of_memory, suppress_refusal
-from labcore.errors import UserError
+from labcore.out_of_memory import RAN_OUT, OutOfMemory, is_out_of_memory, suppress_refusal
 
 T = TypeVar("T")
 _cancellation_check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
@@ -52,9 +51,9 @@ def halving(work: Callable[[], T], halve: Callable[[], int]) -> T:
 
 
 @contextmanager
-def caller_halves() -> Iterator[None]:
+def caller_halves(halves: bool = True) -> Iterator[None]:
     """Lets the error through `halving`, for a caller that makes the batches and keeps a record."""
-    token = _caller_halves.set(True)
+    token = _caller_halves.set(halves)
     try:
         yield
     finally:
@@ -64,17 +63,17 @@ def caller_halves() -> Iterator[None]:
 def halved(size: int, independent: bool = True) -> int:
     """The next batch size. `independent` says that the loss is the same in any batches."""
     if size == 1:
-        raise UserError(
-            "The device ran out of memory even with one sample at a time. Free some of its "
-            "memory, or measure on the CPU."
+        raise OutOfMemory(
+            f"{RAN_OUT} even with one sample at a time. Free some of it, or use a smaller model "
+            "or a device that has more."
         )
     if not independent:
-        raise UserError(
-            "The device ran out of memory, and smaller batches would change the result, since "
-            "the samples of a batch interact. Measure on fewer samples, or on the CPU."
+        raise OutOfMemory(
+            f"{RAN_OUT}, and smaller batches would change the result, since the samples of a "
+            "batch interact. Measure on fewer samples, or on a device that has more."
         )
     return (size + 1) // 2
 
 
 def halving_note(size: int) -> str:
-    return f"The device ran out of memory, so the measurement batch was halved to {size:,}."
+    return f"{RAN_OUT}, so the measurement batch was halved to {size:,}."

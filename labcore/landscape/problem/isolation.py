@@ -19,9 +19,10 @@ from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from labcore.devices import full_precision, override, suppress_refusal
+from labcore.devices import full_precision, override
 from labcore.errors import UserError
 from labcore.landscape.problem.nested import tensors_in
+from labcore.out_of_memory import suppress_refusal
 
 T = TypeVar("T")
 _IN_EVERY_MODULE = vars(nn.Module()).keys() - {"_buffers"}

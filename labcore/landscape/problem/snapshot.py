@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labcore.devices import suppress_out_of_memory
 from labcore.errors import UserError, unknown
 from labcore.landscape.problem.batches import WeightedBatch, cut_to, read_batches, weigh_batches
 from labcore.landscape.problem.checks import DETACHED
@@ -40,12 +39,15 @@ from labcore.landscape.problem.sample_axes import (
 )
 from labcore.models.second_derivatives import Equivalents, naming_missing_derivatives
 from labcore.models.weights import Weights
+from labcore.out_of_memory import is_out_of_memory, refusing_out_of_memory, suppress_out_of_memory
 
 LossFunction = Callable[[Any, Any], Tensor] | Objective
 Values = Mapping[int, Tensor]
 """By the id of a parameter, a tensor of its shape."""
 PlaneOutputs = Callable[[Tensor], Iterator[Any]]
 """From a point (α, β) to the model's outputs there, one batch after another."""
+
+_FEWER_SAMPLES = "Free some of it, or measure on fewer samples or a smaller model."
 
 
 class Snapshot:
@@ -56,6 +58,7 @@ class Snapshot:
     need no more checking, and `fast_conv_verified` says so of its passes in `fast_conv/`.
     """
 
+    @refusing_out_of_memory("copying the model and its batches", _FEWER_SAMPLES)
     def __init__(self, model: nn.Module, loss_fn: LossFunction, batches: Iterable[Any]) -> None:
         if not isinstance(model, nn.Module):
             raise UserError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
@@ -156,7 +159,7 @@ class Snapshot:
         except (RuntimeError, ValueError) as error:
             # Some losses, such as binary cross-entropy, raise on NaN instead of passing it on.
             finite = all(tensor.isfinite().all() for tensor in tensors_in(outputs))
-            if finite or isinstance(error, UserError):
+            if finite or isinstance(error, UserError) or is_out_of_memory(error):
                 raise
             return self.parameters[0].new_full((), torch.nan)
 

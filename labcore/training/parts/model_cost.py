@@ -30,6 +30,9 @@ _SECONDS_PER_PROBE = 0.02
 _SECONDS_PER_POINT = 1e-4
 _PROBE_SECONDS_PER_PARAMETER = 2.5e-7
 SECONDS_PER_PASS = 5e-4
+# The memory model is meant to err on the high side. It has not been measured on a GPU.
+_COPIES_OF_WEIGHTS = 64  # mostly a probe's Lanczos vectors
+_COPIES_OF_ACTIVATIONS = 4  # for a pass that is differentiated twice
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,10 @@ class ModelCost:
         change = (narrowing - _FORWARDS_PER_PROBE * dropped) / MULTIPLY_ADDS_PER_SECOND
         vectors = (self.trainable - dropped) * _PROBE_SECONDS_PER_PARAMETER
         return _SECONDS_PER_PROBE + vectors + samples * (self.probe + change)
+
+    def probe_bytes(self, samples: float) -> float:
+        activations = self.activations * samples * _COPIES_OF_ACTIVATIONS
+        return 4 * (self.parameters * _COPIES_OF_WEIGHTS + activations)
 
     def point_seconds(self, samples: int) -> float:
         """Of one point of a probe's surface, where a first linear layer is computed only once."""

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from labcore.methods.base import Method, Phase
+from labcore.out_of_memory import cause_of
 from labcore.store.scores import ONLINE_ACCURACY
 from labcore.training.evaluation import predicting
 from labcore.training.parts.telemetry import Values
@@ -31,7 +32,6 @@ class OnlineAccuracy:
                 batch = stream.train.batch(ids)
                 hits = stream.loss(stream.seen(method.task)).hits(predict(batch.x), batch.y)
         except Exception as error:  # a probe never ends a run
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            self._note(f"Some steps have no online accuracy: {cause}")
+            self._note(f"Some steps have no online accuracy: {cause_of(error)}")
             return {}
         return {ONLINE_ACCURACY: hits.sum() * (100 / len(ids))}

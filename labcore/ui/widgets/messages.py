@@ -9,6 +9,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from labcore.errors import UserError
+from labcore.out_of_memory import RAN_OUT, is_out_of_memory, refusing_out_of_memory
 
 # Invisible, and allows no line break.
 _WORD_JOINER = "\u2060"
@@ -33,7 +34,8 @@ def literal(text: str) -> str:
 def showing_errors(place: DeltaGenerator | None = None) -> Iterator[None]:
     """Shows a UserError of the block as a message, and lets the rest of the page go on."""
     try:
-        yield
+        with refusing_out_of_memory():
+            yield
     except UserError as error:
         (place or st).error(literal(str(error)))
 
@@ -42,6 +44,8 @@ def show_page_error(error: Exception) -> bool:
     """Shows a message in place of the traceback, which Streamlit has already logged."""
     if isinstance(error, UserError):
         st.error(literal(str(error)))
+    elif is_out_of_memory(error):
+        st.error(f"{RAN_OUT}. Free some of it, or show fewer runs at once.")
     else:
         cause = f"{type(error).__name__}: {error}"
         st.error(literal(f"This page failed ({cause}). The details are in the lab's terminal."))
