@@ -49,6 +49,7 @@ def measure(run: RunFolder | Subject, kind: str, request: Request) -> Iterator[A
         run.analyses.write(stored)
         yield stored
         return
+    run.analyses.prepare()  # a read-only store refuses now, and not after the work
     batch = BatchSize(request.samples)
     for stage in _stages(request.narrowed(_as_subject(run)), kind, request, batch):
         record = AnalysisRecord(

@@ -10,9 +10,9 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from labcore.paths import child_environment
+from labcore.store.drafts import temporary_folder
 from labcore.store.schema.base import Stored
 
 CHILD = "labcore.doctor.checks"
@@ -65,12 +65,12 @@ class Verdict(Stored):
 
 def examine(device: str, quick: bool) -> Verdict:
     """The child's runs go to a store of its own, which is deleted."""
-    with TemporaryDirectory(prefix="flatlab-doctor-", ignore_cleanup_errors=True) as folder:
-        record, log = Path(folder, "verdict.json"), Path(folder, "log")
+    with temporary_folder() as folder:
+        record, log = folder / "verdict.json", folder / "log"
         with log.open("wb") as output:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", CHILD, device, record, "quick" if quick else "all"],
-                env=child_environment(folder),
+                env=child_environment(str(folder)),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -12,6 +12,7 @@ from labcore.config.experiment import Experiment
 from labcore.jobs.pool import ensure_workers
 from labcore.jobs.queue import AnalysisJob, Job, Owner, TrainingJob, process_owner
 from labcore.jobs.runs import all_or_none, new_runs
+from labcore.store.access import writing
 from labcore.store.files import DiskFull
 from labcore.store.run import Claimed, RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
@@ -63,7 +64,8 @@ def pause(run: RunFolder) -> None:
                 run.set_state(Status.PAUSED)
             return
     if run.status.active:
-        run.request_pause()
+        with writing(run.path):
+            run.request_pause()
 
 
 def pause_and_wait(run: RunFolder) -> bool:

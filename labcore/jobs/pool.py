@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 from labcore.jobs.queue import Owner, jobs_of, process_owner
 from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of_job, usable_cores
 from labcore.paths import child_environment
+from labcore.store.access import ReadOnly, require_writable
 
 # A new worker needs several seconds and about 700 MB, so the lab keeps a few ready.
 WARM_WORKERS = 2
@@ -25,6 +26,7 @@ WANTS_REPLACING = 75
 def spawn(owner: Owner, name: str, node: Path | None = None) -> subprocess.Popen[bytes]:
     """Start a worker. A command's writes to standard error, and the lab's to a log."""
     arguments = [json.dumps(astuple(owner)), name, *([str(node)] if node else [])]
+    require_writable(owner.folder)
     with ExitStack() as files:
         log = owner.folder / f"{name}.log"
         return subprocess.Popen(
@@ -106,5 +108,6 @@ _lab_pool = cache(LabPool)
 
 
 def ensure_workers() -> None:
-    """Start the lab's workers that are missing, or that died."""
-    _lab_pool(process_owner()).fill()
+    """Start the lab's workers that are missing, or that died. A read-only store has none."""
+    with suppress(ReadOnly):
+        _lab_pool(process_owner()).fill()

@@ -17,6 +17,8 @@ from filelock import FileLock
 from labcore.paths import home
 from labcore.registry import loading
 from labcore.store import locks
+from labcore.store.access import make_folder
+from labcore.store.drafts import tidy_store
 from labcore.store.files import DiskFull, read_bytes, read_json, remove, write_bytes, write_json
 from labcore.store.run import owner_is_alive, owners_folder
 from labcore.store.schema.base import Stored, Table
@@ -96,8 +98,9 @@ def _describe(lock: FileLock, is_command: bool) -> Owner:
 
 def _new_owner_lock(store: Path) -> FileLock:
     _forget_dead_owners(store)
+    tidy_store()
     folder = owners_folder(store) / secrets.token_hex(6)
-    folder.mkdir(parents=True)
+    make_folder(folder)
     lock = locks.try_lock(folder / "owner.lock")
     assert lock is not None
     return lock
@@ -157,7 +160,7 @@ class Job:
     def submit(self, record: JobRecord) -> None:
         """Does nothing if the job is pending. A damaged or abandoned one is replaced."""
         if not self.pending:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._path.parent)
             remove(self._failure_path)
             remove(self._stop_path)
             self._write(record.replace(submitted=time.time()))

@@ -7,7 +7,6 @@ import zipfile
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import labcore
 from labcore import registry
@@ -19,6 +18,7 @@ from labcore.figures.export.files import formats_of, render
 from labcore.figures.export.request import ExportRequest
 from labcore.sharing.packing import EVENTS, REQUIRED, redacted
 from labcore.sharing.privacy import Redactor
+from labcore.store.drafts import temporary_folder
 from labcore.store.files import write_file, write_json
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
@@ -71,8 +71,8 @@ def bundle(request: ExportRequest) -> bytes:
     """Copies the runs and draws the figure from the copies, so training may go on meanwhile."""
     if len({run.id for run in request.runs}) < len(request.runs):
         raise UserError("Two of these runs have folders of the same name. Rename one folder.")
-    with TemporaryDirectory() as scratch:
-        root, redactor = Path(scratch), Redactor(request.runs)
+    with temporary_folder() as root:
+        redactor = Redactor(request.runs)
         grouped = registry.get("figure", request.name).target.grouped
         records: list[AnalysisRecord | None] = [*request.records] or [
             Outcome(run).curvature if grouped else None for run in request.runs

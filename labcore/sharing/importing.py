@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 import unicodedata
 import zipfile
 import zlib
@@ -32,6 +31,8 @@ from labcore.sharing.packing import (
 )
 from labcore.sharing.privacy import Redactor
 from labcore.store import locks, shared
+from labcore.store.access import ReadOnly, make_folder
+from labcore.store.drafts import draft_folder
 from labcore.store.files import move_folder, replace_file
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import run_ids, stored_run
@@ -73,10 +74,10 @@ def import_archive(source: File) -> Imported:
                 source = stack.enter_context(Path(source).open("rb"))
             size = source.seek(0, os.SEEK_END)
             archive = stack.enter_context(zipfile.ZipFile(source))
-            (store := home() / "runs").mkdir(parents=True, exist_ok=True)
-            # Hidden from the lab, and on the store's disk so that a rename brings a run in.
-            stage = stack.enter_context(tempfile.TemporaryDirectory(prefix=".import-", dir=store))
-            return _import(archive, size, Path(stage))
+            stage = stack.enter_context(draft_folder(home() / "runs", "import"))
+            return _import(archive, size, stage)
+    except ReadOnly:
+        raise
     except UserError as error:
         cause = str(error)
     except _NOT_A_ZIP as error:
@@ -210,7 +211,7 @@ def _store_weights(
     for sha256, path in arrived.items():
         place = shared.weights_path(sha256)
         if not place.exists() or shared.file_sha256(place) != sha256:
-            place.parent.mkdir(exist_ok=True)
+            make_folder(place.parent)
             replace_file(path, place)
 
 

@@ -2,11 +2,9 @@
 
 import os
 import re
-import secrets
 import shutil
 import zipfile
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +13,7 @@ import tomli_w
 import labcore
 from labcore.errors import UserError
 from labcore.sharing.privacy import Redactor
-from labcore.store.files import read_bytes, read_json, remove, replace_file, to_json
+from labcore.store.files import read_bytes, read_json, replacing, to_json
 from labcore.store.results import KEY
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Stored, Table
@@ -84,13 +82,9 @@ def write_archive(
         _pack(runs, target, sweep, checkpoints)
         return
     path = Path(target)
-    draft = path.parent / f".{secrets.token_hex(4)}.zip.tmp"
     try:
-        with ExitStack() as stack:
-            with draft.open("wb") as file:
-                stack.callback(remove, draft)
-                _pack(runs, file, sweep, checkpoints)
-            replace_file(draft, path)
+        with replacing(path) as file:
+            _pack(runs, file, sweep, checkpoints)
     except OSError as error:
         raise UserError(
             f"Cannot pack the runs into {path} ({error.strerror}). Choose a file in a folder that "

@@ -10,14 +10,15 @@ import json
 import math
 import os
 import secrets
-import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from labcore.errors import UserError
+from labcore.store.access import require_writable, writing
+from labcore.store.drafts import draft
 
 DISK_FULL = "The disk is full. Free some space"
 # A reader may be copying a large checkpoint, while a replacement takes an instant.
@@ -43,23 +44,37 @@ def _retry(operation: Callable[[], T], seconds: float) -> T:
     return operation()
 
 
+def _change(path: Path, operation: Callable[[], T]) -> T:
+    """Rename or delete `path`. A folder that may not be changed is not waited for."""
+    try:
+        return operation()
+    except PermissionError:
+        require_writable(path.parent)
+    except OSError:
+        with writing(path.parent):
+            raise
+    return _retry(operation, CHANGE_SECONDS)
+
+
 def replace_file(source: Path, target: Path) -> None:
-    _retry(lambda: source.replace(target), CHANGE_SECONDS)
+    _change(target, lambda: source.replace(target))
 
 
 def move_folder(source: Path, target: Path) -> Path:
-    return _retry(lambda: source.rename(target), CHANGE_SECONDS)
+    return _change(target, lambda: source.rename(target))
 
 
 def remove(path: Path) -> None:
     """Delete a file, if it is there."""
-    _retry(lambda: path.unlink(missing_ok=True), CHANGE_SECONDS)
+    if os.path.lexists(path):  # a read-only disk refuses even to delete nothing
+        _change(path, lambda: path.unlink(missing_ok=True))
 
 
 def remove_folder(folder: Path) -> None:
     """Hide it first, so that no reader meets half of it."""
-    hidden = move_folder(folder, folder.with_name(f".deleted-{secrets.token_hex(4)}"))
-    _retry(lambda: shutil.rmtree(hidden), CHANGE_SECONDS)
+    require_writable(folder)
+    with draft(folder.parent, "deleted") as hidden:
+        move_folder(folder, hidden)
 
 
 def in_use(action: str, error: PermissionError) -> UserError:
@@ -83,7 +98,7 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Write under a temporary name and rename. `durable` also survives a power cut."""
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with temporary.open("wb") as file:
+        with writing(path.parent), temporary.open("wb") as file:
             file.write(content)
             if durable:
                 file.flush()
@@ -97,10 +112,22 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = True) -> None:
         remove(temporary)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file in any folder, piece by piece. `path` gets all of it, or stays as it was."""
+    with draft(path.parent, "flatlab", f"{path.suffix[:8]}.tmp") as temporary:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        replace_file(temporary, path)
+
+
 def write_file(path: Path, content: bytes) -> None:
     """Write a file that the user has named."""
     try:
-        write_bytes(path, content)
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
         raise UserError(
             f"Cannot write {path} ({error.strerror}). "

@@ -2,13 +2,15 @@
 
 import errno
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, Timeout, lock_descriptor
 
 from labcore.errors import UserError
+from labcore.store.access import ReadOnly, writing
 
 # Longer than any `is_held` look, which takes the lock for an instant.
 WAIT_SECONDS = 0.5
@@ -33,7 +35,8 @@ def try_lock(path: Path, wait: float = WAIT_SECONDS) -> FileLock | None:
     # A marker file in a lock's place would outlive a holder that is killed on another machine.
     lock = FileLock(path, thread_local=False, fallback_to_soft=False)
     try:
-        lock.acquire(timeout=wait, poll_interval=0.005)
+        with writing(path):
+            lock.acquire(timeout=wait, poll_interval=0.005)
     except Timeout:
         return None
     except OSError as error:
@@ -60,13 +63,21 @@ def is_held(path: Path) -> bool:
     # The short wait keeps two simultaneous lookers from taking each other for a holder.
     try:
         lock = try_lock(path, wait=0.01)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS):
-            raise
-        return True  # a read-only store cannot be asked, so its stored statuses stand
+    except ReadOnly:
+        return _seems_held(path)
     if lock is not None:
         lock.release()
     return lock is None
+
+
+def _seems_held(path: Path) -> bool:
+    """For a lock that may only be read. Where that is not enough, as on NFS, it counts as held."""
+    with suppress(OSError), path.open("rb") as file:
+        for _ in range(3):
+            if lock_descriptor(file.fileno(), blocking=False):
+                return False
+            time.sleep(0.005)
+    return True
 
 
 def require_locking(folder: Path) -> None:

@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from labcore.errors import UserError
+from labcore.store.access import make_folder
+from labcore.store.drafts import tidy
 from labcore.store.files import read_json, write_json
 from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord
 from labcore.store.schema.base import Table
@@ -30,10 +32,19 @@ class Analyses:
         return self._folder / f"{key}{suffix}"
 
     def write(self, record: AnalysisRecord) -> None:
-        """Stores it as the newest."""
+        """Stores it as the newest. One that is stored already does not need the disk for that."""
         path = self._path(record.key, ".json")
-        self._folder.mkdir(exist_ok=True)
-        write_json(path, record.to_table() | {"time": time.time()})
+        try:
+            self.prepare()
+            write_json(path, record.to_table() | {"time": time.time()})
+        except OSError:
+            if (stored := self.read(record.key)) is None or stored.time != record.time:
+                raise
+
+    def prepare(self) -> None:
+        """Makes the folder ready for a result, or raises ReadOnly."""
+        make_folder(self._folder, parents=False)  # a deleted run must not come back
+        tidy(self._folder)
 
     def read(self, key: str) -> AnalysisRecord | None:
         """None also for a damaged record: it can be measured again."""
@@ -44,7 +55,7 @@ class Analyses:
         return record if record.key == key else None
 
     def tensor_path(self, key: str) -> Path:
-        self._folder.mkdir(exist_ok=True)
+        self.prepare()
         return self._path(key, ".safetensors")
 
     def records(self, kind: str) -> list[AnalysisRecord]:

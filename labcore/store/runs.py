@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -15,7 +14,9 @@ import tomli_w
 from labcore.errors import UserError
 from labcore.paths import home
 from labcore.store import locks
-from labcore.store.files import in_use, move_folder, remove_folder, write_bytes, write_json
+from labcore.store.access import ReadOnly, require_writable
+from labcore.store.drafts import draft, draft_folder
+from labcore.store.files import in_use, move_folder, write_bytes, write_json
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.schema.base import FORMAT, Table
 from labcore.store.schema.run import Label, Manifest, State, Status
@@ -37,27 +38,27 @@ def create_run(
     """A new queued run. Its folder appears whole, with what `fill` puts in it, or not at all."""
     now = datetime.now(UTC)
     run_id = f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    draft = _folder() / f".{run_id}"
     try:
-        draft.mkdir(parents=True)
-        write_bytes(draft / "config.toml", tomli_w.dumps(config).encode())
-        files = {
-            "manifest.json": Manifest(format=FORMAT, created=now.isoformat(), labels=labels or {}),
-            "label.json": Label(name=name[:LONGEST_NAME], colour=_next_colour()),
-            "state.json": State(status=Status.QUEUED, message=""),
-        }
-        for file, record in files.items():
-            write_json(draft / file, record.to_table())
-        if fill:
-            fill(RunFolder(draft))
-        return RunFolder(move_folder(draft, _folder() / run_id))
+        with draft_folder(_folder(), "new") as folder:
+            write_bytes(folder / "config.toml", tomli_w.dumps(config).encode())
+            manifest = Manifest(format=FORMAT, created=now.isoformat(), labels=labels or {})
+            files = {
+                "manifest.json": manifest,
+                "label.json": Label(name=name[:LONGEST_NAME], colour=_next_colour()),
+                "state.json": State(status=Status.QUEUED, message=""),
+            }
+            for file, record in files.items():
+                write_json(folder / file, record.to_table())
+            if fill:
+                fill(RunFolder(folder))
+            return RunFolder(move_folder(folder, _folder() / run_id))
+    except ReadOnly:
+        raise
     except OSError as error:
         raise UserError(
             f"Cannot create a run in {_folder()} ({error.strerror}). "
             "Free some space, or set FLATLAB_HOME to a folder you can write to."
         ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _next_colour() -> int:
@@ -131,15 +132,17 @@ def _listed(run: RunFolder) -> Table:
 def delete_run(run_id: str) -> None:
     if not _is_stored(run_id):
         return
-    folder, hidden = _folder() / run_id, _folder() / f".deleted-{run_id}-{secrets.token_hex(3)}"
-    lock = locks.try_lock(folder / "trainer.lock")
-    if lock is None:
-        raise UserError(f"Run {run_id} is training now. Pause it before you delete it.")
-    try:
+    require_writable(folder := _folder() / run_id)
+    with draft(_folder(), "deleted") as hidden:
+        lock = locks.try_lock(folder / "trainer.lock")
+        if lock is None:
+            raise UserError(f"Run {run_id} is training now. Pause it before you delete it.")
         # Hidden under the lock, so that no worker starts it. To Windows, a lock is an open file.
-        with ExitStack() as held, suppress(PermissionError):
+        with ExitStack() as held, suppress(OSError):
             held.callback(lock.release)
-            folder = folder.rename(hidden)
-        remove_folder(folder)
-    except PermissionError as error:
-        raise in_use(f"delete run {run_id}", error) from None
+            folder.rename(hidden)
+            return
+        try:
+            move_folder(folder, hidden)
+        except PermissionError as error:
+            raise in_use(f"delete run {run_id}", error) from None

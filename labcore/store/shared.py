@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labcore.paths import home
+from labcore.store.access import make_folder, require_writable
 from labcore.store.files import read_bytes, read_json, remove, remove_folder, write_bytes
 from labcore.store.listing import disk_bytes
 from labcore.store.run import RunFolder
@@ -38,7 +39,7 @@ def put_weights(content: bytes) -> str:
         with suppress(OSError):  # another user's, in a shared store
             path.touch()
     else:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         write_bytes(path, content)
     return sha256
 
@@ -102,5 +103,7 @@ def cached_features() -> list[CachedFeatures]:
 def clear_features() -> None:
     """A run that is training keeps its own in memory."""
     for cached in cached_features():
+        for folder in (cached.folder.parent, cached.folder):
+            require_writable(folder)
         with suppress(OSError):  # a run is adding to it
             remove_folder(cached.folder)

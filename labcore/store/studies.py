@@ -9,6 +9,7 @@ from typing import Any
 
 from labcore.errors import UserError, suggestion
 from labcore.paths import home
+from labcore.store.access import make_folder
 from labcore.store.files import read_json, remove, write_json
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import find_run, stored_run
@@ -55,7 +56,7 @@ def save_sweep(
         run_ids=list(run_ids),
         options=dict(options),
     )
-    _folder().mkdir(parents=True, exist_ok=True)
+    make_folder(_folder())
     write_json(_folder() / f"{sweep.id}.json", sweep.to_table())
     return sweep
 

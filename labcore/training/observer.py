@@ -96,7 +96,10 @@ class Observer:
         self._keep_samples, self._warned = keep_samples, set[str]()
         name = " ".join(str(name or "").split()) or type(self.model).__name__
         table = _config_table(problem, name, config or {}, probing, self._save_epochs)
-        self.run = create_run(table, name, labels={"method.name": name})
+        # Never queued, as which it would wait for ever if the script were killed now.
+        self.run = create_run(
+            table, name, lambda run: run.set_state(Status.RUNNING), labels={"method.name": name}
+        )
         self._held = ExitStack()
         self._held.enter_context(self.run.claim())
         self.writer = self._held.enter_context(closing(RunWriter(self.run)))
@@ -111,7 +114,6 @@ class Observer:
                 for task in problem.tasks
             ],
         )
-        self.run.set_state(Status.RUNNING)
         self.subject = TrackedSubject(self.run, problem, own=True)
         self._prober = ProbeSeries(self.subject.seed, 2, probing.points, self.warn)
         self._stability = self._stability_probe() if probing.stability else None

@@ -18,7 +18,9 @@ from labcore.data.catalogue.benchmark import Benchmark, RemoteFile
 from labcore.data.readers import limits
 from labcore.data.readers.raw import Progress
 from labcore.errors import UserError
-from labcore.store.files import remove, replace_file
+from labcore.store.access import make_folder
+from labcore.store.drafts import draft, draft_folder
+from labcore.store.files import replace_file
 
 TIMEOUT_SECONDS = 30.0
 _BLOCK_BYTES = 1 << 18
@@ -40,7 +42,7 @@ def download(benchmark: Benchmark, progress: Progress) -> None:
             raise _WrongContent("it is larger than the published file")
         progress("Downloading", min(done + received, total), total)
 
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     for file in files:
         path = folder / file.name
         complete = path.is_file() and _md5_of(path) == file.md5
@@ -57,18 +59,16 @@ def download(benchmark: Benchmark, progress: Progress) -> None:
 def _try_mirrors(file: RemoteFile, path: Path, report: Callable[[int], None]) -> list[str]:
     """Why each mirror failed, or nothing once one has delivered."""
     failures = []
-    partial = path.with_name(f"{path.name}.part")
     for url in file.urls:
         try:
-            _fetch(url, partial, report)
-            if _md5_of(partial) != file.md5:
-                raise _WrongContent("its checksum is not the published one")
-            replace_file(partial, path)
+            with draft(path.parent, "download") as partial:
+                _fetch(url, partial, report)
+                if _md5_of(partial) != file.md5:
+                    raise _WrongContent("its checksum is not the published one")
+                replace_file(partial, path)
             return []
         except (OSError, HTTPException, _WrongContent) as error:
             failures.append(f"{url} ({_cause(error)})")
-        finally:
-            remove(partial)
     return failures
 
 
@@ -97,11 +97,9 @@ def _md5_of(path: Path) -> str:
 
 
 @contextmanager
-def unpacked(archive: Path, scratch: Path, progress: Progress) -> Iterator[None]:
-    """Fills `scratch` with the archive's plain files, and never with links or devices."""
-    shutil.rmtree(scratch, ignore_errors=True)
-    try:
-        scratch.mkdir(parents=True)
+def unpacked(archive: Path, within: Path, progress: Progress) -> Iterator[Path]:
+    """Gives a hidden folder with the archive's plain files, and never its links or devices."""
+    with draft_folder(within, "unpacked") as scratch:
         try:
             _unpack(archive, scratch, progress)
         except _DAMAGE:
@@ -114,9 +112,7 @@ def unpacked(archive: Path, scratch: Path, progress: Progress) -> Iterator[None]
                 f"Cannot unpack {archive} into {scratch} ({error.strerror or error}). Unpack it "
                 "yourself, and give the folder with --from."
             ) from None
-        yield
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        yield scratch
 
 
 def _unpack(archive: Path, scratch: Path, progress: Progress) -> None:

@@ -130,8 +130,7 @@ def _store(
     with ExitStack() as stack:
         root: Path | None = found
         if found.is_file():
-            scratch = benchmark.downloads.with_name(f".unpacked-{benchmark.name}")
-            stack.enter_context(unpacked(found, scratch, progress))
+            scratch = stack.enter_context(unpacked(found, benchmark.downloads.parent, progress))
             root = benchmark.find_unpacked(scratch)
         if root is None:
             raise _not_in(benchmark, found)

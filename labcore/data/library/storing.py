@@ -1,9 +1,7 @@
 """Writes a reader's data into the library, whole or not at all."""
 
-import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +13,9 @@ from labcore.data.readers import limits
 from labcore.data.readers.naming import listed
 from labcore.data.readers.raw import Progress, RawDataset, RawSplit, no_progress
 from labcore.errors import UserError
-from labcore.store import locks
-from labcore.store.files import move_folder, remove, write_json
+from labcore.signals import deferring_sigterm
+from labcore.store import drafts
+from labcore.store.files import move_folder, write_json
 
 TEST_SHARE = 0.2
 Chosen = dict[str, tuple[RawSplit, np.ndarray]]
@@ -155,30 +154,15 @@ def _write_splits(draft: Path, chosen: Chosen, progress: Progress) -> None:
             np.save(draft / f"{split}-domain.npy", part.domain[rows].astype(np.int64))
 
 
-@contextmanager
-def draft_folder() -> Iterator[Path]:
+def draft_folder() -> AbstractContextManager[Path]:
     """A hidden folder to write in. One left by a killed import is removed by the next."""
-    library.folder().mkdir(parents=True, exist_ok=True)
-    for stale in library.folder().glob(".draft-*.lock"):
-        if not locks.is_held(stale):
-            shutil.rmtree(stale.with_suffix(""), ignore_errors=True)
-            remove(stale)
-    draft = library.folder() / f".draft-{secrets.token_hex(4)}"
-    lock = locks.try_lock(draft.with_suffix(".lock"))
-    assert lock is not None
-    try:
-        draft.mkdir()
-        yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        lock.release()
-        remove(draft.with_suffix(".lock"))
+    return drafts.draft_folder(library.folder(), "draft")
 
 
 def _swap_in(draft: Path, name: str) -> None:
-    place, old = library.folder_of(name), draft.with_name(f"{draft.name}-old")
-    if place.exists():
-        with library.changing(name):
-            move_folder(place, old)
-    move_folder(draft, place)
-    shutil.rmtree(old, ignore_errors=True)
+    place = library.folder_of(name)
+    with drafts.draft(library.folder(), "deleted") as old, deferring_sigterm():
+        if place.exists():
+            with library.changing(name):
+                move_folder(place, old)
+        move_folder(draft, place)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from labcore.errors import UserError
 from labcore.jobs.pool import ensure_workers
 from labcore.paths import BUNDLE, home
+from labcore.store.access import write_refusal
 
 
 def serve(
@@ -26,6 +27,8 @@ def serve(
         raise UserError(
             f"Cannot write to {home()} ({error.strerror}). Set FLATLAB_HOME to another folder."
         ) from None
+    if refusal := write_refusal(home()):
+        print(f"The lab will only show what is stored. {refusal}", file=sys.stderr)
 
     from streamlit.web.cli import main
 

@@ -15,7 +15,9 @@ from labcore.errors import UserError
 from labcore.jobs import pool
 from labcore.jobs.control import RunAnalysis
 from labcore.jobs.queue import Job
+from labcore.paths import home
 from labcore.sharing.importing import missing_requirements
+from labcore.store.access import write_refusal
 from labcore.store.run import FROM_PYTHON, RunFolder
 from labcore.ui.widgets.messages import literal
 from labcore.ui.widgets.refresh import BriefWait, refresh_while_busy
@@ -31,6 +33,7 @@ def follow_analyses(
     wanted: list[RunAnalysis], draw: Callable[[], None], show_failures: bool = True
 ) -> None:
     """Asks for what is neither stored nor stopped, and calls `draw` until all of it is there."""
+    wanted = _without_read_only(wanted)
     jobs = {analysis.job.name: analysis.job for analysis in wanted}
     asked = st.session_state.get("asked_jobs", {})
     for name in asked.keys() - jobs.keys():
@@ -55,10 +58,23 @@ def follow_analyses(
                     st.button("Stop", on_click=_stop, args=(pending,))
             else:
                 _offer_retry([each for each in wanted if not each.complete], show_failures)
-        wait.until(lambda: len(pending_jobs()) < len(jobs) or any(each.record for each in wanted))
+        if jobs:
+            wait.until(lambda: len(pending_jobs()) < len(jobs) or any(one.record for one in wanted))
         draw()
 
     refresh_while_busy(pending_jobs, draw_all, REFRESH_SECONDS)
+
+
+def _read_only(run: RunFolder) -> str:
+    return write_refusal(home(), run.path)
+
+
+def _without_read_only(wanted: list[RunAnalysis]) -> list[RunAnalysis]:
+    """Leaves out those whose result could not be stored, and says why."""
+    refused = [each for each in wanted if _read_only(each.run) and not each.complete]
+    if refused:
+        st.info(literal(f"Only stored analyses can be shown. {_read_only(refused[0].run)}"))
+    return [each for each in wanted if each not in refused]
 
 
 def show_lines(lines: list[str]) -> None:
@@ -71,16 +87,25 @@ def stored_instead(wanted: list[RunAnalysis]) -> list[RunAnalysis]:
 
     It shows the lines that would measure what was asked for.
     """
-    kept, lines = [], []
+    kept, lines, replaced = [], [], False
     for analysis in wanted:
         run, kind, request = analysis.run, analysis.kind, analysis.request
-        if can_measure(run) or analysis.complete:
+        if (can_measure(run) and not _read_only(run)) or analysis.complete:
             kept.append(analysis)
             continue
-        options = {"task": request.task} | request.model_dump(exclude_defaults=True)
-        lines.append(run.lines_to_measure(kind, options))
         if newest := run.analyses.latest(kind, request.to_table()):
             kept.append(RunAnalysis(run, kind, make_request(run, kind, newest.request)))
+        if not can_measure(run):
+            options = {"task": request.task} | request.model_dump(exclude_defaults=True)
+            lines.append(run.lines_to_measure(kind, options))
+        elif newest:
+            replaced = True
+        else:
+            kept.append(analysis)  # `follow_analyses` says why it is missing
+    if replaced:
+        st.info(
+            "The store is read-only, so this is the newest stored result, with its own settings."
+        )
     if lines:
         label = "A tracked run has not been measured with these settings"
         with st.expander(label, expanded=not kept, type="compact"):
@@ -108,7 +133,7 @@ def follow_comparison(groups: Sequence[Group], keys: Sequence[str]) -> None:
     others = [key for key in keys if key in READINGS and key not in CURVATURE]
     what = "the table's columns" if others else "λmax and the trace"
     lacking = [(run, one) for run, its in outcomes for one in its.missing([*CURVATURE, *others])]
-    wanted = _analyses([(run, one) for run, one in lacking if can_measure(run)])
+    wanted = _without_read_only(_analyses([(run, one) for run, one in lacking if can_measure(run)]))
     if elsewhere := [run.lines_to_measure(*one) for run, one in lacking if not can_measure(run)]:
         with st.expander(f"Measure {what} for the tracked runs", type="compact"):
             show_lines(elsewhere)
