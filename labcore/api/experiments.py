@@ -12,9 +12,11 @@ from labcore.api import display
 from labcore.api.run import Run
 from labcore.errors import UserError
 from labcore.registry.loading import edited_files
+from labcore.signals import deferring_sigterm
 from labcore.store import studies
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Table
+from labcore.store.schema.run import Status
 
 if TYPE_CHECKING:
     from labcore.api.comparison import Baseline, Comparison
@@ -86,16 +88,23 @@ def train(experiment: Source, changes: Mapping[str, Any] | None = None) -> Run |
 
     One with a `sweep` or `runs` key gives a list. With a `study` table, the new runs are also
     stored as a sweep. A run that diverges or fails is returned with that status; bad input raises
-    a UserError before anything starts.
+    a UserError before anything starts. SIGTERM pauses the runs, and then takes its usual course.
     """
     from labcore.config.sweep_files import has_study, is_sweep
     from labcore.jobs.runs import new_runs
     from labcore.jobs.sweeps import store_as_sweep
 
     table, experiments, options = _read(experiment, changes, "train")
-    runs = [Run(folder)._train() for folder in new_runs(experiments)]
+    checked, runs = new_runs(experiments), list[Run]()
+    with deferring_sigterm() as terminated:
+        for folder in checked:
+            if runs and terminated():
+                folder.set_state(Status.PAUSED)
+                runs.append(Run(folder))
+            else:
+                runs.append(Run(folder)._train())
     if has_study([table], changes or {}):
-        store_as_sweep([run._folder for run in runs], experiments, options)
+        store_as_sweep([run._folder for run in runs], experiments, options, not terminated())
     return runs if is_sweep(table) else runs[0]
 
 
@@ -128,7 +137,10 @@ def sweep(
         _say(f"{file} has been edited. To use the new code, call labcore.load_plugin again.")
     if left and not all(workers_can_train(experiments)):
         _say("Workers cannot load what this program has declared, so it trains those runs itself.")
-    train_and_report(stored, jobs, scheduler)
+    with deferring_sigterm() as terminated:
+        train_and_report(stored, jobs, scheduler)
+        if terminated():
+            _say("Paused by SIGTERM. The same call, without fresh=True, carries on.")
     return Sweep(stored)
 
 

@@ -1,6 +1,7 @@
 """Stored runs, as Python sees them."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,10 @@ from labcore.errors import UserError
 from labcore.explanation.explain import KINDS, explain, old_task
 from labcore.out_of_memory import refusing_out_of_memory
 from labcore.paths import home
+from labcore.signals import deferring_sigterm
 from labcore.store.checkpoints import task_name
 from labcore.store.run import ABANDONED, FROM_PYTHON, RunFolder
-from labcore.store.runs import delete_run, find_run, run_summaries
+from labcore.store.runs import address_of, delete_run, find_run, run_summaries
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.run import Status
 
@@ -144,11 +146,15 @@ class Run:
     def _train(self) -> Self:
         from labcore.jobs.runs import change_status, train_here
 
-        try:
-            train_here(self._folder)
-        except BaseException:  # before its first step, it would stay queued while a notebook lives
-            change_status(self._folder, [Status.QUEUED], Status.INTERRUPTED, ABANDONED)
-            raise
+        with deferring_sigterm() as terminated:
+            try:
+                train_here(self._folder)
+            except BaseException:  # before its first step, it would stay queued in a notebook
+                change_status(self._folder, [Status.QUEUED], Status.INTERRUPTED, ABANDONED)
+                raise
+            if terminated() and self._folder.status is Status.PAUSED:
+                resume = f"labcore.open_run({address_of(self._folder)!r}).resume()"
+                print(f"Paused by SIGTERM. Carry on with: {resume}", file=sys.stderr, flush=True)
         return self
 
     def rename(self, name: str) -> None:

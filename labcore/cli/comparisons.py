@@ -188,10 +188,11 @@ def claims(
         for each in trained:  # so that missing data is met before hours of training
             plan_all(read_sweep(each.sweep_file(scale))[0])
         try:
-            for each in trained:
-                sweep = prepare_claim(each, scale)
-                say(f"{sweep.name} ({sweep.id})")
-                run_sweep(sweep, jobs, scheduler, _announce)
+            with pausing_on_signals():
+                for each in trained:
+                    sweep = prepare_claim(each, scale)
+                    say(f"{sweep.name} ({sweep.id})")
+                    run_sweep(sweep, jobs, scheduler, _announce)
         except KeyboardInterrupt:
             say("Paused. The same command carries on.")
             raise typer.Exit(INTERRUPTED_EXIT_CODE) from None

@@ -21,15 +21,16 @@ from labcore.cli.output import (
     say,
 )
 from labcore.errors import UserError
-from labcore.paths import home
+from labcore.signals import deferring_sigterm, handling
 from labcore.store.run import RunFolder
-from labcore.store.runs import find_run
+from labcore.store.runs import address_of, find_run
 from labcore.store.schema.base import Table
 from labcore.store.schema.events import Note
 from labcore.store.schema.run import Progress, Status
 
 INTERRUPTED_EXIT_CODE = 130
 MOST_BARS = 16
+_TERMINATED = "Received SIGTERM."
 PresetName = Annotated[str | None, typer.Option(help="See 'flatlab list presets'.")]
 Assignments = Annotated[
     list[str] | None,
@@ -126,15 +127,19 @@ def read_layers(
 def _train_in_turn(runs: Iterable[RunFolder]) -> list[RunFolder]:
     """Train the runs in this process. Once one is paused, the rest are paused too."""
     seen: list[RunFolder] = []
-    for run in runs:
-        if seen and seen[-1].status is Status.PAUSED:
-            run.set_state(Status.PAUSED)
-            _say_not_started(run)
-        else:
-            _say_start(run)
-            _train_one(run)
-            _say_end(run)
-        seen.append(run)
+    # The command ends by itself once its runs are paused, so the signal goes no further.
+    with handling(signal.SIGTERM, lambda *_: None), deferring_sigterm() as terminated:
+        for run in runs:
+            if seen and (terminated() or seen[-1].status is Status.PAUSED):
+                run.set_state(Status.PAUSED)
+                _say_not_started(run)
+            else:
+                _say_start(run)
+                _train_one(run)
+                if terminated():
+                    say(_TERMINATED)
+                _say_end(run)
+            seen.append(run)
     return seen
 
 
@@ -156,16 +161,12 @@ def _train_one(run: RunFolder) -> None:
         if pausing:  # again, since one asked for while torch loaded was cleared as stale
             run.request_pause()
 
-    before = signal.signal(signal.SIGINT, pause)
-    try:
-        with bars:
-            train_here(run, watch)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with handling(signal.SIGINT, pause), bars:
+        train_here(run, watch)
 
 
 def _train_in_workers(runs: Sequence[RunFolder]) -> bool:
-    """Train the runs side by side, and report them in their order. True if Ctrl-C stopped it."""
+    """Train the runs side by side, and report them in their order. True if a signal stopped it."""
     from labcore.jobs.wait import train_and_wait
 
     unreported, ended, bars = list(runs), set[str](), progress_bars()
@@ -207,20 +208,15 @@ def _train_in_workers(runs: Sequence[RunFolder]) -> bool:
 
 @contextmanager
 def pausing_on_signals() -> Iterator[None]:
-    """Raise KeyboardInterrupt at Ctrl-C, and at SIGTERM, which is how Slurm and containers ask."""
-
+    """Raise KeyboardInterrupt at Ctrl-C, and at SIGTERM once the runs in training are paused."""
     messages = iter(["Pausing after the current steps."])
 
-    def interrupt(*_: object) -> None:
-        say(next(messages, "Stopping at once."))
+    def interrupt(number: int, _frame: object) -> None:
+        say(_TERMINATED if number == signal.SIGTERM else next(messages, "Stopping at once."))
         raise KeyboardInterrupt
 
-    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with handling(signal.SIGINT, interrupt), handling(signal.SIGTERM, interrupt):
         yield
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
 
 
 def _bar_fields(progress: Progress, prefix: str = "") -> Table:
@@ -245,8 +241,7 @@ def _say_end(run: RunFolder) -> None:
     for note in run.history().events(Note):
         say(f"Note: {note.text}")
     if state.status is Status.PAUSED:
-        in_store = run.path.parent == home() / "runs"  # a copy's id is that of its original
-        say(f"Paused. Carry on with: flatlab resume {run.id if in_store else quote(str(run.path))}")
+        say(f"Paused. Carry on with: flatlab resume {quote(address_of(run))}")
     elif state.status is not Status.FINISHED:
         say(f"Run {run.id} {state.status}. {state.message}")
 

@@ -28,10 +28,6 @@ def start(experiments: Sequence[Experiment]) -> list[RunFolder]:
     return runs
 
 
-def queue_run(run: RunFolder) -> None:
-    queue_runs([run])
-
-
 def queue_runs(runs: Sequence[RunFolder], sweep: bool = False, metrics: Sequence[str] = ()) -> None:
     """Hand runs to the lab's workers. A sweep's give way to whatever else is asked for."""
     for number, _ in enumerate(submit(runs, process_owner(), sweep, metrics), start=1):
@@ -88,7 +84,7 @@ def resume(run: RunFolder) -> None:
     """Does nothing to a run that is already on its way, so a second click is harmless."""
     run.refuse_tracked("resume")
     if run.status.resumable and mark_queued(run):
-        queue_run(run)
+        queue_runs([run])
 
 
 def mark_queued(run: RunFolder) -> bool:

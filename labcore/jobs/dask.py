@@ -153,11 +153,11 @@ def await_job(owner: Owner, name: str) -> str:
     node, job = _node_for(owner), Job(name, Path(owner.store))
     write_bytes(node.folder / "job", name.encode(), durable=False)
     node.pool.reap()  # one that died while idle is no fault of this job
-    node.pool.grow(1)
     while not job.removed and not owner.stopped and locks.is_held(owner.lock):
         for message in node.pool.reap().values():
             return message
         _hand_over_if_retiring(owner)
+        node.pool.grow(1)
         time.sleep(POLL_SECONDS)
     return ""
 

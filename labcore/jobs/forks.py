@@ -135,7 +135,7 @@ def steer(
             if state.status.ended or (last and (point.task, point.step) >= last):
                 raise UserError("The run has reached its end. Choose a checkpoint to go on from.")
         fork = plan_fork(run, point, changes).create()
-        control.queue_run(fork)
+        control.queue_runs([fork])
         carry_on = keep_parent and run.status is not Status.FAILED
     finally:
         if carry_on:

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import signal
 import subprocess
 import sys
 import threading
@@ -61,20 +62,20 @@ class Pool:
     def reap(self) -> dict[str, str]:
         """Drop the workers that have exited, and replace those that asked for it.
 
-        Gives a message for the job of each other one, by its name.
+        Gives a message for the job of each that died, by its name. SIGTERM costs no job.
         """
         messages = {}
         for name in [name for name, worker in self.workers.items() if worker.poll() is not None]:
             if (code := self.workers.pop(name).returncode) == WANTS_REPLACING:
                 self._start()
-            else:
+            elif code != -signal.SIGTERM:
                 messages[name] = f"Its process died (exit code {code}), perhaps out of memory."
         return messages
 
     def close(self) -> None:
         """End the workers at once. One that is still loading would take seconds to leave."""
         for worker in self.workers.values():
-            worker.terminate()
+            worker.kill()
             worker.wait()
 
 

@@ -5,7 +5,7 @@ Torch is imported on first use, since a worker must take its lock before that sl
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from labcore.comparison.metrics import missing_analyses
@@ -13,6 +13,7 @@ from labcore.config.experiment import Experiment
 from labcore.config.naming import run_names
 from labcore.errors import UserError
 from labcore.jobs.queue import process_owner
+from labcore.signals import deferring_sigterm
 from labcore.store.run import RunFolder
 from labcore.store.runs import create_run, delete_run
 from labcore.store.schema.run import Status
@@ -73,7 +74,7 @@ def new_runs(experiments: Sequence[Experiment]) -> Iterator[RunFolder]:
     """Check them all first, then create each run only when its turn comes."""
     plan_all(experiments)
     warn_of_devices(experiments)
-    yield from map(new_run, experiments, run_names(experiments))
+    return map(new_run, experiments, run_names(experiments))
 
 
 def all_or_none(runs: Iterator[RunFolder]) -> list[RunFolder]:
@@ -94,12 +95,12 @@ def train_here(
     """Claim and train a new, paused, interrupted or failed run. A finished one stays as it is.
 
     A worker gives the statuses that it may train as `only`, since a pause may have been asked for
-    after its job was queued.
+    after its job was queued. SIGTERM pauses the run, and only then takes its usual course.
     """
     from labcore.training.runner import train_run
 
     run.refuse_tracked("train")
-    with run.claim():
+    with ExitStack() as after_claim, run.claim():
         run.reread_manifest()  # another process may have trained it since it was opened
         status = run.stored_status
         if only is None:
@@ -107,14 +108,17 @@ def train_here(
                 raise UserError(f"Run {run.id} diverged and would again. {run.state().message}")
             run.clear_pause()
         if not status.ended and (only is None or status in only):
+            after_claim.enter_context(deferring_sigterm(run.request_pause))
             train_run(run, watcher)
 
 
-def change_status(run: RunFolder, old: Collection[Status], new: Status, message: str = "") -> bool:
+def change_status(
+    run: RunFolder, old: Collection[Status], new: Status, message: str = "", **fields: object
+) -> bool:
     """Set the status if it is one of `old`. False also if the run is claimed or deleted."""
     with suppress(UserError), run.claim():
         if run.stored_status in old:
-            run.set_state(new, message)
+            run.set_state(new, message, **fields)
             return True
     return False
 

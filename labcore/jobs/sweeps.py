@@ -175,6 +175,8 @@ def run_sweep(
         for run in own:
             if not run.status.ended:
                 train_here(run)
+            if run.status is Status.PAUSED:
+                break
             problem = measure_metrics(run, metrics)
             if on_end:
                 on_end(run, problem)

@@ -14,6 +14,7 @@ from labcore.jobs.pool import Pool
 from labcore.jobs.queue import Job, Owner, command_owner, jobs_of, runs_in_queue
 from labcore.jobs.runs import change_status
 from labcore.jobs.slots import MOST_AT_ONCE, most_at_once, need_of
+from labcore.signals import deferring_sigterm
 from labcore.store.run import RunFolder
 from labcore.store.schema.run import Status
 
@@ -34,10 +35,10 @@ def train_and_wait(
 ) -> None:
     """Have workers train the runs, here or on a Dask cluster, carrying on past those that fail.
 
-    A KeyboardInterrupt, or any error, passes through once the runs are paused. A second
+    SIGTERM, a KeyboardInterrupt or any error passes through once the runs are paused. A second
     KeyboardInterrupt ends this machine's workers at once.
     """
-    with command_owner() as owner, ExitStack() as cleanup:
+    with deferring_sigterm() as terminated, command_owner() as owner, ExitStack() as cleanup:
         cleanup.callback(_withdraw, owner, runs)
         if scheduler is None:
             pool = cleanup.enter_context(closing(Pool(owner)))
@@ -52,6 +53,8 @@ def train_and_wait(
             mark_queued(run)
         run_of = dict(submit(runs, owner, sweep, metrics))
         for done in follow(run_of):
+            if terminated():
+                break
             if owner.error:
                 raise UserError(owner.error)
             if not owner.lock.exists():

@@ -21,9 +21,10 @@ from labcore.jobs.queue import AnalysisJob, Job, JobRecord, Owner, TrainingJob, 
 from labcore.jobs.runs import change_status, train_here
 from labcore.jobs.slots import Need, Slots, need_of_job
 from labcore.registry import loading
+from labcore.signals import deferring_sigterm
 from labcore.store import locks
 from labcore.store.files import read_bytes
-from labcore.store.run import ABANDONED, Claimed, RunFolder
+from labcore.store.run import Claimed, RunFolder
 from labcore.store.runs import stored_run
 from labcore.store.schema.base import Table
 from labcore.store.schema.run import Status
@@ -45,8 +46,13 @@ class Worker:
         self._owner, self._name, self._node = owner, name, node
         self._slots = Slots()
         self._orphaned = threading.Event()
+        self._terminated = False
         self.lost_gpu = False
         """If so it serves no longer, since every later job of this process would fail too."""
+
+    def terminate(self) -> None:
+        """Have it pause its run, leave its job in the queue, and take no other."""
+        self._terminated = True
 
     def serve_lab(self) -> None:
         """Work until the queue is empty and the server is gone."""
@@ -56,7 +62,9 @@ class Worker:
                 loading.load_or_note(Path(file))  # if it is broken, only its own runs need fail
             warm_up()
             was_busy = False
-            while not self.lost_gpu and ((busy := self.work()) or locks.is_held(self._owner.lock)):
+            while not self._stopping and not self.lost_gpu:
+                if not (busy := self.work()) and not locks.is_held(self._owner.lock):
+                    break
                 if was_busy and not busy:
                     gc.collect()  # or the last job's data set stays mapped, and Windows locks it
                 was_busy = busy
@@ -87,7 +95,7 @@ class Worker:
 
     @property
     def _stopping(self) -> bool:
-        return self._orphaned.is_set() or self._owner.stopped
+        return self._terminated or self._orphaned.is_set() or self._owner.stopped
 
     def work(self) -> bool:
         """Perform the first free job if there is room for it; False if there is no such job.
@@ -140,7 +148,7 @@ class Worker:
             if isinstance(record, TrainingJob):
                 self._train(run, record)
             elif isinstance(record, AnalysisJob) and not record.started:
-                _analyse(run, record.kind, record.request, lambda: job.removed)
+                _analyse(run, record.kind, record.request, lambda: job.removed or self._stopping)
             else:
                 job.fail(
                     "The worker stopped unexpectedly, perhaps out of memory. Try fewer samples."
@@ -175,8 +183,10 @@ class Worker:
         except Exception as error:  # before training began, so the run does not show it yet
             with run.claim():
                 record_failure(run, error)
-        if self._orphaned.is_set() and not self._owner.stopped:
-            change_status(run, [Status.PAUSED], Status.INTERRUPTED, ABANDONED)
+        # A Dask node's run waits for another node. Once the command is gone, it is interrupted.
+        hands_back = bool(self._node) if self._terminated else self._orphaned.is_set()
+        if hands_back and not self._owner.stopped:
+            change_status(run, [Status.PAUSED], Status.QUEUED, owners=[self._owner.id])
         elif not crashed:
             for kind, options in missing_analyses(run, record.metrics):
                 _analyse(run, kind, options, lambda: self._stopping)
@@ -218,10 +228,11 @@ def warm_up() -> None:
 def main(owner_json: str, name: str, node: str | None = None) -> None:
     owner = Owner(*json.loads(owner_json))
     worker = Worker(owner, name, Path(node) if node else None)
-    if owner.is_command:
-        worker.serve_command()
-    else:
-        worker.serve_lab()
+    with deferring_sigterm(worker.terminate):
+        if owner.is_command:
+            worker.serve_command()
+        else:
+            worker.serve_lab()
     if worker.lost_gpu:
         os._exit(WANTS_REPLACING)  # Python's own shutdown would call CUDA again, and may abort
 

@@ -129,6 +129,11 @@ def _listed(run: RunFolder) -> Table:
     return run.summary()
 
 
+def address_of(run: RunFolder) -> str:
+    """What `find_run` finds it by. A copy outside the store has its original's id."""
+    return run.id if run.path.parent == _folder() else str(run.path)
+
+
 def delete_run(run_id: str) -> None:
     if not _is_stored(run_id):
         return

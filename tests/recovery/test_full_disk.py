@@ -90,7 +90,7 @@ def test_starting_creates_all_runs_or_none(disk_full):
 def test_a_run_whose_job_found_no_room_does_not_wait_for_ever(disk_full):
     run = tiny.new_run()
     with disk_full(), pytest.raises(UserError, match="The disk is full"):
-        control.queue_run(run)
+        control.queue_runs([run])
     assert run.status is Status.FAILED
     train_here(run)
     assert run.status is Status.FINISHED

@@ -45,6 +45,21 @@ def test_a_sweep_survives_sigkill_ctrl_c_and_a_dying_worker(tmp_path, private_st
     assert [first["weights_sha256"], last["weights_sha256"]] == local_hashes([0, 1])
 
 
+def test_a_sweep_pauses_when_all_its_processes_get_sigterm(tmp_path, private_store):
+    file = write(tmp_path, method={"name": "fated", "fate": "dawdle"}, sweep={"seed": [0, 1]})
+    private_store.mkdir()
+    (private_store / "slow").touch()
+    command = launch(file, "--plugin", write_plugin(tmp_path), "--jobs", 1)
+    (worker,) = wait_until(lambda: list(private_store.glob("worker-*")))
+    for process in (int(worker.name.removeprefix("worker-")), command.pid, command.pid):
+        os.kill(process, signal.SIGTERM)
+    output, errors = command.communicate(timeout=120)
+    started, waiting = runs = json.loads(output)
+    assert (command.returncode, [run["status"] for run in runs]) == (130, ["paused"] * 2), errors
+    assert errors.splitlines()[-1].startswith("Paused. The same command")
+    assert stored_run(started["id"]).checkpoints.names("step") and waiting["steps"] == 0
+
+
 def test_when_everything_dies_at_once_no_run_stays_queued(tmp_path, private_store, flatlab):
     file = write(tmp_path, method={"name": "fated", "fate": "dawdle"}, sweep={"seed": [0, 1]})
     private_store.mkdir()

@@ -39,7 +39,7 @@ class ThreadWorker(threading.Thread):
     def poll(self):
         return None if self.is_alive() else self.returncode
 
-    def terminate(self):
+    def kill(self):
         pass
 
 
