@@ -184,6 +184,12 @@ class Method:
         return 1.0
 
     @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        """Whether a batch of one new sample would meet a training BatchNorm by itself."""
+        replays = task > 1 and "replay" in cls.loss_parts
+        return bool(cls.work(experiment, task)) and not replays
+
+    @classmethod
     def stored_gradients(cls, experiment: Experiment, task: int) -> int:
         """Vectors of the network's size held after `task`, for the estimate of a run's disk."""
         return 0

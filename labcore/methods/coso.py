@@ -161,6 +161,10 @@ class CoSO(Method):
             running = layers_with_running_statistics(self.model)
             self.model.freeze(dict.fromkeys([*self.model.frozen, *running]))
 
+    @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        return task == 1  # later, BatchNorm is held still
+
     def phases(self, task: int) -> list[Phase]:
         rate = {"lr": self.settings.head_lr}
         return [Phase(self.stream.train.ids(task), self.epochs(task), optimizer=rate)]

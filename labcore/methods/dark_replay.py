@@ -76,6 +76,10 @@ class DarkReplay(Method):
         draws = (settings.alpha > 0) + (settings.beta > 0)
         return 1 + draws * min(settings.replay_batch, settings.memory) / experiment.train.batch_size
 
+    @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        return task == 1 or cls.parts_in(experiment) == ("stream",)
+
     def prepare(self, ids: np.ndarray) -> Objective:
         alpha, beta, count = self.settings.alpha, self.settings.beta, self.settings.replay_batch
         slots = draw(np.arange(len(self.memory)), count if alpha else 0, self.context.memory_random)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, Method, MethodSettings
 from labcore.methods.parts.layer_inputs import (
     Matrices,
@@ -100,6 +101,10 @@ class BasisMethod(Method):
 )
 class GPM(BasisMethod):
     """ΔW ← ΔW(I − MMᵀ). What no basis can protect is held still after the first task."""
+
+    @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        return task == 1  # later, BatchNorm is held still
 
     def begin_task(self) -> None:
         if self.task == 2:

@@ -85,6 +85,11 @@ class MER(Method):
         settings = settings_of(experiment, MERSettings)
         return settings.batches * (1 + settings.replay_batch / experiment.train.batch_size)
 
+    @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        settings = settings_of(experiment, MERSettings)
+        return 1 + settings.replay_batch < 2 * settings.inner_steps
+
     def phases(self, task: int) -> list[Phase]:
         repeats = self.settings.batches * self.settings.inner_steps
         return [Phase(self.stream.train.ids(task), self.epochs(task), repeats=repeats)]

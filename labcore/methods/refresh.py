@@ -71,6 +71,10 @@ class Refresh(DarkReplay):
     def work(cls, experiment: Experiment, task: int) -> float:
         return super().work(experiment, task) + 1 + 1 / experiment.train.epochs
 
+    @classmethod
+    def passes_alone(cls, experiment: Experiment, task: int) -> bool:
+        return True  # the ascent is on the new samples alone
+
     def before_passes(self, new: Batch) -> None:
         settings, weights = self.settings, Weights(self.model.parameters())
         with leaving_no_trace(self.model):

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from labcore.config.experiment import Experiment
-from labcore.config.schedules import rate_range
 from labcore.data.dataset import load_dataset
 from labcore.data.sampling import BATCH_SIZE
 from labcore.data.scenarios import Curriculum, cut
@@ -18,9 +17,9 @@ from labcore.methods.base import Context, Method
 from labcore.methods.parts.encoding import encoded_layers, may_encode, stream_size
 from labcore.methods.parts.refusals import empty_network
 from labcore.out_of_memory import refusing_out_of_memory
+from labcore.training.checks import check_method_and_step, refuse_lone_samples
 from labcore.training.parts.batching import expected_steps
 from labcore.training.parts.model_cost import SECONDS_PER_PASS, model_cost
-from labcore.training.parts.step_loss import lacks_part
 from labcore.training.probes import probe_budget
 from labcore.training.stability import count_readings, sample_notes, samples_per_task
 
@@ -51,26 +50,14 @@ def plan(experiment: Experiment) -> Plan:
     curriculum = cut(dataset, experiment.data)
     method = experiment.declaration("method").target
     rule = experiment.declaration("step").target(experiment.step)
-    if refusal := method.refusal(experiment, curriculum):
-        raise UserError(refusal)
-    if refusal := rule.refusal(len(curriculum.tasks), _rate_falls(experiment, curriculum)):
-        raise UserError(refusal)
-    for part in rule.needs_parts:
-        if part not in method.parts_in(experiment):
-            raise lacks_part(experiment, part)
-    if rule.weighs_parts and len(method.parts_in(experiment)) < 2:
-        raise UserError(
-            f"The step '{experiment.step.name}' weighs the parts of a loss against each other, and "
-            f"that of '{experiment.method.name}' has only one. Choose a method that replays or "
-            "distils, or another step."
-        )
+    check_method_and_step(experiment, curriculum)
     saved_epochs = _count_saved_epochs(experiment, curriculum)
     encoded = 0
     if may_encode(experiment):
         encoded = encoded_layers(experiment, curriculum, empty_network(experiment, curriculum))
     cost = model_cost(experiment.model, dataset.shape, len(curriculum.class_order), encoded)
-    if experiment.train.batch_size < cost.smallest_batch:
-        raise UserError("This model's BatchNorm needs two samples. Raise train.batch_size.")
+    if cost.smallest_batch > 1:
+        refuse_lone_samples(experiment, curriculum)
     speed_up = _GPU_SPEED_UP if device.type != "cpu" else experiment.train.threads**0.7
 
     train, probes = experiment.train, probe_budget(experiment, curriculum, cost)
@@ -146,15 +133,3 @@ def gpu_bytes(experiment: Experiment) -> int:
     gradients = 4 * cost.parameters * method.stored_gradients(experiment, last)
     data = sum(min(split.x.nbytes, RESIDENT_BYTES) for split in (dataset.train, dataset.test))
     return _CUDA_CONTEXT_BYTES + data + gradients + int(cost.probe_bytes(samples))
-
-
-def _rate_falls(experiment: Experiment, curriculum: Curriculum) -> bool:
-    """Whether the learning rate changes within any task."""
-    train = experiment.train
-    for number, task in enumerate(curriculum.tasks, start=1):
-        epochs = train.epochs_of(number)
-        steps = expected_steps(train, number, len(task.train))
-        lowest, highest = rate_range(experiment.optimizer.of_phase(number, {}), steps, epochs)
-        if lowest < highest:
-            return True
-    return False

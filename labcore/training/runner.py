@@ -22,6 +22,7 @@ from labcore.store.run import OUT_OF_SPACE, RunFolder
 from labcore.store.schema.run import Status
 from labcore.store.writer import Diverged, RunWriter, Watcher
 from labcore.training.advice import RESUME, SMALLER_MODEL, advice_for, divergence_message
+from labcore.training.checks import NEEDS_TWO, WITHOUT_BATCHNORM
 from labcore.training.loop import Loop, Paused
 from labcore.training.plugin_code import record_code, refuse_edits
 from labcore.training.resume import discard_later, newest_checkpoint
@@ -66,6 +67,11 @@ def record_failure(run: RunFolder, error: Exception) -> None:
         message = f"{RAN_OUT}. {SMALLER_MODEL}"
     elif isinstance(error, UserError):
         message = str(error)
+    elif str(error).startswith("Expected more than 1 value per channel"):
+        message = (
+            f"{NEEDS_TWO}, and the method passed it one. Give each task and each batch two or "
+            f"more, or {WITHOUT_BATCHNORM}."
+        )
     elif isinstance(error, torch.AcceleratorError):
         cause = str(error).partition("\n")[0]
         message = (
