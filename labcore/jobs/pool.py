@@ -22,6 +22,10 @@ WARM_WORKERS = 2
 RESPAWN_SECONDS = 2.0
 # The exit code of a worker that has lost its GPU, and has ended its job before leaving.
 WANTS_REPLACING = 75
+_KILLED = (
+    "Its process was killed, which is what the system does when it runs out of memory. Resume it "
+    "with fewer runs at once (--jobs) or with more memory, or train a smaller model."
+)
 
 
 def spawn(owner: Owner, name: str, node: Path | None = None) -> subprocess.Popen[bytes]:
@@ -69,7 +73,8 @@ class Pool:
             if (code := self.workers.pop(name).returncode) == WANTS_REPLACING:
                 self._start()
             elif code != -signal.SIGTERM:
-                messages[name] = f"Its process died (exit code {code}), perhaps out of memory."
+                died = f"Its process died (exit code {code}), perhaps out of memory."
+                messages[name] = _KILLED if code == -9 else died  # SIGKILL
         return messages
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from labcore.jobs.pool import WANTS_REPLACING
 from labcore.jobs.queue import AnalysisJob, Job, JobRecord, Owner, TrainingJob, jobs_of
 from labcore.jobs.runs import change_status, train_here
 from labcore.jobs.slots import Need, Slots, need_of_job
+from labcore.out_of_memory import cause_of
 from labcore.registry import loading
 from labcore.signals import deferring_sigterm
 from labcore.store import locks
@@ -164,7 +165,7 @@ class Worker:
                 with suppress(OSError):  # the lab's log is on the same disk
                     traceback.print_exc()
             if self._owner.is_command or isinstance(record, AnalysisJob):  # else nobody reads it
-                job.fail(str(error) if expected else f"{type(error).__name__}: {error}")
+                job.fail(str(error) if expected else f"{type(error).__name__}: {cause_of(error)}")
         return not self._stopping
 
     def _train(self, run: RunFolder, record: TrainingJob) -> None:

@@ -23,7 +23,10 @@ from labcore.store.schema.run import ConfigOutline, Fork, Label, Manifest, Resul
 LONGEST_NAME = 120
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
 ABANDONED = "The lab or command that was to train it has stopped. Resume it to carry on."
-_TRAINER_DIED = "Training stopped unexpectedly. Resume it to carry on."
+_TRAINER_DIED = (
+    "Training stopped unexpectedly, as when the system kills a process that is out of memory. "
+    "Resume it to carry on."
+)
 _SCRIPT_DIED = "Its script was killed, or ended without a `with` block or run.finish()."
 FROM_PYTHON = (
     "A tracked run's folder holds no code. Measure it from Python, with the model at hand:"
