@@ -40,7 +40,7 @@ def read_row(run_id: str) -> Row:
     try:
         run = RunFolder(RUNS / run_id)
         run.check_config()
-        name, state, warnings = run.name, run.state(), run.warnings()
+        name, state, warnings = run.name, run.state(with_matrices=False), run.warnings()
     except UserError as error:
         return Row(run_id, run_id, [str(error)], {"Name": run_id, "Status": Status.FAILED.value})
     scores, megabytes = state.results, disk_bytes(run.path) / 1e6

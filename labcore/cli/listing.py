@@ -44,7 +44,7 @@ def list_entries(
     if what not in LISTS:
         raise unknown("list", what, LISTS)
     if what == "runs":
-        (print_json if as_json else print_runs)(run_summaries())
+        (print_json if as_json else print_runs)(run_summaries(with_matrices=as_json))
         return
     if what in ("sweeps", "studies"):
         _list_sweeps(as_json)

@@ -18,6 +18,7 @@ from labcore.store.run import RunFolder
 from labcore.store.runs import stored_run
 from labcore.store.schema.base import Table
 from labcore.store.schema.run import Scores
+from labcore.store.scores import by_kind, empty_score_notes
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.")]
@@ -103,19 +104,19 @@ def print_run(run: RunFolder) -> None:
     if not matrix:
         return
     rows: dict[str, Scores | None] = {
-        "Class-incremental": results.class_incremental,
-        "Task-incremental": results.task_incremental,
+        **{name.capitalize(): row for name, row in by_kind(results).items()},
         **{name.capitalize(): row for name, row in results.other_classifiers.items()},
         "Validation": results.validation,
     }
-    if run.manifest.tracked and results.class_incremental == results.task_incremental:
-        rows = {"Accuracy": results}
     print()
     print_table(
         [f"By {results.classifier}", *_FIGURES.values()],
         ([name, *(number(getattr(row, f)) for f in _FIGURES)] for name, row in rows.items() if row),
     )
-    print(f"Forward transfer {number(results.forward_transfer)}")
+    for text in empty_score_notes(run.manifest):
+        print(text)
+    if results.forward_transfer is not None:
+        print(f"Forward transfer {number(results.forward_transfer)}")
     if results.min_accuracy is not None:
         print(f"Minimum accuracy of old tasks (min-ACC) {number(results.min_accuracy)}")
     if results.online_accuracy is not None:

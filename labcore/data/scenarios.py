@@ -132,6 +132,8 @@ def _faults(made: Any, again: Any, dataset: Dataset) -> Iterator[str]:
             "every task all of it and set shares_classes=True. To reorder classes or leave some "
             "out, change maker.order before making the tasks."
         )
+    if made.task_aware and min(len(task.classes) for task in tasks) < 2:
+        yield "tells the task, so a task of one class always scores 100%. Give each two or more."
     held = dataset.validation or dataset.train
     splits = {"train": dataset.train, "test": dataset.test, "validation": held}
     for number, task in enumerate(tasks, start=1):

@@ -136,13 +136,13 @@ class ClassLoss:
 
     def __init__(self, seen: int, siblings: Tensor | None) -> None:
         self.seen = seen
-        self._other_tasks = None if siblings is None else ~siblings[:, :seen]
+        self._siblings = None if siblings is None else siblings[:, :seen]
 
     def restrict(self, logits: Tensor, labels: Tensor) -> Tensor:
         logits = logits[:, : self.seen]
-        if self._other_tasks is None:
+        if self._siblings is None:
             return logits
-        return logits.masked_fill(self._other_tasks[labels], -torch.inf)
+        return logits.masked_fill(~self._siblings[labels], -torch.inf)
 
     def __call__(self, logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
         return F.cross_entropy(self.restrict(logits, labels), labels, reduction=reduction)
@@ -151,7 +151,7 @@ class ClassLoss:
         return self.restrict(logits, labels).argmax(1) == labels
 
     def describe(self) -> str:
-        if self._other_tasks is None:
+        if self._siblings is None:
             return f"cross-entropy over {self.seen} classes"
         return "cross-entropy over each sample's own task's classes"
 

@@ -21,7 +21,10 @@ from labcore.training.estimate import plan
 from labcore.training.forks import changed, checked_changes, undone
 from labcore.training.plugin_code import refuse_edits
 
-_INHERITED = {"tasks", "data_fingerprint", "plugin_code", "tasks_fingerprint", "model_outputs"}
+_INHERITED = {
+    *("tasks", "initial_accuracies", "data_fingerprint"),
+    *("plugin_code", "tasks_fingerprint", "model_outputs"),
+}
 
 
 @dataclass(frozen=True)

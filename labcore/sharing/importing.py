@@ -193,7 +193,7 @@ def _unpack(
         try:
             drafts[folder] = validation.checked_run(stage / str(index))
         except UserError as error:
-            raise UserError(f"In the run '{folder or '.'}', {error}.") from None
+            raise UserError(f"In the run '{folder or '.'}', {str(error).rstrip('.')}.") from None
     return drafts
 
 
@@ -273,7 +273,7 @@ def _starts_with(path: Path, start: Path) -> bool:
 
 def _prepare(draft: RunFolder, new_ids: Mapping[str, str]) -> None:
     """Sees that nothing imported waits for a worker, and that a fork follows its parent's id."""
-    state = draft.state()
+    state = draft.state(with_matrices=False)
     status, message, results = draft.stored_status, _printable(state.message), state.results
     if status.active:
         status, message = Status.INTERRUPTED, "It was imported unfinished. Resume it to carry on."

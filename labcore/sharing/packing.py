@@ -13,6 +13,7 @@ import tomli_w
 import labcore
 from labcore.errors import UserError
 from labcore.sharing.privacy import Redactor
+from labcore.store import matrices
 from labcore.store.files import read_bytes, read_json, replacing, to_json
 from labcore.store.results import KEY
 from labcore.store.run import RunFolder
@@ -56,7 +57,7 @@ class ArchiveManifest(Stored):
 
 def is_run_file(name: str) -> bool:
     """Whether a file may leave or enter a lab. `name` is its POSIX path within the run's folder."""
-    return name in (*REQUIRED, EVENTS) or bool(_OPTIONAL.fullmatch(name))
+    return name in (*REQUIRED, EVENTS, matrices.FILE) or bool(_OPTIONAL.fullmatch(name))
 
 
 def _is_weights(name: str) -> bool:

@@ -28,9 +28,10 @@ from labcore.sharing.packing import (
     ArchiveManifest,
 )
 from labcore.sharing.privacy import strings_in
+from labcore.store import matrices
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
-from labcore.store.schema.base import FORMAT, cause_of
+from labcore.store.schema.base import cause_of, check_format
 from labcore.store.schema.events import EVENT_TYPES, Evaluation, Note, Probe
 from labcore.store.schema.run import CheckpointHeader, ConfigOutline, Label, Manifest, State
 
@@ -106,11 +107,7 @@ def checked_manifest(content: bytes) -> ArchiveManifest:
     with _reading(ARCHIVE_MANIFEST):
         table = _parse(content)
         found, version = table["format"], table.get("flatlab")
-    if found != ARCHIVE_FORMAT:
-        raise UserError(
-            f"It is in archive format {found!r}, from Flatlab {version}, and this Flatlab reads "
-            f"format {ARCHIVE_FORMAT}. Upgrade Flatlab to import it."
-        )
+    check_format(found, f"The archive, from Flatlab {version},", ARCHIVE_FORMAT)
     with _reading(ARCHIVE_MANIFEST):
         _check_lengths(table)
         return ArchiveManifest.model_validate(table)
@@ -122,10 +119,7 @@ def checked_run(folder: Path) -> RunFolder:
         raise UserError(f"it lacks {', '.join(lacking)}")
     with _reading("manifest.json"):
         found = _parse((folder / "manifest.json").read_bytes())["format"]
-    if found != FORMAT:
-        raise UserError(
-            f"it is in format {found!r}, and this Flatlab reads format {FORMAT}. Upgrade Flatlab"
-        )
+    check_format(found, "it")
     for name, model in (("manifest.json", Manifest), ("label.json", Label), ("state.json", State)):
         with _reading(name):
             table = _parse((folder / name).read_bytes())
@@ -138,6 +132,9 @@ def checked_run(folder: Path) -> RunFolder:
     with _reading("config.toml"):
         _check_config(folder / "config.toml")
     log_bytes = _check_events(run.events_path, len(run.manifest.tasks))
+    _check_events(folder / matrices.FILE, len(run.manifest.tasks))
+    with _reading("state.json"):  # which must also fit the rows of its matrices
+        State.model_validate(run.state().to_table())
     for path in sorted(folder.glob("checkpoints/*.json")):
         with _reading(f"checkpoints/{path.name}"):
             _check_header(path, log_bytes)
@@ -162,7 +159,7 @@ def _check_events(path: Path, tasks: int) -> int:
         return 0
     with path.open("rb") as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_EVENT), b""), start=1):
-            with _reading(f"line {number} of {EVENTS}"):
+            with _reading(f"line {number} of {path.name}"):
                 if len(line) == LONGEST_EVENT:
                     raise ValueError(f"it is longer than {LONGEST_EVENT:,} bytes")
                 try:

@@ -1,6 +1,7 @@
 """Checkpoint files: `NAME.safetensors`, then the `NAME.json` that vouches for it."""
 
 import hashlib
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -139,11 +140,17 @@ class Checkpoints:
 
     def prune(self, keep: int = KEPT_WHOLE, spare: str | None = None) -> None:
         """Drop half-written files, and within-task checkpoints but `spare` and the last `keep`."""
-        with suppress(PermissionError):  # a file that stays open costs space, and not the run
-            for name in self.names("step")[::-1][keep:]:
+        # A file that stays open costs space, and not the run.
+        with suppress(PermissionError, FileNotFoundError):
+            # One plain listing, since this follows every checkpoint of a stream, however long.
+            listed = os.listdir(self._folder)  # noqa: PTH208
+            files = sorted(file for file in listed if file.startswith(("step-", ".")))
+            headers = (file.removesuffix(".json") for file in files if file.endswith(".json"))
+            names = list(filter(_NAME.fullmatch, headers))
+            for name in names[::-1][keep:]:
                 if name != spare:
                     self.remove(name)
-            steps = self._folder.glob("step-*.safetensors")
-            headless = [path for path in steps if not path.with_suffix(".json").exists()]
-            for leftover in [*headless, *self._folder.glob(".*.tmp")]:
-                remove(leftover)
+            for file in files:
+                stem, _, suffix = file.rpartition(".")
+                if suffix == ("tmp" if file[0] == "." else "safetensors") and stem not in names:
+                    remove(self._folder / file)

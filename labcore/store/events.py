@@ -33,10 +33,14 @@ class EventWriter:
         while line:
             line = line[self._file.write(line) :]
 
+    @property
+    def length(self) -> int:
+        return self._file.tell()
+
     def sync(self) -> int:
         """Force the log to disk and return its length, for a checkpoint to refer to."""
         os.fsync(self._file.fileno())
-        return self._file.tell()
+        return self.length
 
     def close(self) -> None:
         self._file.close()

@@ -103,8 +103,8 @@ def _chance_if_no_better(results: Results, tasks: Sequence[PlannedTask]) -> floa
     seen = [task for task in tasks[: len(matrix)] if task.classes and task.test_size]
     if not seen or accuracy is None or matrix[-1][-1] >= _LEARNED:
         return None
-    if matrix == results.class_incremental.accuracy_matrix:
-        chance = 100 / len({name for task in seen for name in task.classes})
+    if matrix[-1:] == results.class_incremental.accuracy_matrix[-1:]:
+        chance = 100 / (seen[-1].outputs or len({name for task in seen for name in task.classes}))
     else:  # the task is given, which leaves only its own classes to guess among
         chance = fmean([100 / len(t.classes) for t in seen], [t.test_size for t in seen])
     return chance if accuracy <= chance + min(chance / 4, 5) else None

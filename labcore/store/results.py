@@ -9,7 +9,7 @@ from pathlib import Path
 from labcore.errors import UserError
 from labcore.store.access import make_folder
 from labcore.store.drafts import tidy
-from labcore.store.files import read_json, write_json
+from labcore.store.files import read_json, to_json, write_bytes
 from labcore.store.schema.analyses import VARIANT_KEYS, AnalysisRecord
 from labcore.store.schema.base import Table
 
@@ -36,7 +36,8 @@ class Analyses:
         path = self._path(record.key, ".json")
         try:
             self.prepare()
-            write_json(path, record.to_table() | {"time": time.time()})
+            # Not indented, which would give each of a confusion matrix's counts a line.
+            write_bytes(path, to_json(record.to_table() | {"time": time.time()}).encode())
         except OSError:
             if (stored := self.read(record.key)) is None or stored.time != record.time:
                 raise

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from labcore.errors import UserError
-from labcore.store import locks
+from labcore.store import locks, matrices
 from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints, epoch_name
 from labcore.store.events import History, read_history
 from labcore.store.files import DISK_FULL, read_json, remove, write_json
 from labcore.store.health import first_release_warnings
 from labcore.store.listing import disk_bytes, parse_config
 from labcore.store.results import Analyses
-from labcore.store.schema.base import FORMAT, Stored, Table, cause_of
+from labcore.store.schema.base import OtherFormat, Stored, Table, cause_of, check_format
 from labcore.store.schema.run import ConfigOutline, Fork, Label, Manifest, Results, State, Status
+from labcore.store.scores import without_empty_scores
 
 LONGEST_NAME = 120
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
@@ -42,10 +43,6 @@ S = TypeVar("S", bound=Stored)
 
 # Pickers check every run at each click, so unchanged files are not parsed again.
 _found_sound: dict[Path, list[tuple[int, int, int]]] = {}
-
-
-class OtherFormat(UserError):
-    pass
 
 
 class Claimed(UserError):
@@ -80,6 +77,10 @@ class RunFolder:
     def events_path(self) -> Path:
         return self.path / "events.jsonl"
 
+    @property
+    def matrix_rows(self) -> matrices.MatrixRows:
+        return matrices.MatrixRows(self.path / matrices.FILE, self.events_path)
+
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.path / "checkpoints")
@@ -106,14 +107,10 @@ class RunFolder:
             ) from None
 
     def _read_manifest(self) -> Manifest:
-        """The format is looked at first, since another one may have any other keys."""
         with self._reading("manifest.json"):
             match table := read_json(self.path / "manifest.json"):
-                case {"format": int() | float() | str() as found} if found != FORMAT:
-                    raise OtherFormat(
-                        f"Run {self.id} is in format {found}, and this Flatlab reads format "
-                        f"{FORMAT}. Upgrade Flatlab to open it."
-                    )
+                case {"format": int() | float() | str() as found}:
+                    check_format(found, f"Run {self.id}")
             return Manifest.model_validate(table)
 
     def _refuse_deleted(self) -> None:
@@ -192,7 +189,16 @@ class RunFolder:
         with suppress(OSError):
             (self.path / "disk-full").touch()
 
-    def state(self) -> State:
+    def state(self, *, with_matrices: bool = True) -> State:
+        """Without the accuracy matrices, a long stream is read as quickly as a short one."""
+        state = self._present_state()
+        results = state.results
+        if with_matrices and results.matrix_rows:
+            results = matrices.with_matrices(results, self.matrix_rows.read(results.matrix_rows))
+        results = without_empty_scores(results, self.manifest.tasks)
+        return state.model_copy(update={"results": results})
+
+    def _present_state(self) -> State:
         """A run is interrupted if its trainer has died, or all the owners that queued it."""
         state = self._stored_state()
         if state.status is Status.RUNNING and not self.is_claimed():
@@ -211,7 +217,7 @@ class RunFolder:
 
     @property
     def status(self) -> Status:
-        return self.state().status
+        return self._present_state().status
 
     @property
     def stored_status(self) -> Status:
@@ -263,11 +269,12 @@ class RunFolder:
     def _warnings(self, results: Results) -> list[str]:
         if results.warnings is not None or not results.steps:
             return results.warnings or []
+        results = self.state().results  # with its matrices
         return first_release_warnings(results, self.manifest.tasks, self.config, self.events_path)
 
-    def summary(self) -> Table:
+    def summary(self, *, with_matrices: bool = True) -> Table:
         """What `flatlab show --json` prints."""
-        state = self.state()
+        state = self.state(with_matrices=with_matrices)
         identity = {
             "id": self.id,
             "name": self.name,
@@ -275,6 +282,7 @@ class RunFolder:
             "message": state.message,
         }
         results = Results().model_dump(include=_ALWAYS_SUMMARISED) | state.results.to_table()
+        results.pop("matrix_rows", None)
         return {
             **identity,
             **{key: value for key, value in results.items() if key not in identity},

@@ -116,17 +116,17 @@ def find_run(reference: str) -> RunFolder:
     return stored_run(reference)
 
 
-def run_summaries() -> list[Table]:
+def run_summaries(*, with_matrices: bool = True) -> list[Table]:
     """Newest first. A folder that cannot be read is listed as failed, with the reason."""
-    found, problems = _try_each(_listed)
+    found, problems = _try_each(lambda run: _listed(run, with_matrices))
     for run_id, reason in problems.items():
         found[run_id] = {"id": run_id, "name": run_id, "status": "failed", "message": reason}
     return sorted(found.values(), key=lambda summary: summary.get("created", ""), reverse=True)
 
 
-def _listed(run: RunFolder) -> Table:
+def _listed(run: RunFolder, with_matrices: bool) -> Table:
     run.check_config()
-    return run.summary()
+    return run.summary(with_matrices=with_matrices)
 
 
 def address_of(run: RunFolder) -> str:

@@ -13,7 +13,7 @@ from labcore.store.access import make_folder
 from labcore.store.files import read_json, remove, write_json
 from labcore.store.run import LONGEST_NAME, RunFolder
 from labcore.store.runs import find_run, stored_run
-from labcore.store.schema.base import FORMAT, Stored, Table
+from labcore.store.schema.base import FORMAT, OtherFormat, Stored, Table, check_format
 
 
 class Sweep(Stored):
@@ -74,17 +74,14 @@ def stored_sweep(sweep_id: str) -> Sweep:
         )
     try:
         fields = read_json(_folder() / f"{sweep_id}.json")
-        stored_format = fields["format"]
-        if stored_format == FORMAT:
-            return Sweep.model_validate({**fields, "id": sweep_id})
+        check_format(fields["format"], f"Sweep {sweep_id}")
+        return Sweep.model_validate({**fields, "id": sweep_id})
+    except OtherFormat:
+        raise
     except (OSError, ValueError, KeyError, TypeError):
         raise UserError(
             f"Sweep {sweep_id} is damaged. Its runs are not: start it again to find them."
         ) from None
-    raise UserError(
-        f"Sweep {sweep_id} is in format {stored_format}, and this Flatlab reads format {FORMAT}. "
-        "Upgrade Flatlab to open it."
-    )
 
 
 def stored_sweeps() -> list[Sweep]:

@@ -7,9 +7,8 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from statistics import fmean
-from typing import Any
 
+from labcore.errors import UserError
 from labcore.store.checkpoints import Contents
 from labcore.store.events import EventWriter, History
 from labcore.store.health import GAP, Advice, Vitals, find_warnings
@@ -32,10 +31,10 @@ from labcore.store.schema.events import (
     TaskStart,
 )
 from labcore.store.schema.run import Encoding, PlannedTask, Progress, Results, Status
-from labcore.store.scores import ONLINE_ACCURACY, forward_transfer, split_scores
+from labcore.store.scores import ONLINE_ACCURACY, SplitTally, without_empty_scores
 from labcore.store.stability import Minima
 
-REPORT_SECONDS = 0.1
+REPORT_SECONDS = 0.5
 Watcher = Callable[[Progress], None]
 
 
@@ -53,15 +52,20 @@ class Totals:
     images: int = 0
     step_seconds: float = 0.0
     online: dict[str, list[float]] = field(default_factory=dict)
-    """By task, the sum of the online accuracies and their count."""
+    """For the task under way, by its number: the sum of the online accuracies and their count."""
+    online_sum: float = 0.0
+    online_tasks: int = 0
+    transfer_sum: float = 0.0
+    transfer_tasks: int = 0
     gaps: dict[str, str] = field(default_factory=dict)
     """For each measurement that has failed, its first cause."""
 
-
-class FinishedTask(Accuracies):
-    """A task's last evaluation, as checkpoints keep it."""
-
-    footprint: Footprint
+    def close_online(self, before: int) -> None:
+        """Adds up the mean online accuracies of the tasks `before` this one."""
+        for task in [task for task in self.online if int(task) < before]:
+            total, count = self.online.pop(task)
+            self.online_sum += total / count
+            self.online_tasks += 1
 
 
 class RunWriter:
@@ -78,21 +82,15 @@ class RunWriter:
         """What the warnings tell the user to change."""
         self.classifier = ""
         """What the accuracies were scored with."""
-        self.initial_accuracies: list[float] = []
-        """Of every task at the initialisation, for the forward transfer."""
-        self._accuracies_before: list[float] = []
-        self._finished: list[FinishedTask] = []
-        self._footprints: list[Footprint] = []
+        self.task = 1
+        """The task that is under way, or next."""
+        self._footprint: Footprint | None = None
+        self._rows, self._test, self._validation = run.matrix_rows, SplitTally(), SplitTally()
         self._first_step, self._started, self._reported = 0, time.monotonic(), 0.0
         self._encoding_start: tuple[float, int] | None = None
 
     def close(self) -> None:
         self._events.close()
-
-    @property
-    def task(self) -> int:
-        """The task that is under way, or next."""
-        return len(self._footprints) + 1
 
     def plan(self, tasks: list[PlannedTask]) -> None:
         """Every task, those to come included. Call it again when their steps change."""
@@ -102,7 +100,13 @@ class RunWriter:
     def start_task(self, accuracy_before: float | None) -> None:
         self._events.write(TaskStart(**self._now))
         if accuracy_before is not None:
-            self._accuracies_before.append(accuracy_before)
+            self._add_transfer(self.task, accuracy_before)
+
+    def _add_transfer(self, task: int, accuracy_before: float) -> None:
+        """A later task's accuracy just before its training, less that at the initialisation."""
+        if 1 < task <= len(initial := self.run.manifest.initial_accuracies):
+            self.totals.transfer_sum += accuracy_before - initial[task - 1]
+            self.totals.transfer_tasks += 1
 
     def start_phase(self, name: str, epoch_steps: int | None = None) -> None:
         self._events.write(PhaseStart(**self._now, name=name, epoch_steps=epoch_steps))
@@ -139,8 +143,11 @@ class RunWriter:
         self._events.write(Steps(**self._now, first=self.totals.steps, values=columns))
 
     def log_evaluation(self, accuracies: Accuracies) -> None:
+        self._events.write(self._evaluation(accuracies))
+
+    def _evaluation(self, accuracies: Accuracies) -> Evaluation:
         passes = self.totals.gradient_passes
-        self._events.write(Evaluation(**self._now, **accuracies.to_table(), gradient_passes=passes))
+        return Evaluation(**self._now, **accuracies.to_table(), gradient_passes=passes)
 
     def log_stability(self, reading: StabilityReading) -> None:
         self._events.write(event := Stability(**self._now, **reading.to_table()))
@@ -166,9 +173,18 @@ class RunWriter:
     def end_task(self, accuracies: Accuracies | None, footprint: Footprint, report: Table) -> None:
         """`accuracies` are of the task's last evaluation, and `report` is the method's own."""
         self._events.write(TaskEnd(**self._now, **footprint.to_table(), method=report))
-        self._footprints.append(footprint)
-        if accuracies:
-            self._finished.append(FinishedTask(**accuracies.to_table(), footprint=footprint))
+        row = self._evaluation(accuracies) if accuracies else None
+        self.task, self._footprint = self.task + 1, footprint
+        self.totals.close_online(before=self.task)
+        if row:
+            self._add_row(row)
+
+    def _add_row(self, row: Evaluation) -> None:
+        tasks = self.run.manifest.tasks
+        self._test.add(row, [task.test_size for task in tasks])
+        if row.validation:
+            self._validation.add(row.validation, [task.validation_size for task in tasks])
+        self._rows.append(row)
 
     def save_checkpoint(self, name: str, task: int, contents: Contents) -> None:
         self.run.checkpoints.write(name, task, self.totals.steps, self._events.sync(), contents)
@@ -205,22 +221,30 @@ class RunWriter:
 
     def state_dict(self) -> Table:
         """What a checkpoint must keep for the run's results to carry on from it."""
-        return {
-            "totals": asdict(self.totals),
-            "evaluations": [task.to_table() for task in self._finished],
-            "untrained": [self.initial_accuracies, self._accuracies_before],
-        }
+        return {"totals": asdict(self.totals)}
 
-    def restore(self, saved: Callable[[str], Any]) -> None:
-        """`saved` gives each entry of `state_dict`."""
-        self.totals = Totals(**saved("totals"))
+    def restore(self, saved: Table, task: int) -> None:
+        """`saved` is a checkpoint's state, and `task` was under way or next when it was saved."""
+        rows = self._rows.read(task - 1)
+        if len(rows) < task - 1:
+            raise UserError(
+                f"Run {self.run.id} has lost its accuracies after task {len(rows) + 1}. Restore "
+                f"its events.jsonl from a copy, or fork it from task {len(rows)}."
+            )
+        self.task, self.totals = task, Totals(**saved["totals"])
+        self.totals.close_online(before=task)
+        if "untrained" in saved:  # format 1 kept these in every checkpoint
+            initial, before = saved["untrained"]
+            self.run.update_manifest(initial_accuracies=initial)
+            for earlier, accuracy in enumerate(before, start=1):
+                self._add_transfer(earlier, accuracy)
+        for row in rows:
+            self._add_row(row)
         with self.run.events_path.open("rb") as log:
             self._vitals = Vitals.of_log(log)
         (history := History(self.run.events_path, with_series=False)).refresh()
         self._minima = Minima(history.events(Stability))
-        self._finished = [FinishedTask.model_validate(task) for task in saved("evaluations")]
-        self._footprints = [task.footprint for task in self._finished]
-        self.initial_accuracies, self._accuracies_before = saved("untrained")
+        self._footprint = next(reversed(history.events(TaskEnd)), None)
         self._first_step = self.totals.steps
 
     @property
@@ -247,26 +271,30 @@ class RunWriter:
 
     def _online_accuracy(self) -> float | None:
         """None if the probe has left out a finished task. A user's own loop logs what it likes."""
-        manifest, online = self.run.manifest, self.totals.online
-        finished = enumerate([] if manifest.tracked else manifest.tasks[: self.task - 1], start=1)
-        if not online or any(task.steps and str(n) not in online for n, task in finished):
+        manifest, totals = self.run.manifest, self.totals
+        finished = [] if manifest.tracked else manifest.tasks[: self.task - 1]
+        under_way = [total / count for total, count in totals.online.values()]
+        tasks = totals.online_tasks + len(under_way)
+        if not tasks or totals.online_tasks < sum(task.steps > 0 for task in finished):
             return None
-        return fmean(total / count for total, count in online.values())
+        return (totals.online_sum + sum(under_way)) / tasks
 
     def _results(self) -> Results:
-        tasks, finished, totals = self.run.manifest.tasks, self._finished, self.totals
-        scores = split_scores(finished, [task.test_size for task in tasks]).to_table()
+        tasks, totals = self.run.manifest.tasks, self.totals
+        scores = self._test.scores()
+        fields = {key: value for key, value in scores if key in scores.model_fields_set}
         if tasks[0].validation_size:
-            held_out = [task.validation for task in finished if task.validation]
-            scores["validation"] = split_scores(held_out, [task.validation_size for task in tasks])
-        timed = totals.images and totals.step_seconds
-        results = Results(
-            **scores,
-            forward_transfer=forward_transfer(self.initial_accuracies, self._accuracies_before),
+            fields["validation"] = self._validation.scores()
+        if self._footprint:
+            fields |= self._footprint.model_dump(include=set(Footprint.model_fields))
+        timed, transfers = totals.images and totals.step_seconds, totals.transfer_tasks
+        # Checked once its matrices are left out.
+        results = Results.model_construct(
+            **fields,
+            forward_transfer=totals.transfer_sum / transfers if transfers else None,
             min_accuracy=self._min_accuracy(),
             online_accuracy=self._online_accuracy(),
             classifier=self.classifier,
-            **(self._footprints[-1].to_table() if self._footprints else {}),
             steps=totals.steps,
             gradient_passes=totals.gradient_passes,
             gate_rate=totals.sharp_steps / max(totals.steps, 1),
@@ -275,4 +303,5 @@ class RunWriter:
         )
         warnings = find_warnings(results, tasks, self._vitals, self.advice)
         warnings += [f"{GAP} {what}: {why}" for what, why in totals.gaps.items()]
-        return results.model_copy(update={"warnings": warnings})
+        results = without_empty_scores(results.model_copy(update={"warnings": warnings}), tasks)
+        return results.without_matrices()

@@ -87,18 +87,20 @@ def _score(
     groups = [[task] for task in tasks] if apart else [tasks]
     joined = (np.concatenate(list(map(ids_of, group))) for group in groups)
     shuffled = [np.random.default_rng(0).permutation(ids) for ids in joined]
-    with evaluating(method.model):
-        batches = (batch for ids in shuffled for batch in samples.batches(ids))
-        scored = [(classify(batch.x), batch.y) for batch in batches]
-    scores, labels = (torch.cat(parts) for parts in zip(*scored, strict=True))
+    views = [stream.loss(stream.seen(tasks[-1]), task_aware) for task_aware in (False, True)]
     task_of = samples.tasks_of(np.concatenate(shuffled)) - tasks[0]
-
-    def accuracy(task_aware: bool) -> list[float]:
-        view = stream.loss(stream.seen(tasks[-1]), task_aware)
-        right = view.hits(scores, labels).cpu().numpy()
-        return (100 * np.bincount(task_of, right) / np.bincount(task_of)).tolist()
-
-    untold, told = accuracy(task_aware=False), accuracy(task_aware=True)
+    # Only hits are kept: all the logits of a large test set would take gigabytes.
+    hits, start = torch.empty(2, len(task_of), dtype=torch.bool, device=stream.device), 0
+    with evaluating(method.model):
+        for batch in (batch for ids in shuffled for batch in samples.batches(ids)):
+            scores, end = classify(batch.x), start + len(batch.y)
+            for kind, view in enumerate(views):
+                hits[kind, start:end] = view.hits(scores, batch.y)
+            start = end
+    untold, told = (
+        (100 * np.bincount(task_of, right) / np.bincount(task_of)).tolist()
+        for right in hits.cpu().numpy()
+    )
     own = told if stream.curriculum.task_aware else untold
     return SplitAccuracies(accuracy=own, class_incremental=untold, task_incremental=told)
 

@@ -24,7 +24,7 @@ from labcore.training.learner import Learner
 from labcore.training.parts.batching import batches, count_steps, epoch_steps, evenly_within
 from labcore.training.parts.decision_map import map_steps, predict_grid
 from labcore.training.parts.online_accuracy import OnlineAccuracy
-from labcore.training.parts.retention import PathRecorder, thin_last_task, thin_old_tasks
+from labcore.training.parts.retention import PathRecorder, StateBudget
 from labcore.training.parts.safeguards import counting_deaths, skipping_failure
 from labcore.training.parts.telemetry import Telemetry
 from labcore.training.probes import Prober
@@ -59,13 +59,13 @@ class Loop:
         self._run, self._writer = writer.run, writer
         self._experiment, self._stream = experiment, stream
         self._at, self._before_probe = Position(), ""
-        self._state_budget = experiment.train.checkpoint_mib * 2**20
+        self._state_budget = StateBudget(self._run, experiment.train.checkpoint_mib * 2**20)
         fork = self._run.fork
         if not (fork and checkpoint and checkpoint.name == fork.checkpoint):
             fork = None  # later checkpoints were saved under the fork's own settings
         if checkpoint:
             self._at = Position(**checkpoint.state("position"))
-            writer.restore(checkpoint.state)
+            writer.restore(checkpoint.header.state, self._at.task)
         changed = fork.changes if fork else ()
         self._learner = Learner(experiment, stream, writer.note, checkpoint, changed)
         method = self._learner.method
@@ -79,8 +79,8 @@ class Loop:
         if checkpoint:
             self._prober.restore(checkpoint, stream.device)
         else:
-            tasks = range(1, stream.tasks + 1)
-            writer.initial_accuracies = [score_untrained(method, task) for task in tasks]
+            initial = [score_untrained(method, task) for task in range(1, stream.tasks + 1)]
+            self._run.update_manifest(initial_accuracies=initial)
             probe_notes = *self._prober.budget.notes, *sample_notes(asked, stream.tasks)
             for text in (*stream.curriculum.notes, *probe_notes):
                 writer.note(text)
@@ -103,7 +103,8 @@ class Loop:
             if at.task_steps == 0:
                 self._writer.start_task(score_untrained(self._learner.method, at.task))
                 self._learner.begin_task(at.task)
-                self._plan()
+                if self._steps_of(at.task) != self._run.manifest.tasks[at.task - 1].steps:
+                    self._plan()
                 if not self._learner.method.phases(at.task):
                     self._read_stability()
             # Asked anew each time, since a phase's samples may depend on the phase before.
@@ -114,7 +115,7 @@ class Loop:
             # A task without steps has had no other place to pause.
             if not at.task_steps and at.task < self._stream.tasks and self._run.pause_requested:
                 raise Paused
-        thin_last_task(self._run, self._stream.tasks, self._state_budget)
+        self._state_budget.thin_last_task(self._stream.tasks)
 
     @refusing_out_of_memory("encoding the samples", SMALLER_MODEL)
     def _encode(self) -> None:
@@ -224,7 +225,7 @@ class Loop:
         self._writer.report()
 
     def _thin(self) -> None:
-        thin_old_tasks(self._run, self._at.task - 1, self._state_budget)
+        self._state_budget.thin_old_tasks(self._at.task - 1)
 
     def _settle(self) -> None:
         """Bring the log up to date, and stop before broken weights are measured or saved."""
@@ -278,13 +279,17 @@ class Loop:
 
     def _plan(self) -> None:
         """Count the steps ahead. A later task's count can change as a method's memory fills."""
-        at, stream, batch_size = self._at, self._stream, self._experiment.train.batch_size
+        at, stream = self._at, self._stream
         # A task that is under way keeps its count, or resuming would move what is placed by it.
         tasks = self._run.manifest.tasks[: at.task - (at.task_steps == 0)]
         for task in range(len(tasks) + 1, stream.tasks + 1):
-            steps = count_steps(self._learner.method.phases(task), batch_size)
-            tasks.append(PlannedTask(**stream.describe(task), steps=steps))
+            planned = PlannedTask(**stream.describe(task), steps=self._steps_of(task))
+            blurred = stream.curriculum.blurred
+            tasks.append(planned.replace(outputs=stream.classes) if blurred else planned)
         self._writer.plan(tasks)
+
+    def _steps_of(self, task: int) -> int:
+        return count_steps(self._learner.method.phases(task), self._experiment.train.batch_size)
 
     def weights_sha256(self) -> str:
         return weights_sha256(self._learner.method.model)

@@ -14,25 +14,20 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from labcore.analysis.tracked.batches import KEPT_BYTES, draw, length, shuffled, signature
-from labcore.analysis.tracked.generators import reading
+from labcore.analysis.tracked.batches import KEPT_BYTES, draw, length, signature
 from labcore.analysis.tracked.problem import (
     Problem,
-    class_scores,
     loss_on,
-    predict_and_weigh,
     weights_of,
 )
+from labcore.analysis.tracked.scoring import Score, Scorer
 from labcore.analysis.tracked.subject import TrackedSubject
 from labcore.config.naming import OWN_DATA
 from labcore.devices import describe_device
 from labcore.errors import UserError
 from labcore.landscape.problem.checks import whole_number
-from labcore.landscape.problem.copying import copy_with_loss
-from labcore.landscape.problem.isolation import forked_generators, measuring
-from labcore.landscape.problem.nested import map_tensors
+from labcore.landscape.problem.isolation import forked_generators
 from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.surface import MAX_POINTS
 from labcore.models.serialization import serialize_weights
@@ -64,16 +59,6 @@ class Probing:
         whole_number("probe_samples", self.samples, 0)
         if self.points != 0:
             whole_number("probe_points", self.points, 3, MAX_POINTS)
-
-
-@dataclass(frozen=True)
-class _TestScore:
-    loss: float
-    accuracy: float | None
-    told_accuracy: float | None
-    """When only the classes of the task's own test data may be predicted."""
-    samples: int
-    classes: list[int]
 
 
 class Observer:
@@ -304,9 +289,7 @@ class Observer:
             sizes = {n: self.run.manifest.tasks[n - 1].test_size for n in range(1, task + 1)}
             self._plan([n for n, size in sizes.items() if not size], test_size=1)
         if self._problem.test:
-            scores = [self._score(batches) for batches in self._problem.test[:task]]
-            for number, score in enumerate(scores, start=1):
-                self._plan([number], test_size=score.samples, classes=list(map(str, score.classes)))
+            scores = self._score_tasks(task)
             found = [score.accuracy for score in scores if score.accuracy is not None]
             if len(found) < task:
                 losses = {f"test_loss/{n}": score.loss for n, score in enumerate(scores, start=1)}
@@ -320,45 +303,29 @@ class Observer:
         self.writer.log_evaluation(accuracies)
         return accuracies
 
+    def _score_tasks(self, count: int) -> list[Score]:
+        """Also plans each task's classes and size, which only scoring it shows."""
+        scorer, planned, scores = Scorer(self._problem), list(self.run.manifest.tasks), []
+        for index, batches in enumerate(self._problem.test[:count]):
+            task = planned[index]
+            scores.append(score := scorer.score_task(batches, list(map(int, task.classes))))
+            classes = list(map(str, score.classes))
+            if (task.test_size, task.classes) != (score.samples, classes):
+                planned[index] = task.replace(test_size=score.samples, classes=classes)
+        self.writer.plan(planned)
+        return scores
+
     def _score_stability(self, count: int) -> StabilityReading | None:
         """On whole batches as the user made them, so the count may be exceeded by part of one."""
         drawn, tests = self._stability_batches, self._problem.test
         drawn.extend(draw(test, count) for test in tests[len(drawn) : self.writer.task])
-        scores = list(map(self._score, drawn))
+        scores = list(map(Scorer(self._problem).score, drawn))
         accuracy = [score.accuracy for score in scores if score.accuracy is not None]
         if len(accuracy) < len(scores):
             raise UserError("It needs a score for each class, and class numbers as the targets.")
         if any(math.isnan(score.loss) for score in scores):
             return None
         return StabilityReading(accuracy=accuracy, samples=[score.samples for score in scores])
-
-    def _score(self, batches: Iterable[Any]) -> _TestScore:
-        device, total, weights, samples = self._device, 0.0, 0.0, 0
-        labelled: list[tuple[Tensor, Tensor]] = []
-        dtype = next(self.model.parameters()).dtype
-
-        def sent(tensor: Tensor) -> Tensor:
-            return tensor.to(device, dtype if tensor.is_floating_point() else None, copy=True)
-
-        sample_count = self._problem.sample_counter(draw(batches, _CHECKPOINT_SAMPLES))
-        with reading(batches), measuring(device):
-            model, loss = copy_with_loss(self.model, self._problem.loss)
-            model.eval()
-            for batch in shuffled(batches, with_workers=True):
-                found, divisor = predict_and_weigh(model, loss, map_tensors(sent, batch))
-                samples += (size := sample_count(batch))
-                if weight := size if divisor is None else divisor:
-                    total, weights = total + weight * found.loss.item(), weights + weight
-                scores = class_scores(found.outputs, found.targets)
-                if scores is not None and (kept := found.targets >= 0).any():
-                    labelled.append((scores.detach()[kept].cpu(), found.targets[kept].cpu()))
-        if not labelled:
-            return _TestScore(total / weights, None, None, samples, [])
-        scores, targets = map(torch.cat, zip(*labelled, strict=True))
-        classes, count = targets.unique(), len(targets)
-        free, told = scores.argmax(1), classes[scores[:, classes].argmax(1)]
-        accuracy, told_accuracy = (100 * int((y == targets).sum()) / count for y in (free, told))
-        return _TestScore(total / weights, accuracy, told_accuracy, count, classes.tolist())
 
     def _save(self, task: int, epoch: int = 0) -> None:
         problem, loss, drawn = self._problem, None, max(task, 1)

@@ -13,7 +13,7 @@ def run_of(name, matrix, tops, converged=True, samples=256, config=CONFIG):
     run = create_run(config, name)
     writer = RunWriter(run)
     writer.plan([PlannedTask(**planned_task(1, test_size=size)) for size in (100, 300)])
-    writer.initial_accuracies = [50.0, 50.0]
+    writer.run.update_manifest(initial_accuracies=[50.0, 50.0])
     for row, top in zip(matrix, tops, strict=True):
         writer.start_task(50.0)
         writer.log_steps({"loss": [0.5]}, [1], [1])

@@ -15,7 +15,7 @@ from labcore.sharing.importing import import_archive
 from labcore.sharing.packing import write_archive
 from labcore.store import checkpoints
 from labcore.store.forks import fork_points
-from labcore.training.parts.retention import thin_old_tasks
+from labcore.training.parts.retention import StateBudget
 
 FIVE_TASKS = {"data.tasks": 5, "data.scenario": "permuted", "train.epochs": 1}
 NO_BUDGET = {"train.checkpoint_mib": 0}
@@ -56,7 +56,7 @@ def test_the_budget_goes_to_the_newest_tasks():
     run = tiny.train(FIVE_TASKS, {"optimizer.momentum": 0.9})
     tensors = Checkpoint(run, "task-0003")._tensors
     state_bytes = sum(t.nbytes for key, t in tensors.items() if not key.startswith("model."))
-    thin_old_tasks(run, 5, state_bytes)
+    StateBudget(run, state_bytes).thin_old_tasks(5)
     assert forkable(run) == [0, 3, 4]
 
 

@@ -77,7 +77,7 @@ def test_what_is_no_archive(run, refused, tmp_path):
 
 def test_a_newer_format_is_refused_by_name(run, refused):
     files, name = files_in(packed([run])), "flatlab-archive.json"
-    refused(zipped(files | {name: changed(files[name], "format", 2)}), "archive format 2.*Upgrade")
+    refused(zipped(files | {name: changed(files[name], "format", 2)}), "in format 2.*Upgrade")
     refused(zipped(files | {name: changed(files[name], "runs", ["x"])}), "does not hold it")
     refused(zipped(folder_files(run) | {"manifest.json": '{"format": 7}'}), "format 7.*Upgrade")
 

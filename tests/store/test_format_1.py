@@ -96,9 +96,11 @@ def test_it_is_analysed(runs):
 def test_a_newer_format_of_anything_is_refused_by_name(runs, private_store, flatlab):
     (sweep,) = stored_sweeps()
     for path in [*private_store.glob("*/*/manifest.json"), *private_store.glob("studies/*")]:
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    assert "format 2, and this Flatlab reads format 1" in flatlab("show", runs["fork"].id, code=2)
-    with pytest.raises(UserError, match="format 2"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    assert "format 3, and this Flatlab reads formats 1 to 2" in flatlab(
+        "show", runs["fork"].id, code=2
+    )
+    with pytest.raises(UserError, match="format 3"):
         stored_sweep(sweep.id)
-    with pytest.raises(UserError, match="format 2"):
+    with pytest.raises(UserError, match="format 3"):
         load_dataset("blobs")

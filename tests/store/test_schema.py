@@ -19,8 +19,8 @@ MATRIX = [[80.0], [40.0, 100.0]]
 
 def new_writer():
     writer = RunWriter(create_run(CONFIG, "Mine"))
-    writer.plan([PlannedTask(classes=["a"], test_size=size, steps=2) for size in (100, 300)])
-    writer.initial_accuracies = [50.0, 50.0]
+    writer.plan([PlannedTask(classes=["a", "b"], test_size=size, steps=2) for size in (100, 300)])
+    writer.run.update_manifest(initial_accuracies=[50.0, 50.0])
     return writer
 
 
@@ -57,7 +57,7 @@ def test_a_writer_goes_on_from_a_checkpoint():
     run = finished_run()
     expected, header = run.state().results, run.checkpoints.header(task_name(1))
     with closing(RunWriter(run, header.events_offset)) as writer:
-        writer.restore(header.state.__getitem__)
+        writer.restore(header.state, task=2)
         write_task(writer)
         writer.finish(Status.FINISHED, "w")
     assert run.state().results == expected

@@ -11,7 +11,7 @@ from labcore.store import health
 from labcore.store.health import Advice, Vitals, find_warnings
 from labcore.store.schema.events import SplitAccuracies
 from labcore.store.schema.run import PlannedTask, Results
-from labcore.store.scores import split_scores
+from labcore.store.scores import SplitTally
 
 WILD = {"optimizer.name": "adam", "optimizer.lr": 1000.0}
 NEVER = {"step.name": "cflat++", "step.A": 1e6}
@@ -104,7 +104,10 @@ def test_chance_is_that_of_the_scenario(classes, last_row, task_given, chance):
         )
         for row in rows
     ]
-    results = Results(**split_scores(evaluations, [400] * 5).to_table(), forward_transfer=0.0)
+    tally = SplitTally()
+    for evaluation in evaluations:
+        tally.add(evaluation, [400] * 5)
+    results = Results(**tally.scores().to_table(), forward_transfer=0.0)
     tasks = [
         PlannedTask(classes=[f"{task}/{n}" for n in range(classes)], test_size=400, steps=1)
         for task in range(5)

@@ -18,6 +18,7 @@ from labcore.data.readers.raw import SPLITS
 from labcore.errors import UserError, unknown
 from labcore.paths import home
 from labcore.store.files import in_use, read_json, remove_folder
+from labcore.store.schema.base import check_format
 
 FORMAT = 1
 LONGEST_NAME = 80
@@ -103,11 +104,7 @@ def _cached_json(path: Path, modified: int) -> dict[str, Any]:
 
 
 def _parse(name: str, content: dict[str, Any]) -> DatasetManifest:
-    if content.get("format") != FORMAT:
-        raise UserError(
-            f"Data set '{name}' is in format {content.get('format')}, and this Flatlab reads "
-            f"format {FORMAT}. Upgrade Flatlab to open it."
-        )
+    check_format(content.get("format"), f"Data set '{name}'", FORMAT)
     try:
         return DatasetManifest.model_validate(content)
     except ValidationError as error:

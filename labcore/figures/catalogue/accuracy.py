@@ -20,6 +20,7 @@ from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, ColourScale
 from labcore.store.schema.events import Evaluation
 from labcore.store.schema.run import Status
+from labcore.store.scores import has_one_class_task
 
 _MOST_TASK_PANELS = 10
 _MOST_MARKERS = 12
@@ -96,6 +97,9 @@ def _never_reached(run: PlottedRun) -> list[tuple[int, int]]:
 def _task_line(run: PlottedRun, task: int, clock: Clock) -> Line:
     evaluations = run.history.events(Evaluation)
     events = [event for event in evaluations if event.task >= task]
+    kinds = ["class_incremental"]
+    if not has_one_class_task(run.folder.manifest.tasks):
+        kinds.append("task_incremental")
     return Line(
         x=clock.of(run, events),
         y=numbers([event.accuracy[task - 1] for event in events]),
@@ -104,8 +108,7 @@ def _task_line(run: PlottedRun, task: int, clock: Clock) -> Line:
         markers=len(evaluations) <= _MOST_MARKERS,
         details={
             "task": task,
-            "class_incremental": numbers([event.class_incremental[task - 1] for event in events]),
-            "task_incremental": numbers([event.task_incremental[task - 1] for event in events]),
+            **{kind: numbers([getattr(e, kind)[task - 1] for e in events]) for kind in kinds},
         },
         **run.look,
     )

@@ -4,7 +4,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-FORMAT = 1
+from labcore.errors import UserError
+
+FORMAT = 2
+"""Of runs and sweeps."""
 
 Table = dict[str, Any]
 """A JSON or TOML table whose keys are declared elsewhere, such as a method's settings."""
@@ -29,6 +32,20 @@ class Stored(BaseModel):
 
     def replace(self, **fields: Any) -> Self:
         return self.model_validate(self.to_table() | fields)
+
+
+class OtherFormat(UserError):
+    pass
+
+
+def check_format(found: object, subject: str, newest: int = FORMAT) -> None:
+    """Refuses all but formats 1 to `newest`. It comes first, since another may have any keys."""
+    if found not in range(1, newest + 1):
+        known = "format 1" if newest == 1 else f"formats 1 to {newest}"
+        raise OtherFormat(
+            f"{subject} is in format {found}, and this Flatlab reads {known}. Upgrade Flatlab to "
+            "open it."
+        )
 
 
 def require_same_length(*columns: list[Any] | None) -> None:

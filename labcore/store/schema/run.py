@@ -45,6 +45,8 @@ class PlannedTask(Stored):
     """The domain or angle, if the scenario has one."""
     test_size: Count
     validation_size: Count = 0
+    outputs: Count | None = None
+    """The classes that are predicted among, where that includes some which are still to come."""
     steps: Count
 
 
@@ -87,6 +89,8 @@ class Manifest(Stored):
     model_outputs: list[Number] | None = None
     """What a plugin's model gives for fixed weights and inputs."""
     tasks: Annotated[list[PlannedTask], Field(max_length=10_000)] = []
+    initial_accuracies: list[Percent] = []
+    """Of every task at the initialisation, for the forward transfer."""
     fork: Fork | None = None
     tracked: Tracking | None = None
     imported: str | None = None
@@ -176,17 +180,23 @@ class Scores(Stored):
             raise ValueError("the backward transfer is missing")
         return self
 
+    def with_matrix(self, matrix: list[list[float]]) -> Self:
+        """Unchecked, since checking would go over every row again."""
+        return self.model_copy(update={"accuracy_matrix": matrix})
+
 
 class SplitScores(Scores):
     """On one split: the scenario's own scores, and both kinds of accuracy under their names."""
 
     class_incremental: Scores = Field(default_factory=Scores)
     task_incremental: Scores = Field(default_factory=Scores)
+    """Empty if a task has only one class."""
     other_classifiers: dict[str, Scores] = {}
 
     @model_validator(mode="after")
     def _cover_the_same_tasks(self) -> Self:
-        kinds = self.class_incremental, self.task_incremental, *self.other_classifiers.values()
+        told = [self.task_incremental] if self.task_incremental.accuracy_matrix else []
+        kinds = self.class_incremental, *told, *self.other_classifiers.values()
         if any(len(kind.accuracy_matrix) != len(self.accuracy_matrix) for kind in kinds):
             raise ValueError("its accuracy matrices differ in size")
         return self
@@ -212,12 +222,22 @@ class Results(SplitScores):
     weights_sha256: str | None = None
     warnings: list[str] | None = None
     """None in a run of the first release. Ask `RunFolder.warnings`, which covers those too."""
+    matrix_rows: TaskNumber = 0
+    """The rows that its matrices have in `accuracies.jsonl`. Format 1 holds the matrices here."""
 
     @model_validator(mode="after")
     def _are_complete(self) -> Self:
         if self.validation and len(self.validation.accuracy_matrix) != len(self.accuracy_matrix):
             raise ValueError("its accuracy matrices differ in size")
         return self
+
+    def without_matrices(self) -> Self:
+        """As `state.json` keeps them, in a size that does not depend on the number of tasks."""
+        own: Table = {"accuracy_matrix": True}
+        split = own | {"class_incremental": own, "task_incremental": own}
+        split["other_classifiers"] = {"__all__": own}
+        table = self.model_dump(exclude_unset=True, exclude=split | {"validation": split})
+        return self.model_validate(table | {"matrix_rows": len(self.accuracy_matrix)})
 
 
 class State(Stored):

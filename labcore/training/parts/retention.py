@@ -39,31 +39,39 @@ class PathRecorder:
         self._snapshots.write(step, model, self._exact)
 
 
-def thin_old_tasks(run: RunFolder, finished: int, budget_bytes: int) -> None:
-    """Drop the trainer's state from the checkpoints beyond the budget. All keep their weights.
+class StateBudget:
+    """Drops the trainer's state from the checkpoints beyond a budget. All keep their weights."""
 
-    Newer tasks come first. The initialisation and a fork's starting point stay whole.
-    """
-    for task in range(finished - KEPT_WHOLE, 0, -1):
+    def __init__(self, run: RunFolder, most_bytes: int) -> None:
+        self._run, self._most_bytes = run, most_bytes
+        self._sizes: dict[int, int] = {}
+
+    def thin_old_tasks(self, finished: int) -> None:
+        """Newer tasks come first. The initialisation and a fork's starting point stay whole."""
+        left, fork = self._most_bytes, self._run.fork
+        for task in range(finished - KEPT_WHOLE, 0, -1):
+            if fork and task_name(task) == fork.checkpoint:
+                continue
+            if (size := self._size(task)) <= left:
+                left -= size
+            else:
+                self._thin(task)
+
+    def thin_last_task(self, last: int) -> None:
+        """No training is left after it, so a large state is of no use to a resume or a fork."""
+        if self._size(last) > self._most_bytes:
+            self._thin(last)
+
+    def _size(self, task: int) -> int:
+        if task not in self._sizes:
+            self._sizes[task] = _state_bytes(self._run.checkpoints.tensor_path(task_name(task)))
+        return self._sizes[task]
+
+    def _thin(self, task: int) -> None:
+        del self._sizes[task]
         name = task_name(task)
-        if run.fork and name == run.fork.checkpoint:
-            continue
-        size = _state_bytes(run.checkpoints.tensor_path(name))
-        if size <= budget_bytes:
-            budget_bytes -= size
-        else:
-            _thin(run, name)
-
-
-def thin_last_task(run: RunFolder, last: int, budget_bytes: int) -> None:
-    """No training is left after it, so a large state there is of no use to a resume or a fork."""
-    if _state_bytes(run.checkpoints.tensor_path(task_name(last))) > budget_bytes:
-        _thin(run, task_name(last))
-
-
-def _thin(run: RunFolder, name: str) -> None:
-    with suppress(DamagedCheckpoint, PermissionError):  # on Windows, if a reader keeps it open
-        run.checkpoints.thin(name, *Checkpoint(run, name).thinned())
+        with suppress(DamagedCheckpoint, PermissionError):  # on Windows, if a reader keeps it open
+            self._run.checkpoints.thin(name, *Checkpoint(self._run, name).thinned())
 
 
 def _state_bytes(path: Path) -> int:

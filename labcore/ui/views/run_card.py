@@ -14,7 +14,8 @@ from labcore.figures.palette import Dash, RunStyle, run_styles
 from labcore.jobs import control
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Note
-from labcore.store.schema.run import Results, Scores, State, Status
+from labcore.store.schema.run import Results, State, Status
+from labcore.store.scores import by_kind, empty_score_notes
 from labcore.ui.views.fork_dialog import WIDTH, fork_form, offer_parent
 from labcore.ui.views.form_state import form_query
 from labcore.ui.widgets.dialogs import open_dialog
@@ -78,7 +79,7 @@ def _card_html(state: State, style: RunStyle, troubles: list[str], action: str) 
     if troubles:
         words = [f"⚠ {words[0]}", *troubles]
     elif state.results.accuracy_matrix:
-        kind, scores = next(iter(_by_kind(state.results).items()))
+        kind, scores = next(iter(by_kind(state.results).items()))
         words.append(f"{scores.last_accuracy:.1f}% {kind.replace('incremental', 'incr.')}")
     start, end = map(html.escape, (style.label[:-_KEPT_END], style.label[-_KEPT_END:]))
     bar = ""
@@ -135,6 +136,8 @@ def run_details(run: RunFolder, shown: list[RunFolder]) -> None:
         st.markdown(literal(f"{', '.join(parts)}, seed {naming.value('seed')}{device}"))
         if state.results.accuracy_matrix:
             st.markdown(_results_text(state.results))
+            for text in empty_score_notes(run.manifest):
+                st.caption(text)
         for note in run.history().events(Note)[-3:]:
             st.caption(literal(note.text))
         with st.expander("All settings", type="compact"):
@@ -149,25 +152,17 @@ def run_details(run: RunFolder, shown: list[RunFolder]) -> None:
         offer_parent(run, shown)
 
 
-def _by_kind(results: Results) -> dict[str, Scores]:
-    """The scores under the name of their kind, the run's own first."""
-    by_class, by_task = results.class_incremental, results.task_incremental
-    if by_class == by_task:
-        return {"accuracy": results}
-    kinds = [("class-incremental", by_class), ("task-incremental", by_task)]
-    return dict(kinds if results.accuracy_matrix == by_class.accuracy_matrix else kinds[::-1])
-
-
 def _results_text(results: Results) -> str:
-    kinds = _by_kind(results)
+    kinds = by_kind(results)
     own = next(iter(kinds))
+    told = "task-incremental" if "task-incremental" in kinds else own
     lines = []
     for kind, scores in kinds.items():
         parts = [f"last {scores.last_accuracy:.1f}%", f"average {scores.average_accuracy:.1f}%"]
         if scores.forgetting is not None:
             parts.append(f"forgetting {scores.forgetting:.1f}")
             parts.append(f"backward transfer {scores.backward_transfer:.1f}")
-        if kind != "class-incremental" and results.forward_transfer is not None:
+        if kind == told and results.forward_transfer is not None:
             parts.append(f"forward transfer {results.forward_transfer:.1f}")
         if kind == own and results.validation:
             parts.append(f"validation {results.validation.last_accuracy:.1f}%")
