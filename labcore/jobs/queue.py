@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
+from pydantic import model_validator
 
+from labcore.comparison.metrics import CURVATURE
 from labcore.paths import home
 from labcore.registry import loading
 from labcore.store import locks
@@ -139,6 +141,11 @@ class TrainingJob(JobRecord):
     sweep: bool = False
     metrics: list[str] = []  # noqa: RUF012 (pydantic copies it)
     """Those whose analyses are to be made once the run has finished."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_release(cls, table: Table) -> Table:
+        return {"metrics": [*CURVATURE], **table} if table.get("curvature") else table
 
 
 class AnalysisJob(JobRecord):
