@@ -2,7 +2,6 @@
 
 import io
 import platform
-import shutil
 import zipfile
 from dataclasses import replace
 from importlib.metadata import version
@@ -16,7 +15,7 @@ from labcore.figures.description import Figure
 from labcore.figures.export import files
 from labcore.figures.export.files import formats_of, render
 from labcore.figures.export.request import ExportRequest
-from labcore.sharing.packing import EVENTS, REQUIRED, redacted
+from labcore.sharing.packing import EVENTS, REQUIRED, shared_content
 from labcore.sharing.privacy import Redactor
 from labcore.store.drafts import temporary_folder
 from labcore.store.files import write_file, write_json
@@ -93,10 +92,9 @@ def _copy(
     folder = runs / run.id
     folder.mkdir(parents=True)
     for name in (*REQUIRED, EVENTS):
-        if text := redacted(run, name, redactor):
-            (folder / name).write_bytes(text.encode())
-        elif (run.path / name).exists():
-            shutil.copyfile(run.path / name, folder / name)
+        if (run.path / name).exists():
+            with (folder / name).open("wb") as file:
+                file.writelines(shared_content(run, name, redactor))
     if record:
         (folder / "analysis").mkdir()
         write_json(folder / "analysis" / f"{record.key}.json", record.to_table(), durable=False)

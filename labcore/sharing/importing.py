@@ -29,7 +29,7 @@ from labcore.sharing.packing import (
     files_of,
     is_run_file,
 )
-from labcore.sharing.privacy import Redactor
+from labcore.sharing.privacy import NOTE_LINE, Redactor
 from labcore.store import locks, shared
 from labcore.store.access import ReadOnly, make_folder
 from labcore.store.drafts import draft_folder
@@ -265,10 +265,14 @@ def _covers(run: RunFolder, draft: RunFolder) -> bool:
 
 
 def _starts_with(path: Path, start: Path) -> bool:
+    """Whether one log begins with another. Packing may have taken paths out of the notes."""
     if not start.exists():
         return True
     with path.open("rb") as whole, start.open("rb") as part:
-        return all(whole.read(len(piece)) == piece for piece in iter(lambda: part.read(2**20), b""))
+        pairs = ((whole.read(len(line)), line) for line in part)
+        return all(
+            a == b or (a.startswith(NOTE_LINE) and b.startswith(NOTE_LINE)) for a, b in pairs
+        )
 
 
 def _prepare(draft: RunFolder, new_ids: Mapping[str, str]) -> None:

@@ -2,9 +2,8 @@
 
 import os
 import re
-import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -112,13 +111,13 @@ def _pack(runs: Sequence[RunFolder], file: IO[bytes], sweep: Sweep | None, weigh
         for run in runs:
             before = _stamp(run)
             for name, path in files_of(run, weights).items():
-                _add(archive, f"runs/{run.id}/{name}", path, redacted(run, name, redactor))
+                _add(archive, f"runs/{run.id}/{name}", path, shared_content(run, name, redactor))
             # Taking the run's lock instead would turn away a worker that came for it.
             if _stamp(run) != before:
                 raise _training(run)
         for sha256 in sorted({each for run in runs if weights for each in weights_of(run.path)}):
             if (path := weights_path(sha256)).exists():
-                _add(archive, f"weights/{path.name}", path, None)
+                _add(archive, f"weights/{path.name}", path, _blocks(path))
 
 
 def refuse_training(runs: Sequence[RunFolder]) -> None:
@@ -139,8 +138,22 @@ def _stamp(run: RunFolder) -> tuple[bytes, bool]:
     return read_bytes(run.path / "state.json"), run.status is Status.RUNNING
 
 
-def redacted(run: RunFolder, name: str, redactor: Redactor) -> str | None:
-    """Gives the file without this machine's paths, or None if it can go as it is."""
+def shared_content(run: RunFolder, name: str, redactor: Redactor) -> Iterable[bytes]:
+    """Gives one of a run's files in pieces, without this machine's paths."""
+    if name == EVENTS:
+        return redactor.log(run.events_path)
+    text = _redacted(run, name, redactor)
+    return _blocks(run.path / name) if text is None else [text.encode()]
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            yield block
+
+
+def _redacted(run: RunFolder, name: str, redactor: Redactor) -> str | None:
+    """None if the file can go as it is."""
     if name == "config.toml":
         return tomli_w.dumps(redactor.exact(run.config))
     if not name.endswith(".json"):
@@ -155,12 +168,9 @@ def redacted(run: RunFolder, name: str, redactor: Redactor) -> str | None:
     return None if changed == content else to_json(changed, indent=1)
 
 
-def _add(archive: zipfile.ZipFile, name: str, path: Path, text: str | None) -> None:
+def _add(archive: zipfile.ZipFile, name: str, path: Path, content: Iterable[bytes]) -> None:
     member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
     # Weights hardly compress, and trying takes most of the time.
     member.compress_type = zipfile.ZIP_STORED if _is_weights(name) else zipfile.ZIP_DEFLATED
-    if text is not None:
-        archive.writestr(member, text)
-        return
-    with path.open("rb") as source, archive.open(member, "w") as target:
-        shutil.copyfileobj(source, target, 2**20)
+    with archive.open(member, "w") as target:
+        target.writelines(content)

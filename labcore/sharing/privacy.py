@@ -1,13 +1,17 @@
 """Takes this machine's paths out of what is sent to others."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from labcore.paths import home
+from labcore.store.files import to_json
 from labcore.store.run import RunFolder
 
+NOTE_LINE = b'{"type":"note",'
 _ABSOLUTE = r"(?:/|\\\\|[A-Za-z]:[\\/])"
 # Two parts at least. A folder's name may have spaces, but the last part ends at the first.
 _PATH_IN_TEXT = re.compile(
@@ -39,6 +43,22 @@ class Redactor:
     def message(self, text: str) -> str:
         """Also shortens every other path, since an error's text may quote any file."""
         return _PATH_IN_TEXT.sub(r"…/\1", self._replace_known(text))
+
+    def log(self, path: Path) -> Iterator[bytes]:
+        """The lines of a run's log, whose notes may quote errors."""
+        with path.open("rb") as file:
+            yield from (self._note(line) if line.startswith(NOTE_LINE) else line for line in file)
+
+    def _note(self, line: bytes) -> bytes:
+        """Keeps the line's length, since checkpoints refer to the log by byte offsets."""
+        with suppress(ValueError, KeyError, TypeError):  # a damaged line goes as it is
+            note, end = json.loads(line), line[len(line.rstrip()) :]
+            if (text := self.message(note["text"])) != note["text"]:
+                room = len(line) - len(end)
+                while len(short := to_json(note | {"text": text}).encode()) > room and text:
+                    text = text[:-1]
+                return short.ljust(room) + end
+        return line
 
     def _replace_known(self, text: str) -> str:
         known = self._stand_ins | {path: name for path, name in self._own.items() if len(path) > 3}

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -21,6 +22,7 @@ from labcore.sharing.packing import write_archive
 from labcore.sharing.report import report_html
 from labcore.store.run import RunFolder
 from labcore.store.runs import run_ids, stored_run
+from labcore.store.schema.events import Note, Unreadable
 from labcore.store.schema.run import Status
 from labcore.store.studies import find_runs, find_sweep, save_sweep, sweep_ids
 
@@ -48,6 +50,28 @@ def test_a_run_resumes_and_measures_alike_in_another_lab(other_lab, monkeypatch)
     assert tiny.weights_hash(copy) == tiny.weights_hash(run) is not None
     assert hessian(copy) == hessian(run)
     assert import_archive(file).added == []
+
+
+@pytest.mark.parametrize("path", ["/mnt/ann/data/x.npy", "/a/x"])
+def test_notes_lose_their_paths_and_the_run_still_resumes(path, other_lab, monkeypatch):
+    run = tiny.new_run()
+    with monkeypatch.context() as patch:
+        notes = [f"Cannot read '{path}' or {run.path}/y, so it is left out. ü", f"See {path} now."]
+        patch.setattr("labcore.training.runner.device_notes", lambda _: notes)
+        tiny.train_until(run, 8, monkeypatch)
+    file, figure = packed([run]), bundle(ExportRequest("loss", [run]))
+    for content in (*files_in(file).values(), *files_in(io.BytesIO(figure)).values()):
+        assert (
+            re.search(f"[ ']{path}".encode(), content) is None
+            and str(run.path).encode() not in content
+        )
+    assert import_archive(file).present[0].id == run.id
+    other_lab()
+    (copy,) = import_archive(file).added
+    for each in (run, copy):
+        train_here(each)
+    assert copy.history().events(Note)[0].text.startswith("Cannot read '…/x")
+    assert tiny.all_series(copy) == tiny.all_series(run) and not copy.history().events(Unreadable)
 
 
 def test_nothing_local_leaves_the_lab(tmp_path, private_store):
@@ -81,7 +105,7 @@ def test_a_run_that_trains_is_not_packed(tmp_path, monkeypatch):
         run.set_state(Status.RUNNING)
         with pytest.raises(UserError, match="Pause it"):
             write_archive([run], target)
-    monkeypatch.setattr("shutil.copyfileobj", lambda *_: run.set_state(Status.PAUSED))
+    monkeypatch.setattr("labcore.sharing.packing._add", lambda *_: run.set_state(Status.PAUSED))
     with pytest.raises(UserError, match="Pause it"):
         write_archive([run], target)
     assert [path.read_text() for path in target.parent.iterdir()] == ["kept"]
