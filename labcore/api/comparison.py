@@ -96,9 +96,11 @@ def compare(
     if fair:
         from labcore.api.experiments import _say, train_and_report
         from labcore.jobs.fair import train_controls
+        from labcore.jobs.queue import owning_briefly
 
         name = chosen.sweep.name if chosen.sweep else "Comparison"
-        controls = train_controls(groups, base, name, train_and_report, _say)
+        with owning_briefly():
+            controls = train_controls(groups, base, name, train_and_report, _say)
         table = controls.table(keys)
         summary = Summary(table, controls.verdicts(keys), list(table.records))
         comparison._set_controls(Comparison._of(summary))

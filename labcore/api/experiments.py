@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from labcore.api import display
 from labcore.api.run import Run
 from labcore.errors import UserError
+from labcore.jobs.queue import owning_briefly
 from labcore.registry.loading import edited_files
 from labcore.signals import deferring_sigterm
 from labcore.store import studies
@@ -83,6 +84,7 @@ def preset(name: str) -> dict[str, Any]:
     return copy.deepcopy(presets.preset(name))
 
 
+@owning_briefly()
 def train(experiment: Source, changes: Mapping[str, Any] | None = None) -> Run | list[Run]:
     """Train a TOML file or a dict of the same shape here and now, with `changes` as for `--set`.
 
@@ -108,6 +110,7 @@ def train(experiment: Source, changes: Mapping[str, Any] | None = None) -> Run |
     return runs if is_sweep(table) else runs[0]
 
 
+@owning_briefly()
 def sweep(
     experiment: Source,
     changes: Mapping[str, Any] | None = None,

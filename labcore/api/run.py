@@ -136,8 +136,10 @@ class Run:
     ) -> "Run":
         """Train a new run from the checkpoint after `task`, with `changes` to the config."""
         from labcore.jobs.forks import fork_run
+        from labcore.jobs.queue import owning_briefly
 
-        return Run(fork_run(self._folder, task, changes, name))._train()
+        with owning_briefly():
+            return Run(fork_run(self._folder, task, changes, name))._train()
 
     def resume(self) -> Self:
         """Carry on a paused, interrupted or failed run here, from its newest checkpoint."""

@@ -30,6 +30,9 @@ FORGET_AFTER_SECONDS = 60
 _one_thread = threading.Lock()
 # By store and process id, since a forked child must not pass for its parent.
 _process_locks: dict[tuple[Path, int], FileLock] = {}
+# Those that were asked for outside `owning_briefly`, and how many such blocks are open.
+_lasting: set[tuple[Path, int]] = set()
+_brief_blocks = 0
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,28 @@ def process_owner() -> Owner:
         lock = _process_locks.get(key)
         if lock is None or not Path(lock.lock_file).exists():  # the store was moved or emptied
             lock = _process_locks[key] = _new_owner_lock(home())
+        if not _brief_blocks:
+            _lasting.add(key)
         return _describe(lock, is_command=False)
+
+
+@contextmanager
+def owning_briefly() -> Iterator[None]:
+    """For a script's call that trains all it queues: `process_owner` lasts only until it returns.
+
+    A notebook then keeps no file open that would stop the store from being moved or remounted.
+    """
+    global _brief_blocks
+    with _one_thread:
+        _brief_blocks += 1
+    try:
+        yield
+    finally:
+        with _one_thread:
+            _brief_blocks -= 1
+            key = (home(), os.getpid())
+            if not _brief_blocks and key not in _lasting and key in _process_locks:
+                _process_locks.pop(key).release()
 
 
 @contextmanager

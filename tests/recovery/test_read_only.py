@@ -14,6 +14,8 @@ import labcore
 from labcore.errors import UserError
 from labcore.jobs import control
 from labcore.jobs.pool import ensure_workers
+from labcore.jobs.queue import process_owner
+from labcore.store import locks
 from labcore.store.schema.run import Status
 
 
@@ -55,6 +57,15 @@ def runs():
     dead.set_state(Status.RUNNING)
     labcore.open_run(good.id).measure("surface", plane="random", points=3)
     return good, dead
+
+
+def test_a_script_keeps_no_lock_that_would_stop_a_remount(private_store):
+    labcore.train(tiny.BASE).fork(task=2)
+    taken = list(private_store.rglob("owner.lock"))
+    assert len(taken) == 2 and not any(map(locks.is_held, taken))
+    waiting = tiny.new_run()
+    labcore.train(tiny.BASE)
+    assert locks.is_held(process_owner().lock) and waiting.state().owners == [process_owner().id]
 
 
 def test_it_can_be_read_in_every_way(runs, freeze, flatlab, tmp_path):
