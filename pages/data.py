@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from labcore.data import library
 from labcore.data.dataset import Dataset, load_dataset
 from labcore.data.library.dependents import dependents_of
 from labcore.data.library.importing import add_dataset, saved_uploads
+from labcore.data.library.storing import check_name
 from labcore.data.preview import class_counts, preview_tasks
+from labcore.data.readers.options import ImportOptions
+from labcore.errors import UserError
 from labcore.settings import validate
 from labcore.ui.views.benchmark_download import (
     FIELDS,
@@ -27,6 +31,7 @@ from labcore.ui.views.benchmark_download import (
     without_flags,
 )
 from labcore.ui.views.feature_cache import feature_cache
+from labcore.ui.views.import_preview import import_preview
 from labcore.ui.views.stream_picture import scatter
 from labcore.ui.widgets.dialogs import close_dialog, confirm_or_keep, open_dialog
 from labcore.ui.widgets.fields import Fields, by_key
@@ -37,9 +42,19 @@ from labcore.ui.widgets.messages import literal, showing_errors
 MOST_TASKS, MOST_NAMES = 10, 8
 WAYS = ["Files", "A folder", "A path"]
 ACCEPTED = (
-    "Images in a folder or zip, as class/…, train/class/… or domain/class/…; a NumPy .npz; IDX "
-    "files; or a table of features or pixels with a label column. With no test split, a "
-    "stratified one is made."
+    "Images in class folders or with a table of their labels, also as a zip or tar; a table as "
+    "text, .xlsx or Parquet; a NumPy .npz; or IDX files. With no test split, a stratified one is "
+    "made."
+)
+# A refusal that names one of these opens the preview, which has their fields.
+IN_THE_PREVIEW = (
+    "--label",
+    "--drop",
+    "--one-hot",
+    "--drop-incomplete",
+    "--image-column",
+    "--sheet",
+    "--ignore",
 )
 # Part of the widgets' keys, so that each addition is selected and leaves an empty form.
 additions = st.session_state.get("additions", 0)
@@ -113,38 +128,50 @@ def add_form(key: str) -> None:
                 "Empty: as they are if all are alike and small, else at most 64.", f"{key}/size"
             )
             replace = st.checkbox(FIELDS["--replace"])
-        if not st.form_submit_button("Add", type="primary"):
-            return
+        with st.container(horizontal=True):
+            adding = st.form_submit_button("Add", type="primary")
+            previewing = st.form_submit_button("Preview", help="Also offers choices about columns.")
+    if not adding and not previewing:
+        return
     if not uploads and not typed.strip():
         st.error("Choose a file or folder first.")
         return
     origin = Path(uploads[0].name).parts[0] if uploads else typed_path(typed).name
-    name = name or Path(origin).stem
+    name = name or Path(origin.removesuffix(".gz")).stem
+    files: Any = [(upload.name, upload) for upload in uploads]
 
-    def add() -> None:
-        files: Any = [(upload.name, upload) for upload in uploads]
-        with (
-            importing() as progress,
-            saved_uploads(files) if files else nullcontext(typed_path(typed)) as path,
-        ):
+    def source() -> AbstractContextManager[Path]:
+        return saved_uploads(files) if files else nullcontext(typed_path(typed))
+
+    def store(options: ImportOptions) -> None:
+        with importing() as progress, source() as path:
             add_dataset(
-                path,
-                name,
-                label=label.strip() or None,
-                size=size,
-                replace=replace,
-                origin=origin,
-                progress=progress,
+                path, name, replace=replace, origin=origin, progress=progress, **asdict(options)
             )
-            st.session_state["additions"] = additions + 1
-            st.query_params.from_dict({"data.name": json.dumps(name, ensure_ascii=False)})
-            st.session_state["just-added"] = name
-            close_dialog()
+        st.session_state["additions"] = additions + 1
+        st.query_params.from_dict({"data.name": json.dumps(name, ensure_ascii=False)})
+        st.session_state["just-added"] = name
+        close_dialog()
 
-    if (replace or name not in library.names()) and dependents_of(name).warnings():
-        confirm("replace", name, add)
-    else:
-        add()
+    def add(options: ImportOptions) -> None:
+        if (replace or name not in library.names()) and dependents_of(name).warnings():
+            confirm("replace", name, partial(store, options))
+        else:
+            store(options)
+
+    with importing():  # before any choices are made in vain
+        check_name(name, replace)
+    options = ImportOptions(label=label.strip() or None, size=size)
+    if adding:
+        try:
+            add(options)
+        except UserError as error:
+            previewing = any(FIELDS[flag] in str(error) for flag in IN_THE_PREVIEW)
+            if not previewing:
+                raise
+    if previewing:
+        draw = partial(import_preview, source, origin, options, add)
+        open_dialog(f"Add {name}", draw, width="large")
 
 
 def confirm(verb: str, name: str, act: Callable[[], None]) -> None:

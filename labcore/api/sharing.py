@@ -57,18 +57,41 @@ def add_data(
     label: str | None = None,
     size: int | None = None,
     replace: bool = False,
+    drop: str | Sequence[str] = (),
+    one_hot: str | Sequence[str] = (),
+    drop_incomplete: bool = False,
+    image_column: str | None = None,
+    sheet: str | None = None,
+    ignore: str | Sequence[str] = (),
+    preview: bool = False,
 ) -> dict[str, Any]:
-    """Copy your own images or features into the store, as `flatlab data add --json` does."""
+    """Copy your own images or features into the store, as `flatlab data add --json` does.
+
+    Each argument is the flag of that name. With `preview`, nothing is stored.
+    """
     from labcore.data import library
     from labcore.data.library.dependents import dependents_of
     from labcore.data.library.importing import add_dataset
+    from labcore.data.library.previewing import preview_dataset
     from labcore.data.library.storing import check_name
 
+    options: dict[str, Any] = {
+        "label": None if label is None else str(label),
+        "size": size,
+        "drop": _texts(drop),
+        "one_hot": _texts(one_hot),
+        "drop_incomplete": drop_incomplete,
+        "image_column": None if image_column is None else str(image_column),
+        "sheet": sheet,
+        "ignore": _texts(ignore),
+    }
+    source = Path(path).expanduser()
+    if preview:
+        return preview_dataset(source, name, **options).summary()
     check_name(name, replace)
     for warning in dependents_of(name).warnings():
         warnings.warn(warning, stacklevel=2)
-    source = Path(path).expanduser()
-    return library.summary(add_dataset(source, name, label=label, size=size, replace=replace))
+    return library.summary(add_dataset(source, name, replace=replace, **options))
 
 
 @refusing_out_of_memory("reading the data")
@@ -81,6 +104,10 @@ def get_data(
 
     source = None if folder is None else Path(folder).expanduser()
     return library.summary(obtain(name, folder=source, size=size, replace=replace))
+
+
+def _texts(given: str | Sequence[str]) -> list[str]:
+    return [str(given)] if isinstance(given, str | int | os.PathLike) else list(map(str, given))
 
 
 def _ending_in(file: File, suffix: str) -> Path:

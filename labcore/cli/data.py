@@ -4,15 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.progress import TaskProgressColumn
 
-from labcore.cli.output import AsJson, print_json, progress_bars, say
+from labcore.cli.output import AsJson, print_json, print_table, progress_bars, say
 
 if TYPE_CHECKING:
     from labcore.data.library import DatasetManifest
+    from labcore.data.library.previewing import ImportPreview
     from labcore.data.readers.raw import Progress
 
 app = typer.Typer(help="Add, download and remove data sets.", no_args_is_help=True)
@@ -20,28 +21,68 @@ app = typer.Typer(help="Add, download and remove data sets.", no_args_is_help=Tr
 Size = Annotated[int | None, typer.Option(help="Store images as squares of this side.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a stored set of this name.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Go on without asking.")]
+_MOST_ROWS = 20
+
+
+def _columns(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{help} Repeat it, or give several with commas.")
 
 
 @app.command()
 def add(
-    path: Annotated[Path, typer.Argument(help="A folder, .zip, .npz, IDX or delimited text file.")],
+    path: Annotated[
+        Path, typer.Argument(help="A folder, zip or tar; a table; or an .npz or IDX file.")
+    ],
     name: Annotated[str, typer.Option(help="What to call it, as in data.name.")],
     label: Annotated[str | None, typer.Option(help="The column or array with the labels.")] = None,
+    drop: Annotated[list[str] | None, _columns("Leave out a column.")] = None,
+    one_hot: Annotated[
+        list[str] | None, _columns("Give each value of a column a feature of its own.")
+    ] = None,
+    drop_incomplete: Annotated[
+        bool, typer.Option("--drop-incomplete", help="Leave out rows that lack a value or image.")
+    ] = False,
+    image_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column that names or holds the images."),
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet to read.")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave out a file or folder, or those like '*.txt'."),
+    ] = None,
     size: Size = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Show what would be stored, and store nothing.")
+    ] = False,
     replace: Replace = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Copy your own images or features into the store."""
     from labcore.data.library.importing import add_dataset
+    from labcore.data.library.previewing import preview_dataset
     from labcore.data.library.storing import check_name
 
+    options: dict[str, Any] = {
+        "label": label,
+        "size": size,
+        "drop": drop or (),
+        "one_hot": one_hot or (),
+        "drop_incomplete": drop_incomplete,
+        "image_column": image_column,
+        "sheet": sheet,
+        "ignore": ignore or (),
+    }
+    if preview:
+        with _progress_bar() as progress:
+            shown = preview_dataset(path, name, progress=progress, **options)
+        _report_preview(shown, as_json)
+        return
     check_name(name, replace)
     _warn_of_runs(name, yes)
     with _progress_bar() as progress:
-        manifest = add_dataset(
-            path, name, label=label, size=size, replace=replace, progress=progress
-        )
+        manifest = add_dataset(path, name, replace=replace, progress=progress, **options)
     _report(manifest, as_json)
 
 
@@ -126,3 +167,27 @@ def _report(manifest: "DatasetManifest", as_json: bool) -> None:
         print_json(library.summary(manifest))
     else:
         print(f"'{manifest.name}' is stored. {library.describe(manifest)}")
+
+
+def _report_preview(preview: "ImportPreview", as_json: bool) -> None:
+    from labcore.data import library
+
+    for note in preview.notes:
+        say(f"Note: {note}")
+    if as_json:
+        print_json(preview.summary())
+        return
+    print(f"Nothing was stored. '{preview.name}' would have {library.describe(preview)}\n")
+    counts = ([f"{count:,}" for count in counts] for counts in preview.counts.values())
+    _print_first(["Class", *preview.counts], list(zip(preview.classes, *counts, strict=True)))
+    if preview.feature_names:
+        print()
+        values = ([f"{value:g}" for value in sample] for sample in preview.samples[:3])
+        rows = list(zip(preview.feature_names, *values, strict=True))
+        _print_first(["Feature", *(f"A sample of {label}" for label in preview.labels[:3])], rows)
+
+
+def _print_first(columns: list[str], rows: list[tuple[str, ...]]) -> None:
+    print_table(columns, rows[:_MOST_ROWS])
+    if len(rows) > _MOST_ROWS:
+        print(f"and {len(rows) - _MOST_ROWS:,} more")

@@ -155,7 +155,7 @@ def test_a_class_that_one_domain_lacks_is_noted(add):
         (["train", "test"], "not sorted into two or more class folders"),
         (["cat", "dog", "."], "different depths, such as 0.png and cat/0.png"),
         (["cat", "dog", "dog/old"], "different depths.*dog/old/0.png"),
-        (["train/cat", "train/dog", "test"], "test/0.png is in no class folder"),
+        (["train/cat", "train/dog", "test/cat", "test"], "test/0.png is in no class folder"),
         (["cat/manx", "cat/rex", "dog/pug"], "whether cat/manx/0.png has the class 'cat' or"),
         (crossed(["train", "test", "extra"], ["cat", "dog"]), "'extra'.*not train, test or val"),
         (crossed(["train", "val", "valid"], ["cat", "dog"]), "both 'val' and 'valid'"),

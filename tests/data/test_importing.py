@@ -108,7 +108,7 @@ def test_size_applies_to_arrays_and_folders(tmp_path):
         ({"train/a.csv": TABLE, "test/a.csv": TABLE + b"1,2,"}, {}, "test/a.csv, row 12"),
         ({"own.npz": b"broken"}, {}, "own.npz"),
         ({"cat/1.heic": b"x"}, {}, "cat/1.heic.*Convert"),
-        ({"book.xlsx": b"x"}, {}, "book.xlsx in own.zip is a workbook"),
+        ({"book.xls": b"x"}, {}, "book.xls in own.zip is a workbook"),
         ({"inner.zip": b"x"}, {}, "only 'inner.zip'"),
         ({}, {}, "holds no images"),
     ],
@@ -122,8 +122,8 @@ def test_a_refused_zip_leaves_nothing(tmp_path, files, options, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("book.xlsx", b"PK\x03\x04", "as CSV"),
-        ("all.tar.gz", gzip.compress(b"x", mtime=0), "Unpack it"),
+        ("book.ods", b"PK\x03\x04", "as .xlsx or CSV"),
+        ("all.7z", b"7z", "Unpack it"),
         ("model.pt", b"PK\x03\x04", "pickle"),
         ("data_batch_1", b"\x80\x02}", "pickle"),
         ("x.npy", b"\x93NUMPY", "numpy.savez"),

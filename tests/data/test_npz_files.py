@@ -119,7 +119,7 @@ def test_label_picks_among_arrays(read):
         ({"x": np.where(Y == 1, np.nan, 0)[:, None]}, "'x' of mine.npz, row 2 .* NaN"),
         ({"x": np.zeros((6, 3, 3, 3))}, "where the channels are"),
         ({"labels": Y}, "Choose one with --label"),
-        ({"x_test": X}, "no array of test labels"),
+        ({"y_test": Y}, "no array of test samples"),
         ({"x_test": X / 255, "y_test": Y}, "the same scale"),
         ({"x": (X / 255 - 0.5) * 4, "x_test": X, "y_test": Y}, "the same scale"),
         ({"x": X / 127.5 - 1, "x_test": X / 255, "y_test": Y}, "the same scale"),

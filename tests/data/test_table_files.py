@@ -5,16 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from labcore.data.readers import tables
-from labcore.data.readers.tables import read_tables
+from labcore.data.readers.options import ImportOptions
+from labcore.data.readers.tables import reading
+from labcore.data.readers.tables.reading import read_tables
 from labcore.errors import UserError
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, label=None, encoding="utf-8"):
+    def read(text, label=None, encoding="utf-8", **options):
         (tmp_path / "mine.csv").write_bytes(text.encode(encoding))
-        return read_tables([tmp_path / "mine.csv"], label=label)
+        return read_tables([tmp_path / "mine.csv"], ImportOptions(label, **options))
 
     return read
 
@@ -26,7 +27,7 @@ def content(source, split="train"):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_mix_of_a_spreadsheets_habits_gives_the_same_table(read, seed, monkeypatch):
-    monkeypatch.setattr(tables, "CELLS_IN_A_BLOCK", 8)
+    monkeypatch.setattr(reading, "CELLS_IN_A_BLOCK", 8)
     rng = np.random.default_rng(seed)
 
     def pick(*options):

@@ -44,6 +44,19 @@ def test_a_broken_file_gets_a_message_and_stores_nothing(tmp_path):
     assert not library.manifests()
 
 
+def test_a_refusal_opens_the_preview_whose_choices_cure_it(tmp_path):
+    (tmp_path / "own.csv").write_text("a,colour,label\n" + "1,red,x\n2,blue,y\n" * 3 + ",red,x")
+    page = add_by_path(tmp_path / "own.csv")
+    assert "“Columns to one-hot”" in page.error[0].value.replace("\\", "")
+    next(one for one in page.multiselect if one.label == "Columns to one-hot").select("colour")
+    next(one for one in page.checkbox if one.label == "Drop incomplete rows").check().run()
+    shown = [table.value.to_numpy().tolist()[:2] for table in page.dataframe]
+    assert [["x", 1, 0, 1], ["y", 2, 1, 0]] in shown
+    assert not library.names()
+    press(page, "Add it")
+    assert library.manifest_of("own").options == {"one_hot": ["colour"], "drop_incomplete": True}
+
+
 def test_a_benchmark_shows_its_size_before_any_download():
     assert "Download 169 MB" in [
         b.label for b in open_page("data", **{"data.name": "cifar100"}).button

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import Field, ValidationError
 
 from labcore import registry
 from labcore.data.dataset import Dataset, Split
@@ -18,17 +18,18 @@ from labcore.data.readers.raw import SPLITS
 from labcore.errors import UserError, unknown
 from labcore.paths import home
 from labcore.store.files import in_use, read_json, remove_folder
-from labcore.store.schema.base import check_format
+from labcore.store.schema.base import Stored, Table, check_format
+
+if TYPE_CHECKING:
+    from labcore.data.library.previewing import ImportPreview
 
 FORMAT = 1
 LONGEST_NAME = 80
 MANIFEST = "manifest.json"
 
 
-class DatasetManifest(BaseModel):
-    """A stored data set's `manifest.json`. Keys that a later release adds are kept."""
-
-    model_config = ConfigDict(extra="allow", frozen=True)
+class DatasetManifest(Stored):
+    """A stored data set's `manifest.json`."""
 
     format: int = FORMAT
     name: str
@@ -46,6 +47,8 @@ class DatasetManifest(BaseModel):
     std: list[float]
     fingerprint: str
     notes: list[str]
+    options: Table = Field(default_factory=dict)
+    """What the user chose for the import, by the names of `ImportOptions`."""
 
 
 def folder() -> Path:
@@ -158,13 +161,14 @@ def changing(name: str) -> Iterator[None]:
         raise in_use(f"change the data set '{name}'", error) from None
 
 
-def summary(manifest: DatasetManifest) -> dict[str, Any]:
+def summary(data: "DatasetManifest | ImportPreview") -> dict[str, Any]:
     """What `flatlab data add --json` prints."""
-    sizes = {f"{split}_size": manifest.sizes.get(split, 0) for split in SPLITS}
-    return manifest.model_dump(include={"name", "classes", "shape", "domains", "notes"}) | sizes
+    keys = ("name", "classes", "domains", "shape", "notes", "options")
+    sizes = {f"{split}_size": data.sizes.get(split, 0) for split in SPLITS}
+    return {key: getattr(data, key) for key in keys} | sizes
 
 
-def describe(manifest: DatasetManifest) -> str:
+def describe(manifest: "DatasetManifest | ImportPreview") -> str:
     shape, sizes, domains = manifest.shape, manifest.sizes, len(manifest.domains)
     if len(shape) == 1:
         kind = f"samples of {shape[0]:,} features"

@@ -1,4 +1,4 @@
-"""Adds a user's file, folder or upload to the library."""
+"""Adds a user's file, folder or upload to the library, or shows what that would store."""
 
 import re
 import shutil
@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace as changed
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from labcore.data.library import DatasetManifest, storing
-from labcore.data.readers import folders, images, limits
-from labcore.data.readers.formats import READERS, data_files, format_of, is_image_set
-from labcore.data.readers.naming import split_named_in
+from labcore.data.readers import folders, idx, images, limits, npz
+from labcore.data.readers.formats import Format, data_files, format_of, is_image_set
+from labcore.data.readers.listed_images import read_listed_images
+from labcore.data.readers.naming import listed, split_named_in
+from labcore.data.readers.options import FOR_TABLES, ImportOptions
 from labcore.data.readers.raw import Progress, RawDataset, no_progress
-from labcore.data.readers.tree import FileTree, TreeFile, folder_tree, zip_tree
+from labcore.data.readers.tables.reading import read_tables
+from labcore.data.readers.tree import FileTree, TreeFile, folder_tree, tar_tree, without, zip_tree
 from labcore.errors import UserError
 
 
@@ -21,68 +24,102 @@ def add_dataset(
     path: Path,
     name: str,
     *,
-    label: str | None = None,
-    size: int | None = None,
     replace: bool = False,
     origin: str | None = None,
     progress: Progress = no_progress,
+    **options: Any,
 ) -> DatasetManifest:
-    """Reads and stores a file or folder. `origin` is its name in the manifest."""
+    """Reads and stores a file or folder. `origin` is its name in the manifest.
+
+    `options` are those of `ImportOptions`.
+    """
     storing.check_name(name, replace)
-    limits.check_side(size)
-    origin = origin or path.name or path.resolve().name
-    with ExitStack() as opened:
-        try:
-            raw = _read(path, origin, label, size, progress, opened)
-        except OSError as error:
-            raise UserError(
-                f"Cannot read {error.filename or origin} ({error.strerror or error}). Check the "
-                "path and its permissions."
-            ) from None
-        return storing.store_dataset(name, raw, origin, replace=replace, progress=progress)
+    origin, chosen = origin or origin_of(path), ImportOptions(**options)
+    with reading(path, origin, chosen, progress) as raw:
+        return storing.store_dataset(
+            name, raw, origin, options=chosen.given(), replace=replace, progress=progress
+        )
 
 
-def _read(
-    path: Path,
-    origin: str,
-    label: str | None,
-    size: int | None,
-    progress: Progress,
-    opened: ExitStack,
+def origin_of(path: Path) -> str:
+    return path.name or path.resolve().name
+
+
+@contextmanager
+def reading(
+    path: Path, origin: str, options: ImportOptions, progress: Progress
+) -> Iterator[RawDataset]:
+    """Its samples can be decoded until the block ends."""
+    limits.check_side(options.size)
+    with opened(path, origin, progress) as source, ExitStack() as unpacked:
+        if isinstance(source, FileTree):
+            raw = _read_tree(without(source, options.ignore), options, progress, unpacked)
+        else:
+            options.refuse("ignore", because=f"{origin} is one file")
+            raw = _read_files(source, [path], options, progress)
+        ignored = [f"As asked, {listed([*options.ignore])} was left out."] * bool(options.ignore)
+        yield _resized(changed(raw, notes=[*raw.notes, *ignored]), origin, options.size)
+
+
+@contextmanager
+def opened(path: Path, origin: str, progress: Progress) -> Iterator[FileTree | Format]:
+    """The files of a folder or an archive, or else the format of a single file."""
+    try:
+        if path.is_dir():
+            yield folder_tree(path, origin)
+        elif not path.is_file():
+            raise UserError(f"There is no file or folder at {path}. Check the path.")
+        elif (kind := format_of(path, origin)) == "zip":
+            with zip_tree(path, origin) as tree:
+                yield tree
+        elif kind == "tar":
+            with storing.draft_folder() as scratch:
+                yield tar_tree(path, origin, scratch, progress)
+        else:
+            yield kind
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {error.filename or origin} ({error.strerror or error}). Check the "
+            "path and its permissions."
+        ) from None
+
+
+def _read_tree(
+    tree: FileTree, options: ImportOptions, progress: Progress, unpacked: ExitStack
 ) -> RawDataset:
-    if path.is_dir():
-        tree = folder_tree(path, origin)
-    elif not path.is_file():
-        raise UserError(f"There is no file or folder at {path}. Check the path.")
-    elif (kind := format_of(path, origin)) == "zip":
-        tree = opened.enter_context(zip_tree(path, origin))
-    else:
-        return _resized(READERS[kind]([path], label), origin, size)
+    if raw := read_listed_images(tree, options, progress):
+        return raw
     if is_image_set(tree):
-        if label is not None:
-            raise UserError(
-                f"--label names a column or an array, but the classes of {origin} come from its "
-                "folders. Leave it out."
-            )
-        return folders.read_images(tree, size=size, progress=progress)
-    kind, files = data_files(tree)
-    raw = READERS[kind](_on_disk(tree, files, opened), label)
+        options.refuse("label", *FOR_TABLES, because=f"the classes of {tree.name} are its folders")
+        return folders.read_images(tree, size=options.size, progress=progress)
+    kind, files = data_files(tree, options)
+    raw = _read_files(kind, _on_disk(tree, files, unpacked), options, progress)
     used = set(files)
     notes = folders.left_out_notes([file for file in tree.files if file not in used])
-    return _resized(changed(raw, notes=[*raw.notes, *notes]), origin, size)
+    return changed(raw, notes=[*raw.notes, *notes])
 
 
-def _on_disk(tree: FileTree, files: list[TreeFile], opened: ExitStack) -> list[Path]:
-    """Unpacks into a folder of the store that goes with `opened`, keeping only split folders."""
+def _read_files(
+    kind: Format, paths: list[Path], options: ImportOptions, progress: Progress
+) -> RawDataset:
+    if kind == "table":
+        return read_tables(paths, options, progress)
+    options.refuse(*FOR_TABLES, because=f"{paths[0].name} is not a table")
+    return (npz.read_npz if kind == "npz" else idx.read_idx)(paths, options.label)
+
+
+def _on_disk(tree: FileTree, files: list[TreeFile], stack: ExitStack) -> list[Path]:
+    """Unpacks into a folder of the store that goes with `stack`, keeping only split folders."""
     if paths := [file.on_disk for file in files if file.on_disk]:
         return paths
-    folder = opened.enter_context(storing.draft_folder())
+    folder = stack.enter_context(storing.draft_folder())
     for file in files:
         split = split_named_in("".join(file.steps[-2:-1]), folder=True)
         path = folder / (split or "") / re.sub(r"[^\w.() -]", "_", file.steps[-1])[-60:].strip(". ")
         if path.exists():
             raise UserError(
-                f"{tree.name} holds several files named {file.steps[-1]}. Rename them, or keep one."
+                f"{tree.name} holds several files named {file.steps[-1]}. Rename them, or leave "
+                "out the others with --ignore."
             )
         try:
             path.parent.mkdir(exist_ok=True)

@@ -16,6 +16,7 @@ from labcore.errors import UserError
 from labcore.signals import deferring_sigterm
 from labcore.store import drafts
 from labcore.store.files import move_folder, write_json
+from labcore.store.schema.base import Table
 
 TEST_SHARE = 0.2
 Chosen = dict[str, tuple[RawSplit, np.ndarray]]
@@ -45,13 +46,13 @@ def store_dataset(
     origin: str,
     *,
     own: bool = True,
+    options: Table | None = None,
     replace: bool = False,
     progress: Progress = no_progress,
 ) -> DatasetManifest:
     """Splits and stores the data. `origin` names its file or folder; a benchmark is not `own`."""
     check_name(name, replace)
-    _check_raw(raw, origin)
-    chosen, notes = _choose_splits(raw, origin)
+    chosen, notes = choose_splits(raw, origin)
     try:
         with draft_folder() as draft:
             _write_splits(draft, chosen, progress)
@@ -71,6 +72,7 @@ def store_dataset(
                 std=dataset.std,
                 fingerprint=dataset.fingerprint,
                 notes=[*raw.notes, *notes],
+                options=options or {},
             )
             del splits, dataset  # Windows cannot rename a folder whose files are mapped
             write_json(draft / library.MANIFEST, manifest.model_dump())
@@ -94,8 +96,9 @@ def _check_raw(raw: RawDataset, origin: str) -> None:
     limits.check_shape(origin, (sum(len(part.y) for part in raw.parts.values()), *shape))
 
 
-def _choose_splits(raw: RawDataset, origin: str) -> tuple[Chosen, list[str]]:
+def choose_splits(raw: RawDataset, origin: str) -> tuple[Chosen, list[str]]:
     """The rows of each split, of which `train` and `test` are sure to exist."""
+    _check_raw(raw, origin)
     chosen: Chosen = {
         split: (part, np.arange(len(part.y))) for split, part in raw.parts.items() if len(part.y)
     }

@@ -1,4 +1,5 @@
 """Readers of users' files. Each gives a `RawDataset`, or a UserError that names the cause.
 
-`formats` chooses among `folders`, `npz`, `idx` and `tables`; the other files are their parts.
+`formats` and `companions` choose among `folders`, `listed_images`, `npz`, `idx` and `tables`; the
+other files are their parts.
 """

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from labcore.data.readers import images, limits
 from labcore.data.readers.labels import natural_key
 from labcore.data.readers.naming import FILLER, SPLIT_WORDS, listed, split_named_in, words_of
-from labcore.data.readers.raw import SPLITS, Progress, RawDataset, SplitName, no_progress
+from labcore.data.readers.raw import Progress, RawDataset, SplitName, no_progress
 from labcore.data.readers.tree import UNDECODED, FileTree, Steps, TreeFile
 from labcore.errors import UserError
 
 ACCEPTED = (
     "Arrange the images as class/*, train|test|val/class/* or domain/class/* (splits and domains "
-    "may be combined)."
+    "may be combined), or put a table of their file names and labels beside them."
 )
 _ONLY_A_SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)}){FILLER}\d*")
 _MOST_BYTES_A_PIXEL = 8
@@ -34,43 +34,91 @@ class FolderLayout:
 
 
 def read_images(
-    tree: FileTree, *, size: int | None = None, progress: Progress = no_progress
+    tree: FileTree,
+    *,
+    size: int | None = None,
+    progress: Progress = no_progress,
+    splits: Mapping[TreeFile, SplitName] | None = None,
 ) -> RawDataset:
-    """Labels each image by its folders. `tree` must stay open until the result is stored."""
-    found = [file for file in tree.files if file.suffix in images.SUFFIXES]
+    """Labels each image by its folders. `tree` must stay open until the result is stored.
+
+    `splits` are those that a table gives, in place of the folders'.
+    """
+    found, unlabelled = _labelled_images(tree)
     others = [file for file in tree.files if file.suffix not in images.SUFFIXES]
-    examples: dict[Steps, str] = {}
-    for file in found:
-        examples.setdefault(file.steps[:-1], file.path)
+    examples = _examples_of(found)
     # One that lies above the class folders is a logo or the like, and only noted.
     refuse_unsupported(tree.name, [f for f in others if len(f.steps) >= len(found[0].steps)])
     layout = _find_layout(tree.name, examples)
     classes = _names_at(layout.class_level, examples)
     domains = [] if layout.domain_level is None else _names_at(layout.domain_level, examples)
 
-    files = [_image_file(tree.name, file) for file in found]
-    shape, white, image_notes = images.choose_shape(files, size, progress)
     label_of, domain_of = (
         {name: at for at, name in enumerate(some)} for some in (classes, domains)
     )
     split_of = {folder: layout.split_of(folder) for folder in examples}
-    labelled: dict[SplitName, list[images.LabelledImage]] = {split: [] for split in SPLITS}
-    for image, folder in zip(files, (file.steps[:-1] for file in found), strict=True):
-        label = label_of[folder[layout.class_level]]
-        domain = None if layout.domain_level is None else domain_of[folder[layout.domain_level]]
-        labelled[split_of[folder]].append(images.LabelledImage(image, label, domain))
-    for some in labelled.values():  # so that the order does not depend on how the levels nest
-        some.sort(key=lambda image: (image.domain or 0, image.label))
-    parts = {
-        split: images.image_split(some, shape, white) for split, some in labelled.items() if some
-    }
+    labelled = []
+    for file in found:
+        label = label_of[file.steps[layout.class_level]]
+        domain = None if layout.domain_level is None else domain_of[file.steps[layout.domain_level]]
+        image = images.LabelledImage(image_file(tree.name, file), label, domain)
+        labelled.append((splits[file] if splits else split_of[file.steps[:-1]], image))
+    # So that the order does not depend on how the levels nest.
+    labelled.sort(key=lambda pair: (pair[1].domain or 0, pair[1].label))
+    parts, image_notes = images.image_splits(labelled, size, progress)
     notes = [
         *_domain_notes(layout, list(examples)),
-        *_empty_folder_notes(tree, layout, list(examples)),
+        *_empty_folder_notes(tree, layout, [*examples, *unlabelled]),
+        *(
+            f"The images in {'/'.join(folder)} are in no class folder and have no labels, so they "
+            f"were left out ({count:,})."
+            for folder, count in unlabelled.items()
+        ),
+        *(
+            f"The folder '{name}' was read as a class. If it is none, leave it out with --ignore."
+            for name in classes
+            if name.casefold() in ("test", "val", "validation")
+        ),
         *left_out_notes(others),
         *image_notes,
     ]
     return RawDataset(classes, parts, domains, notes)
+
+
+def layout_of(tree: FileTree) -> tuple[FolderLayout, list[TreeFile]] | None:
+    """How the folders alone would be read, and the images that they label, if they can be."""
+    found, _ = _labelled_images(tree)
+    try:
+        return _find_layout(tree.name, _examples_of(found)), found
+    except UserError:
+        return None
+
+
+def _examples_of(found: list[TreeFile]) -> dict[Steps, str]:
+    examples: dict[Steps, str] = {}
+    for file in found:
+        examples.setdefault(file.steps[:-1], file.path)
+    return examples
+
+
+def _labelled_images(tree: FileTree) -> tuple[list[TreeFile], dict[Steps, int]]:
+    """The images, and apart from them the number in each test folder that has no classes."""
+    found = [file for file in tree.files if file.suffix in images.SUFFIXES]
+    counts = Counter(file.steps[:-1] for file in found)
+    below: dict[tuple[Steps, SplitName], list[Steps]] = {}
+    for folder in counts:
+        for level, step in enumerate(folder):
+            if split := _split_named(step):
+                below.setdefault((folder[:level], split), []).append(folder)
+                break
+    unlabelled = {}
+    for (parent, split), (folder, *others) in below.items():
+        trained = [set(one[len(parent) + 1 :]) for one in below.get((parent, "train"), [])]
+        if split != "train" and not others and len(trained) > 1:
+            classes = set.union(*trained) - set.intersection(*trained)
+            if not classes & set(folder[len(parent) + 1 :]):
+                unlabelled[folder] = counts[folder]
+    return [file for file in found if file.steps[:-1] not in unlabelled], unlabelled
 
 
 def refuse_unsupported(name: str, files: list[TreeFile]) -> None:
@@ -86,7 +134,7 @@ def left_out_notes(files: list[TreeFile]) -> list[str]:
     return [f"{count} left out: {listed([file.path for file in files])}."] if files else []
 
 
-def _image_file(name: str, file: TreeFile) -> images.ImageFile:
+def image_file(name: str, file: TreeFile) -> images.ImageFile:
     if file.size > (most := _MOST_BYTES_A_PIXEL * limits.MOST_PIXELS):
         raise UserError(
             f"{file.path} in {name} takes {limits.in_units(file.size)}; the limit for one image "
@@ -137,11 +185,12 @@ def _check_depths(name: str, examples: Mapping[Steps, str]) -> None:
     if shallow and _split_named(shallow[-1]) in ("test", "validation"):
         raise UserError(
             f"In {name}, {examples[shallow]} is in no class folder, so it has no label. Sort "
-            f"{'/'.join(shallow)} into class folders, or remove it. {ACCEPTED}"
+            f"{'/'.join(shallow)} into class folders, or leave it out with --ignore. {ACCEPTED}"
         )
     raise UserError(
         f"{name} has images at different depths, such as {examples[shallow]} and "
-        f"{examples[deep]}, so their classes are unclear. {ACCEPTED}"
+        f"{examples[deep]}, so their classes are unclear. Leave out the strays with --ignore. "
+        f"{ACCEPTED}"
     )
 
 
@@ -171,12 +220,13 @@ def _check_splits(name: str, level: int, examples: Mapping[Steps, str]) -> None:
         if split is None:
             raise UserError(
                 f"In {name}, the folder '{folder[level]}' (with {example}) stands beside split "
-                f"folders but is not train, test or val. Rename it or remove it. {ACCEPTED}"
+                f"folders but is not train, test or val. Rename it, or leave it out with "
+                f"--ignore. {ACCEPTED}"
             )
         if (other := spelt.setdefault((folder[:level], split), folder[level])) != folder[level]:
             raise UserError(
                 f"In {name}, both '{other}' and '{folder[level]}' could be the {split} split. "
-                "Rename, merge or remove one."
+                "Rename or merge them, or leave one out with --ignore."
             )
     if all(split != "train" for _, split in spelt):
         raise UserError(

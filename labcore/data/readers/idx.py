@@ -51,7 +51,7 @@ def read_idx(files: Sequence[Path], label: str | None = None) -> RawDataset:
     headers = {path: _header_of(path) for path in _without_duplicates(files)}
     size = sum(dtype.itemsize * math.prod(shape) for dtype, shape in headers.values())
     limits.check_in_memory(listed([path.name for path in headers]), size)
-    pairs = _pair_up(headers)
+    pairs, unlabelled = _pair_up(headers)
     names, y = encode(
         {split: labels_of_array(_read(path), path.name) for split, (_, path) in pairs.items()}
     )
@@ -59,6 +59,7 @@ def read_idx(files: Sequence[Path], label: str | None = None) -> RawDataset:
     if _family_of(files[0]).startswith("emnist") and all(one.ndim == 4 for one in x.values()):
         x = {where: images.swapaxes(2, 3) for where, images in x.items()}
         notes.append("EMNIST stores its images transposed, so they were set upright.")
+    notes += [f"{path.name} has no labels, so it was left out." for path in unlabelled]
     parts = {split: RawSplit(x[str(path)], y[split]) for split, (path, _) in pairs.items()}
     return RawDataset(names, parts, notes=notes)
 
@@ -79,8 +80,8 @@ def _without_duplicates(files: Sequence[Path]) -> list[Path]:
     return sorted({(path.parent, *_words_in(path)): path for path in packed_last}.values())
 
 
-def _pair_up(headers: dict[Path, Header]) -> dict[SplitName, tuple[Path, Path]]:
-    """The file of samples and the file of labels of each split."""
+def _pair_up(headers: dict[Path, Header]) -> tuple[dict[SplitName, tuple[Path, Path]], list[Path]]:
+    """The file of samples and the file of labels of each split, and the unlabelled test files."""
     found: dict[tuple[SplitName, str], Path] = {}
     for path, (_, shape) in headers.items():
         role = "labels" if len(shape) == 1 or _LABEL_WORDS & {*_words_in(path)} else "images"
@@ -90,10 +91,13 @@ def _pair_up(headers: dict[Path, Header]) -> dict[SplitName, tuple[Path, Path]]:
                 f"Both {rival.name} and {path.name} could be the {split} {role}. Add one file of "
                 "the data set that you mean, and the rest of it will be found."
             )
-    pairs = {}
+    pairs, unlabelled = {}, []
     for (split, role), path in found.items():
         other = "images" if role == "labels" else "labels"
         if (split, other) not in found:
+            if split != "train" and role == "images" and ("train", "labels") in found:
+                unlabelled.append(path)
+                continue
             raise UserError(
                 f"{path.name} has no readable file of {split} {other} beside it. Put both in one "
                 "folder, named like train-images-idx3-ubyte and train-labels-idx1-ubyte."
@@ -106,7 +110,7 @@ def _pair_up(headers: dict[Path, Header]) -> dict[SplitName, tuple[Path, Path]]:
                 f"{images.name} has {samples:,} samples and {labels.name} {count:,} labels. Use "
                 "files that belong together and are not empty."
             )
-    return pairs
+    return pairs, unlabelled
 
 
 def open_decompressed(path: Path) -> BufferedIOBase:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from labcore.data.readers import limits
-from labcore.data.readers.raw import Progress, RawSplit, Rows, no_progress
+from labcore.data.readers.raw import SPLITS, Progress, RawSplit, Rows, SplitName, no_progress
 from labcore.errors import UserError
 
 Shape = tuple[int, int, int]
@@ -83,6 +83,15 @@ def image_split(
         np.array([image.label for image in images], np.int64),
         np.array(domains, np.int64) if domains else None,
     )
+
+
+def image_splits(
+    images: Sequence[tuple[SplitName, LabelledImage]], size: int | None, progress: Progress
+) -> tuple[dict[SplitName, RawSplit], list[str]]:
+    """Gives all the images one shape, and sorts them into their splits."""
+    shape, white, notes = choose_shape([image.file for _, image in images], size, progress)
+    by_split = {split: [image for its, image in images if its == split] for split in SPLITS}
+    return {key: image_split(some, shape, white) for key, some in by_split.items() if some}, notes
 
 
 class ImageRows:

@@ -28,6 +28,8 @@ class Labels:
     """One for each sample: numbers, text or bytes."""
     place: Callable[[int], str]
     """Where the user finds the value at a position."""
+    removal: str = "remove the row"
+    """How the user gets rid of a sample that lacks its value."""
 
 
 def natural_key(name: str) -> tuple[object, ...]:
@@ -42,10 +44,12 @@ def looks_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text) or _ERROR.fullmatch(text))
 
 
-def missing_value_notes(classes: list[str], domains: list[str]) -> list[str]:
+def missing_value_notes(
+    classes: list[str], domains: list[str], removal: str = "remove those rows"
+) -> list[str]:
     """Notes on names that may stand for a missing value."""
     return [
-        f"'{name}' was kept as a {kind}. If it marks a missing value, remove those rows."
+        f"'{name}' was kept as a {kind}. If it marks a missing value, {removal}."
         for kind, names in (("class", classes), ("domain", domains))
         for name in names
         if looks_missing(name)
@@ -85,6 +89,8 @@ def encode(
         key: [_text_of(value) for value in values.tolist()] for key, (values, _) in distinct.items()
     }
 
+    removal = next((one.removal for one in labels.values()), "")
+
     def first_place(texts: set[str]) -> tuple[str, str]:
         for key, (_, inverse) in distinct.items():
             hits = np.array([text in texts for text in spelled[key]], dtype=bool)[inverse]
@@ -97,7 +103,7 @@ def encode(
     if "" in texts:
         raise UserError(
             f"{first_place({''})[0]} has no {kind} (it is empty or not a finite number). Give it "
-            "one, or remove the row."
+            f"one, or {removal}."
         )
     numbers = {text: Decimal(text.replace(",", ".")) for text in texts if _NUMBER.fullmatch(text)}
     words = texts - set(numbers)
@@ -109,8 +115,7 @@ def encode(
     if missing:
         place, text = first_place(missing)
         raise UserError(
-            f"{place} holds '{text}', which marks a missing {kind}. Give it another, or remove "
-            "the row."
+            f"{place} holds '{text}', which marks a missing {kind}. Give it another, or {removal}."
         )
     fractions = {text for text, number in numbers.items() if number != int(number)}
     if fractions and not words and kind == "label":
@@ -141,7 +146,10 @@ def with_names(found: list[str], given: np.ndarray, where: str) -> list[str]:
         if unlisted := [name for name in found if name not in names]:
             raise UserError(f"{where} lacks '{unlisted[0]}'. Add it, or remove that array.")
         return found
-    numbers = [int(name) for name in found]
+    return names_of_numbers([int(name) for name in found], names, where)
+
+
+def names_of_numbers(numbers: list[int], names: list[str], where: str) -> list[str]:
     if min(numbers) >= 0 and max(numbers) < len(names):
         names = [names[number] for number in numbers]
     elif len(names) != len(numbers):

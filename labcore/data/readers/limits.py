@@ -33,8 +33,12 @@ def check_side(size: int | None) -> None:
         raise UserError(f"--size must be from 1 to {LARGEST_SIDE:,} pixels, not {size:,}.")
 
 
+def most_unpacked(packed: int) -> int:
+    return max(SMALL_ARCHIVE, MOST_EXPANSION * packed)
+
+
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(SMALL_ARCHIVE, MOST_EXPANSION * packed):
+    if unpacked > most_unpacked(packed):
         raise UserError(
             f"{name} unpacks from {in_units(packed)} to {in_units(unpacked)}; the limit is "
             f"{MOST_EXPANSION} times its size. If that is as meant, unpack it and add the result."

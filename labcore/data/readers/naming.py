@@ -56,8 +56,11 @@ def splits_of_cells(cells: Sequence[str], place: Callable[[int], str]) -> list[S
 
 def names_of_files(paths: Sequence[Path]) -> list[str]:
     """With their folders if that is needed to tell them apart."""
-    distinct = len({path.name for path in paths}) == len(paths)
-    return [path.name if distinct else f"{path.parent.name}/{path.name}" for path in paths]
+    for depth in (1, 2):
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(paths):
+            return names
+    return list(map(str, paths))
 
 
 def _split_word_in(name: str, folder: bool = False) -> str:

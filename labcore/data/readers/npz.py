@@ -120,6 +120,13 @@ def _read_file(
         for key, member in members.items():
             shapes[key], types[key] = _header_of(archive, member)
         keys, name_lists = _assign_keys(shapes, label, name, main)
+        if unlabelled := [split for split, roles in keys.items() if "labels" not in roles]:
+            notes += [
+                f"'{keys.pop(split)['samples']}' of {name} has no labels, so it was left out."
+                for split in unlabelled
+            ]
+            if main in unlabelled:
+                return {}, {}, {}
         needed = [*(key for roles in keys.values() for key in roles.values()), *name_lists.values()]
         for key in needed:
             if types[key].hasobject:
@@ -212,7 +219,7 @@ def _assign_keys(
         role = "labels" if stem == wanted else _role_of(stem)
         if role and (role != "labels" or wanted in (None, stem)):
             found.setdefault(split or main, {}).setdefault(role, []).append(key)
-    if label is not None and not any("labels" in roles for roles in found.values()):
+    if label is not None and main == "train" and not any("labels" in one for one in found.values()):
         raise UserError(f"{file} has no array '{label}'. Give --label one of {listed([*shapes])}.")
     if shapes and all(re.fullmatch(r"arr_\d+", key) for key in shapes):
         return {main: _by_position(shapes, label, file)}, {}
@@ -231,7 +238,9 @@ def _assign_keys(
     keys: Keys = {}
     for split, roles in {main: train, **found}.items():
         needed = ["samples", "labels"]
-        if any(others.get("domains") for others in found.values()):
+        if split != "train" and "samples" in roles and "labels" not in roles:
+            needed = ["samples"]  # a competition's test set, which the caller leaves out
+        elif any(others.get("domains") for others in found.values()):
             needed.append("domains")
         if "splits" in roles and len(found) == 1:
             needed.append("splits")

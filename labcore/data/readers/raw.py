@@ -45,6 +45,8 @@ class RawDataset:
     domain_names: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Sentences on whatever the reader decided or left out, for the user to see."""
+    feature_names: list[str] = field(default_factory=list)
+    """Of a table's features, for a preview."""
 
     def __post_init__(self) -> None:
         if "train" not in self.parts:

@@ -1,16 +1,21 @@
-"""The files of a folder or a zip, listed alike. Nothing is extracted."""
+"""The files of a folder, a zip or a tar, listed alike."""
 
+import gzip
 import io
+import lzma
 import os
 import re
+import shutil
 import struct
+import tarfile
 import threading
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -18,6 +23,7 @@ from typing import IO
 
 from labcore.data.readers import limits
 from labcore.data.readers.labels import natural_key
+from labcore.data.readers.raw import Progress
 from labcore.errors import UserError
 
 Steps = tuple[str, ...]
@@ -26,6 +32,7 @@ UNDECODED = "\N{REPLACEMENT CHARACTER}"
 """Stands in a name for bytes that are not UTF-8."""
 _JUNK = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"}
 _ENCRYPTED_FLAG, _UTF8_FLAG, _UNICODE_PATH_FIELD = 0x1, 0x800, 0x7075
+_TAR_PADDING = 2**20
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class TreeFile:
     def suffix(self) -> str:
         return PurePosixPath(self.steps[-1]).suffix.lower()
 
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.steps[-1]).stem
+
 
 @dataclass(frozen=True)
 class FileTree:
@@ -51,6 +62,10 @@ class FileTree:
     """In natural order, without hidden files and what operating systems leave about."""
     folders: list[Steps]
     """Some zips list none."""
+
+
+def file_at(path: Path) -> TreeFile:
+    return TreeFile((path.name,), path.stat().st_size, opener(path), path)
 
 
 def folder_tree(root: Path, name: str) -> FileTree:
@@ -116,6 +131,75 @@ def zip_tree(path: Path, name: str) -> Iterator[FileTree]:
         yield FileTree(name, _in_order(name, files), folders)
 
 
+def tar_tree(path: Path, name: str, scratch: Path, progress: Progress) -> FileTree:
+    """Unpacks into `scratch` under numbers, so that no name or link in the tar is ever followed."""
+    files: list[TreeFile] = []
+    folders: list[Steps] = []
+    unpacked: dict[str, Path] = {}
+    packed, written = path.stat().st_size, 0
+
+    def refuse_link(shown: str) -> IO[bytes]:
+        raise UserError(
+            f"{shown} in {name} is a link, not a file. Pack it again with tar -h, or leave it out "
+            "with --ignore."
+        )
+
+    try:
+        with path.open("rb") as stream, tarfile.open(fileobj=stream, encoding="utf-8") as archive:
+            for count, member in enumerate(archive, 1):
+                limits.check_entries(name, count)
+                limits.check_expansion(name, packed, written := written + member.size)
+                text = _as_text(member.name.encode(errors="surrogateescape")).replace("\\", "/")
+                steps = _safe_steps(name, text)
+                if member.isfile() and (content := archive.extractfile(member)):
+                    unpacked[member.name] = scratch / str(count)
+                    with unpacked[member.name].open("wb") as file:
+                        shutil.copyfileobj(content, file)
+                if not steps or any(map(_is_junk, steps)):
+                    continue
+                if member.isdir():
+                    folders.append(steps)
+                elif copy := unpacked.get(member.linkname if member.islnk() else member.name):
+                    files.append(TreeFile(steps, copy.stat().st_size, opener(copy)))
+                else:
+                    files.append(TreeFile(steps, 0, partial(refuse_link, text)))
+                progress("Unpacking", stream.tell(), packed)
+            # The checksum comes last, and tarfile takes a damaged header for the end.
+            if archive.fileobj.read(_TAR_PADDING).strip(b"\0"):
+                raise tarfile.ReadError
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError):
+        raise UserError(
+            f"{name} is not a whole tar file: it is cut short or damaged. Download it or pack it "
+            "again."
+        ) from None
+    return FileTree(name, _in_order(name, files), folders)
+
+
+def without(tree: FileTree, patterns: Sequence[str]) -> FileTree:
+    """Leaves out the files and folders whose paths end in a name, or in a pattern like `*.txt`."""
+    for pattern in patterns:
+        wanted = steps_of(_as_text(os.fsencode(pattern)).replace("\\", "/"))
+        files = [file for file in tree.files if not _lies_in(file.steps, wanted)]
+        if len(files) == len(tree.files) or not wanted:
+            raise UserError(
+                f"--ignore '{pattern}' matches no file or folder in {tree.name}. Give its name, or "
+                "its path from there."
+            )
+        folders = [folder for folder in tree.folders if not _lies_in(folder, wanted)]
+        tree = replace(tree, files=files, folders=folders)
+    return tree
+
+
+def _lies_in(steps: Steps, pattern: Steps) -> bool:
+    return any(
+        all(
+            step == part or fnmatchcase(step, part)
+            for step, part in zip(steps[at:], pattern, strict=False)
+        )
+        for at in range(len(steps) - len(pattern) + 1)
+    )
+
+
 def opener(path: Path) -> Callable[[], IO[bytes]]:
     return lambda: path.open("rb")
 
@@ -141,11 +225,15 @@ def _raw_name(member: zipfile.ZipInfo) -> bytes:
     return raw
 
 
+def steps_of(path: str) -> Steps:
+    return tuple(step for step in path.split("/") if step not in ("", "."))
+
+
 def _safe_steps(name: str, path: str) -> Steps:
-    steps = tuple(step for step in path.split("/") if step not in ("", "."))
+    steps = steps_of(path)
     if ".." in steps or (steps and re.match(r"/|[A-Za-z]:/", path)):
         raise UserError(
-            f"{name} holds the path {path!r}, which leads outside the zip. Pack it again from "
+            f"{name} holds the path {path!r}, which leads outside the archive. Pack it again from "
             "inside its folder."
         )
     return steps

@@ -15,6 +15,12 @@ from labcore.ui.widgets.messages import literal, showing_errors
 
 FIELDS = {
     "--label": "Label column",
+    "--drop": "Columns to drop",
+    "--one-hot": "Columns to one-hot",
+    "--drop-incomplete": "Drop incomplete rows",
+    "--image-column": "Image column",
+    "--sheet": "Sheet",
+    "--ignore": "Files to leave out",
     "--size": "Image size",
     "--replace": "Replace a data set of this name",
     "--from": "I have its files",
@@ -73,8 +79,9 @@ def importing() -> Iterator[Progress]:
     try:
         yield show
     except UserError as error:
-        bar.empty()
         raise UserError(without_flags(str(error))) from None
+    finally:
+        bar.empty()
 
 
 def without_flags(message: str) -> str:

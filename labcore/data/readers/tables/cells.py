@@ -1,117 +1,64 @@
-"""Finds the table in a delimited text file: its delimiter, its header and its rows."""
+"""A table as cells of text, whatever its format, and where its header and its rows begin."""
 
-import csv
-import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
-from pathlib import Path
 
 from labcore.data.readers.labels import looks_missing
-from labcore.data.readers.numerals import looks_numeric
+from labcore.data.readers.tables.numerals import looks_numeric
 from labcore.errors import UserError
 
 Row = tuple[int, list[str]]
 """Its number as a spreadsheet counts it, and its cells."""
 
-# Commas last: they lose a tie, since they are also written within numbers.
-_DELIMITERS = "\t;|,"
-# What np.savetxt puts before its header.
-_SAVETXT_MARK = re.compile(r"^#\s*(?=[^\W\d])|^# +(?=\d)")
-_HEAD_LINES = 200
-_CELLS_JUDGED = 50
+HEAD_LINES = 200
+SAVETXT_MARK = re.compile(r"^#\s*(?=[^\W\d])|^# +(?=\d)")
+"""What np.savetxt puts before its header."""
 _SURE_RUN = 6
 """So many evenly spaced numbers in a first row are not a sample."""
+
+
+class NoTableError(UserError):
+    """A file or sheet has no two columns, as prose and lists of names have not."""
 
 
 @dataclass(frozen=True)
 class CellTable:
     """A table's cells as text, before any column has a use."""
 
-    delimiter: str
+    file: str
+    """As messages give it."""
+    delimiter: str | None
+    """None unless the file is text."""
     header: list[str] | None
     width: int
-    last_title: int | None
-    """The number of the last row of text above the table."""
     rows: Iterator[Row]
+    notes: Sequence[str] = ()
+    class_names: Mapping[int, list[str]] = field(default_factory=dict)
+    """For each column that has them, the names that its numbers stand for."""
+    images: Mapping[int, Sequence[bytes | None]] = field(default_factory=dict)
+    """For each column that holds image files, those of rows 1, 2, …."""
+    sheets: Sequence[str] = ()
+    """Of its workbook."""
+
+    @property
+    def names(self) -> list[str]:
+        """Empty for a column without one."""
+        return self.header or [""] * self.width
 
 
-@contextmanager
-def open_table(path: Path, label_names: Collection[str], name: str) -> Iterator[CellTable]:
-    """Opens a file as rows of cells. A row with one of `label_names` is likely its header."""
-    try:
-        with path.open("rb") as binary:
-            # Tells UTF-8, -16 and -32 apart. A guess among code pages would misspell classes.
-            encoding = json.detect_encoding(binary.read(4))
-        with path.open(encoding=encoding) as file:
-            lines = (line.lstrip("\ufeff") for line in file)  # joined files keep their BOMs
-            head = _head_of(lines)
-            if any("\0" in line for line in head):
-                raise UnicodeError
-            if head and (stated := re.match(r'"?sep=(.)"?[\s,;]*$', head[0], re.IGNORECASE)):
-                # Excel hides this line, and does not count it.
-                delimiter, head = stated[1], head[1:]
-            else:
-                delimiter = max(_DELIMITERS, key=lambda one: _fitness(head, one))
-            rows = _rows_of(chain(head, lines), delimiter, name)
-            yield _find_table(rows, delimiter, label_names, name)
-    except UnicodeError:
-        raise UserError(
-            f"{name} is not UTF-8 text, and does not say how its letters are encoded. Save it "
-            "as UTF-8 (in Excel, as 'CSV UTF-8')."
-        ) from None
-    except OSError as error:
-        raise UserError(f"Cannot read {name} ({error.strerror}). Check the path.") from None
-
-
-def _head_of(lines: Iterator[str]) -> list[str]:
-    head, count = [], 0
-    for line in lines:
-        head.append(line)
-        count += bool(line.strip(f'{_DELIMITERS} "\n'))
-        if count == _HEAD_LINES:
-            break
-    return head
-
-
-def _rows_of(lines: Iterator[str], delimiter: str, file: str) -> Iterator[Row]:
-    """Splits lines into numbered rows, and leaves out blank ones."""
-    number = 0
-    try:
-        for number, cells in enumerate(
-            csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-        ):
-            if any(map(str.strip, cells)):
-                yield number, cells
-    except csv.Error:
-        raise UserError(
-            f"{file}, row {number + 1:,} has a cell that does not end. Close its quotation mark."
-        ) from None
-
-
-def _fitness(head: list[str], delimiter: str) -> float:
-    """The share of numbers in the rows that the delimiter splits, plus a little for splitting."""
-    try:
-        rows = [_trimmed(cells) for _, cells in _rows_of(iter(head), delimiter, "")]
-    except UserError:
-        return 0
-    judged = (cells[:_CELLS_JUDGED] for cells in rows if len(cells) > 1)
-    return sum(0.1 + numbers_in(cells) / len(cells) for cells in judged)
-
-
-def _find_table(
-    rows: Iterator[Row], delimiter: str, label_names: Collection[str], file: str
+def find_table(
+    rows: Iterator[Row], delimiter: str | None, label_names: Collection[str], file: str
 ) -> CellTable:
-    head = list(islice(rows, _HEAD_LINES))
-    cells = [_trimmed([_SAVETXT_MARK.sub("", row[0]), *row[1:]]) for _, row in head]
+    head = list(islice(rows, HEAD_LINES))
+    cells = [trimmed([SAVETXT_MARK.sub("", row[0]), *row[1:]]) for _, row in head]
     wide = [row for row in cells if _filled(row) > 1]
     if len(wide) < 2:
-        raise UserError(
+        raise NoTableError(
             f"{file} holds no table. It needs a row for each sample, with commas, semicolons, "
-            "tabs or pipes between its label and its features."
+            "tabs, pipes or spaces between its label and its features."
         )
     # From the end, so that the rows of data win a tie with the titles.
     width = Counter(map(len, reversed(wide))).most_common(1)[0][0]
@@ -120,6 +67,8 @@ def _find_table(
         (at for at, row in enumerate(cells) if len(row) >= width and numbers_in(row) >= numbers),
         len(cells) - 1,
     )
+    if delimiter == " ":
+        cells[:clean] = [_unless_title(row, width, label_names) for row in cells[:clean]]
     header_at = _header_in(cells, clean, label_names, file)
     if header_at is None:
         header = None
@@ -132,8 +81,16 @@ def _find_table(
         header, start = [" ".join(cell.split()) for cell in cells[header_at]], header_at + 1
         width = len(header)
     top = start if header_at is None else header_at
-    last_title = head[top - 1][0] if top else None
-    return CellTable(delimiter, header, width, last_title, chain(head[start:], rows))
+    note = f"In {file}, the text down to row {head[top - 1][0]} was left out as a title."
+    return CellTable(file, delimiter, header, width, chain(head[start:], rows), [note] * (top > 0))
+
+
+def _unless_title(row: list[str], width: int, label_names: Collection[str]) -> list[str]:
+    """Joins the words of a title again, which were split at spaces as if they were columns."""
+    names_the_label = any(cell.casefold() in label_names for cell in row)
+    short_header = names_the_label and len(row) == width - 1  # refused later, not lost
+    is_row = len(row) == width or short_header or 2 * numbers_in(row) > len(row)
+    return row if is_row else [" ".join(row)]
 
 
 def _header_in(
@@ -196,7 +153,7 @@ def _numbers_the_columns(rows: list[list[str]], file: str) -> bool:
     return False
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def trimmed(cells: list[str]) -> list[str]:
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from labcore.data.readers.labels import looks_missing
 from labcore.errors import UserError
 
 BETWEEN_CELLS = "\x1f"
@@ -38,6 +39,16 @@ _PROOF = {
 }
 
 
+class NotANumberError(UserError):
+    """A feature's cell holds text. The caller knows which options would cure that."""
+
+    def __init__(self, place: str, cell: str) -> None:
+        super().__init__(
+            f"{place} holds '{cell[:60]}', and a feature must be a plain, finite number."
+        )
+        self.cell = cell
+
+
 @dataclass(frozen=True)
 class TextBlock:
     text: str
@@ -49,6 +60,14 @@ def looks_numeric(cell: str) -> bool:
     return _NUMBER_LIKE.fullmatch(cell) is not None
 
 
+def holds_several_numbers(cell: str) -> bool:
+    """True of `1.5 20`, but not of `1 500`."""
+    pieces = cell.split(maxsplit=2)[:2]
+    if len(pieces) < 2 or not all(map(looks_numeric, pieces)):
+        return False
+    return not any(one.fullmatch(block_of([cell], 0).text) for one in _GROUPED.values())
+
+
 def block_of(lines: list[str], first_row: int) -> TextBlock:
     text = "\n".join(lines)
     if not text.isascii():
@@ -58,7 +77,7 @@ def block_of(lines: list[str], first_row: int) -> TextBlock:
 
 
 def read_numbers(
-    blocks: list[TextBlock], shape: tuple[int, int], delimiter: str, place: CellLocator
+    blocks: list[TextBlock], shape: tuple[int, int], delimiter: str | None, place: CellLocator
 ) -> np.ndarray:
     mark = _decimal_mark(blocks, delimiter, place)
     numbers = np.empty(shape, dtype=np.float32)
@@ -70,7 +89,7 @@ def read_numbers(
     return numbers
 
 
-def _decimal_mark(blocks: list[TextBlock], delimiter: str, place: CellLocator) -> str:
+def _decimal_mark(blocks: list[TextBlock], delimiter: str | None, place: CellLocator) -> str:
     """The one mark of the whole file, shown by any number that can be read in only one way."""
 
     def first(pattern: re.Pattern[str], marks: str) -> str | None:
@@ -81,7 +100,7 @@ def _decimal_mark(blocks: list[TextBlock], delimiter: str, place: CellLocator) -
                 return f"{where} holds {match[0].strip()}"
         return None
 
-    if delimiter == "," and not any("," in block.text for block in blocks):
+    if delimiter in (",", " ", None) and not any("," in block.text for block in blocks):
         return "."
     point, comma = first(_PROOF["."], ".,"), None
     if not point or any("," in block.text for block in blocks):
@@ -130,12 +149,10 @@ def _fault_in(block: TextBlock, mark: str, width: int, place: CellLocator) -> Us
         for column, cell in enumerate(line.split(BETWEEN_CELLS))
         if _parse(cell, mark, 1) is None
     )
-    if not cell:
-        return UserError(
-            f"{place(row, column)} is empty. Fill it in, or remove the row or the column."
-        )
+    if cell and not looks_missing(cell):
+        return NotANumberError(place(row, column), cell)
+    fault = f"holds '{cell}', which marks a missing value" if cell else "is empty"
     return UserError(
-        f"{place(row, column)} holds '{cell[:60]}', and a feature must be a plain, finite number. "
-        "Correct it, or remove the row or the column; if that column is the labels, give it to "
-        "--label."
+        f"{place(row, column)} {fault}. Fill it in, leave out such rows with --drop-incomplete, or "
+        "leave out the column with --drop."
     )

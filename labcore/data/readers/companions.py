@@ -1,0 +1,214 @@
+"""Looks at the files beside a set of images, for tables that list them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import PurePosixPath
+
+from labcore.data.readers import formats, images
+from labcore.data.readers.naming import listed, split_named_in
+from labcore.data.readers.options import ImportOptions
+from labcore.data.readers.raw import SplitName
+from labcore.data.readers.tables.cells import CellTable, NoTableError, Row
+from labcore.data.readers.tables.columns import LABEL_NAMES, chosen_column
+from labcore.data.readers.tables.image_names import ImageNames
+from labcore.data.readers.tables.opening import TEXT_SUFFIXES, is_table, open_table
+from labcore.data.readers.tree import FileTree, TreeFile
+from labcore.errors import UserError
+
+_ROWS_JUDGED = 1000
+_BYTES_JUDGED = 2**22
+_OTHER_TEXT = (".json", ".jsonl", ".xml", ".yaml", ".yml")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
+_ABOUT_LABELS = re.compile(r"label|annot|ground.?truth", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table with a row for each image."""
+
+    file: TreeFile
+    cells: CellTable
+    rows: list[Row]
+    image_column: int
+
+    @property
+    def split(self) -> SplitName | None:
+        """The one that its name gives."""
+        return split_named_in(self.file.steps[-1])
+
+    def column(self, at: int) -> list[str]:
+        return _column(self.rows, at)
+
+
+def find_listings(
+    tree: FileTree, names: ImageNames, classes: int, options: ImportOptions
+) -> list[Listing]:
+    """The tables that name the images, the training one first.
+
+    `classes` counts the class folders. A file that may label the images in another way is refused,
+    since the folders would then give wrong classes.
+    """
+    stems, only_figures = {file.stem for file in names.files}, not formats.is_image_set(tree)
+    listings, doubts = [], []
+    for file in formats.companions_of(tree):
+        if file.stem in stems and file.suffix in (".txt", *_OTHER_TEXT):
+            continue  # one image's caption or boxes
+        try:
+            if not is_table(file):
+                _check_unread(file, names, classes)
+            elif listing := _listing_in(file, names, classes, only_figures, options):
+                listings.append(listing)
+        except _DoubtError as doubt:
+            doubts.append(
+                f"{doubt} If it holds no labels, leave it out with --ignore '{file.path}'."
+            )
+    if doubts and not listings and not only_figures:
+        raise UserError(doubts[0])
+    return sorted(listings, key=lambda one: (one.split != "train", one.split is not None))
+
+
+class _DoubtError(Exception):
+    """A file may hold the images' labels, but they cannot be taken from it."""
+
+
+def _listing_in(
+    file: TreeFile, names: ImageNames, classes: int, only_figures: bool, options: ImportOptions
+) -> Listing | None:
+    with _opened(file, names, classes, options) as cells:
+        if cells is None or cells.images:
+            return None
+        head = list(islice(cells.rows, max(_ROWS_JUDGED, classes + 1)))
+        column = _image_column(cells, head, file, names, only_figures, options)
+        short = len(head) <= classes and not split_named_in(file.steps[-1])
+        # A list of the classes numbers them, as the images may be numbered.
+        if column is not None and not (short and all(map(str.isdecimal, _column(head, column)))):
+            return _with_header(Listing(file, cells, list(chain(head, cells.rows)), column), names)
+        words = {*LABEL_NAMES, (options.label or "y").casefold()}
+        labels = [at for at, name in enumerate(cells.names) if name.casefold() in words]
+        if short:  # it may group the folders, as when each holds one patient's images
+            suspect = any(1 < len(set(_column(head, at))) < 0.9 * len(head) for at in labels)
+        else:
+            long = 2 * len(head) >= min(len(names.files), _ROWS_JUDGED)
+            about_labels = bool(labels or _ABOUT_LABELS.search(file.stem))
+            suspect = (long and about_labels) or len(head) == len(names.files)
+        if suspect:
+            raise _DoubtError(
+                f"{file.path} may hold the images' labels, but none of its columns names an image, "
+                f"such as {names.files[0].path}. Add a column of their file names."
+            )
+    return None
+
+
+@contextmanager
+def _opened(
+    file: TreeFile, names: ImageNames, classes: int, options: ImportOptions
+) -> Iterator[CellTable | None]:
+    """Gives None for a file that is no table, and shows no sign of holding labels."""
+    opened = False
+    try:
+        with open_table(file, file.path, options) as cells:
+            opened = True
+            yield cells
+    except UserError as error:
+        if opened:
+            raise
+        if isinstance(error, NoTableError):
+            lines = _text_of(file).count("\n") if file.suffix in TEXT_SUFFIXES else 0
+            suspect = _ABOUT_LABELS.search(file.stem) and lines > max(
+                classes + 1, len(names.files) / 2
+            )
+        else:
+            suspect = file.suffix not in TEXT_SUFFIXES or _names_images(file, names, classes)
+        if suspect:
+            raise _DoubtError(error) from None
+        yield None
+
+
+def _check_unread(file: TreeFile, names: ImageNames, classes: int) -> None:
+    if file.suffix in _OTHER_TEXT:
+        suspect = _names_images(file, names, classes)
+    else:
+        named_so = formats.advice_on(file.suffix) and _ABOUT_LABELS.search(file.stem)
+        suspect = bool(named_so) or file.suffix in _OTHER_WORKBOOKS
+    if suspect:
+        raise _DoubtError(
+            f"{file.path} may hold the images' labels, but its format is not read. Save it as a "
+            "CSV table of file names and labels."
+        )
+
+
+def _text_of(file: TreeFile) -> str:
+    with file.open() as stream:
+        return stream.read(_BYTES_JUDGED).decode(errors="replace")
+
+
+def _names_images(file: TreeFile, names: ImageNames, classes: int) -> bool:
+    words = {word for word in re.findall(r"[\w.-]+", _text_of(file)) if not word.isdecimal()}
+    return sum(bool(names.named(word, ())) for word in words) > max(1, classes)
+
+
+def _column(rows: list[Row], at: int) -> list[str]:
+    return [cells[at].strip() if at < len(cells) else "" for _, cells in rows]
+
+
+def _has_image_suffix(cell: str) -> bool:
+    return PurePosixPath(cell).suffix.lower() in images.SUFFIXES
+
+
+def _image_column(
+    cells: CellTable,
+    head: list[Row],
+    file: TreeFile,
+    names: ImageNames,
+    only_figures: bool,
+    options: ImportOptions,
+) -> int | None:
+    """A column of file names goes before one of bare numbers, which any count would match."""
+    if options.image_column is not None:
+        try:
+            return chosen_column(cells, options.image_column, "--image-column")
+        except UserError as error:
+            raise _DoubtError(error) from None
+    by_name, by_number = {}, {}
+    for at in range(cells.width):
+        column = _column(head, at)
+        distinct = set(column) - {""}
+        spelt_out = 2 * sum(map(_has_image_suffix, column)) > len(column)
+        if not spelt_out and 2 * len(distinct) <= len(column):
+            continue
+        found = {cell: names.named(cell, file.steps[:-1]) for cell in distinct}
+        matched = [cell for cell in distinct if found[cell]]
+        if only_figures and 2 * len(matched) < len(distinct):
+            continue
+        if spelt_out or not all(map(str.isdecimal, matched)):
+            by_name[at] = [found.get(cell) for cell in column]
+        elif matched and 2 * len(matched) >= min(len(distinct), len(names.files)):
+            by_number[at] = [found.get(cell) for cell in column]
+    if cells.header and not cells.header[0] and len(by_number) > 1:
+        by_number.pop(0, None)  # pandas' index
+    candidates = by_name or by_number
+    matching = {at: files for at, files in candidates.items() if any(files)} or candidates
+    first = next(iter(matching), None)
+    if first is not None and any(files != matching[first] for files in matching.values()):
+        titles = [cells.names[at] or str(at + 1) for at in matching]
+        raise UserError(
+            f"In {file.path}, the columns {listed(titles)} could each name the images. Choose one "
+            "with --image-column."
+        )
+    return first
+
+
+def _with_header(listing: Listing, names: ImageNames) -> Listing:
+    """Without numbers, a header is told from a sample by whether it names an image."""
+    cells, home = listing.cells, listing.file.steps[:-1]
+    if cells.header is not None or not listing.rows:
+        return listing
+    first = [listing.column(at)[0] for at in range(cells.width)]
+    image = first[listing.image_column]
+    recurs = any(cell in listing.column(at)[1:] for at, cell in enumerate(first))
+    if recurs or _has_image_suffix(image) or names.named(image, home):
+        return listing
+    return replace(listing, cells=replace(cells, header=first), rows=listing.rows[1:])

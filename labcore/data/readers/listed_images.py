@@ -1,0 +1,304 @@
+"""Images whose labels, or at least whose splits, are in tables beside them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from labcore.data.readers import folders, images
+from labcore.data.readers.companions import Listing, find_listings
+from labcore.data.readers.folders import FolderLayout
+from labcore.data.readers.naming import listed, split_named_in
+from labcore.data.readers.options import ImportOptions
+from labcore.data.readers.raw import Progress, RawDataset, SplitName
+from labcore.data.readers.tables import rows
+from labcore.data.readers.tables.columns import NoLabelsError, assign_columns, label_column
+from labcore.data.readers.tables.image_names import ImageNames
+from labcore.data.readers.tables.numerals import looks_numeric
+from labcore.data.readers.tables.rows import Table
+from labcore.data.readers.tree import FileTree, TreeFile
+from labcore.errors import UserError
+
+
+@dataclass(frozen=True)
+class _Matched:
+    """A listing, and for each of its rows the image and the split that it gives."""
+
+    listing: Listing
+    split_column: int | None
+    images: dict[int, TreeFile]
+    """By the row's number. A row whose image is missing has none."""
+    splits: dict[int, SplitName | None]
+
+
+def read_listed_images(
+    tree: FileTree, options: ImportOptions, progress: Progress
+) -> RawDataset | None:
+    """None if no table lists the images. `tree` must stay open until the result is stored."""
+    found = [file for file in tree.files if file.suffix in images.SUFFIXES]
+    if not found:
+        return None
+    names = ImageNames(found)
+    layout, in_classes = folders.layout_of(tree) or (None, [])
+    class_of = {file: file.steps[layout.class_level] for file in in_classes} if layout else {}
+    listings = find_listings(tree, names, len(set(class_of.values())), options)
+    if not listings:
+        return None
+    matched = [_match(listing, names, options) for listing in listings]
+    if layout and options.label is None and _agree(matched, class_of):
+        return _by_folders(tree, layout, in_classes, matched, options, progress)
+    tables, notes = _tables_of(matched, names, bool(layout), options)
+    used = {table.file for table in tables}
+    if layout:
+        notes.append(
+            f"The classes come from {listed(sorted(used))}, and not from the folders "
+            f"{listed(sorted(set(class_of.values())), 4)}. To take the folders, leave out the "
+            "table with --ignore."
+        )
+    images_of = {one.listing.file.path: one.images for one in matched}
+    tables = [_with_images(table, images_of[table.file], options, notes) for table in tables]
+    tables = [table for table in tables if table.numbers]
+    targets = rows.targets_of(tables)
+    samples = _one_row_each(tables, images_of, targets, names, notes)
+    if unlisted := [file.path for file in found if file not in samples]:
+        notes.append(
+            f"Images without a labelled row were left out ({len(unlisted):,} of {len(found):,}): "
+            f"{listed(unlisted, 5)}."
+        )
+    others = [f for f in tree.files if f.suffix not in images.SUFFIXES and f.path not in images_of]
+    notes += folders.left_out_notes(others)
+    # In the order of class folders, so that both layouts give the same data.
+    chosen = [
+        (*samples[file], folders.image_file(tree.name, file)) for file in found if file in samples
+    ]
+    domain = targets.y * 0 if targets.domain is None else targets.domain
+    chosen.sort(key=lambda sample: (domain[sample[0]], targets.y[sample[0]]))
+    return rows.image_set(targets, chosen, notes, options.size, progress)
+
+
+def _match(listing: Listing, names: ImageNames, options: ImportOptions) -> _Matched:
+    matched = _Matched(listing, _split_column(listing, options), {}, {})
+    column, home = matched.split_column, listing.file.steps[:-1]
+    cells = [""] * len(listing.rows) if column is None else listing.column(column)
+    split_of = {cell: split_named_in(cell) or listing.split for cell in set(cells)}
+    named = zip(listing.rows, listing.column(listing.image_column), cells, strict=True)
+    for (number, row), name, cell in named:
+        matched.splits[number] = split_of[cell]
+        found = names.meant(name, home, split_of[cell], row)
+        if len(found) > 1:
+            raise UserError(
+                f"In {listing.file.path}, row {number:,}, '{name[:60]}' could be "
+                f"{listed([file.path for file in found], 3)}. Write the folders in the table, or "
+                "leave out a folder or the table with --ignore."
+            )
+        if found:
+            matched.images[number] = found[0]
+    return matched
+
+
+def _split_column(listing: Listing, options: ImportOptions) -> int | None:
+    """The column named `split`, or else one that holds nothing but the names of splits."""
+    taken = [word.casefold() for word in (*options.drop, options.label or "")]
+    names = [name.casefold() for name in listing.cells.names]
+    free = [at for at, name in enumerate(names) if not {name or "?", str(at + 1)} & set(taken)]
+    for at in sorted(free, key=lambda at: names[at] != "split"):
+        if names[at] == "split":
+            return at
+        if len(cells := set(listing.column(at)) - {""}) <= 3 and at != listing.image_column:
+            splits = {split_named_in(cell, folder=True) for cell in cells}
+            if None not in splits and "train" in splits and len(splits) > 1:
+                return at
+    return None
+
+
+def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
+    """Whether the tables tell no other classes than the folders do."""
+
+    def pairs_in(one: _Matched, at: int) -> set[tuple[str, str]]:
+        cells = zip(one.listing.rows, one.listing.column(at), strict=True)
+        folder = {number: class_of.get(file) for number, file in one.images.items()}
+        return {
+            (name, cell) for (number, _), cell in cells if cell and (name := folder.get(number))
+        }
+
+    labelled: set[tuple[str, str]] = set()
+    for one in matched:
+        listing = one.listing
+        try:
+            labelled |= pairs_in(one, label_column(listing.cells, None))
+            if any(file not in class_of for file in one.images.values()):
+                return False
+        except NoLabelsError:
+            for at in set(range(listing.cells.width)) - {listing.image_column, one.split_column}:
+                pairs = pairs_in(one, at)
+                varies_in_a_folder = len(pairs) > len({name for name, _ in pairs})
+                recurs = 2 * len({cell for _, cell in pairs}) <= len(listing.rows)
+                measured = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for _, cell in pairs)
+                if varies_in_a_folder and recurs and not measured:
+                    return False
+    one_to_one = all(len(set(side)) == len(labelled) for side in zip(*labelled, strict=True))
+    same_words = all(
+        looks_numeric(cell) or cell.casefold() == name.casefold() for name, cell in labelled
+    )
+    return one_to_one and same_words and any(one.images for one in matched)
+
+
+def _by_folders(
+    tree: FileTree,
+    layout: FolderLayout,
+    found: list[TreeFile],
+    matched: list[_Matched],
+    options: ImportOptions,
+    progress: Progress,
+) -> RawDataset:
+    """The folders give the classes. The tables give the splits, if they have other ones."""
+    tables = listed([one.listing.file.path for one in matched])
+    splits: dict[TreeFile, SplitName] = {}
+    for one in matched:
+        for number, file in one.images.items():
+            if (split := one.splits[number]) and splits.setdefault(file, split) != split:
+                raise UserError(
+                    f"{tables} put {file.path} in two splits. Correct that, or leave out a table "
+                    "with --ignore."
+                )
+    notes = [f"The folders give the classes, and {tables} shows no others; --label takes a column."]
+    given = set(splits.values())
+    differ = any(split != layout.split_of(file.steps[:-1]) for file, split in splits.items())
+    if resplit := differ and "train" in given and len(given) > 1:
+        notes.append(f"The splits come from {tables}.")
+        if unlisted := {file: file.path for file in found if file not in splits}:
+            notes.append(
+                f"Images without a split were left out ({len(unlisted):,} of {len(found):,}): "
+                f"{listed([*unlisted.values()], 5)}."
+            )
+            tree = replace(tree, files=[file for file in tree.files if file not in unlisted])
+    for one in matched:
+        if lost := _without_image(one.listing, one.images):
+            notes.append(f"{lost}.")
+    listings = [one.listing.file for one in matched]
+    tree = replace(tree, files=[file for file in tree.files if file not in listings])
+    raw = folders.read_images(
+        tree, size=options.size, progress=progress, splits=splits if resplit else None
+    )
+    return replace(raw, notes=[*notes, *raw.notes])
+
+
+def _without_image(listing: Listing, found: dict[int, TreeFile]) -> str | None:
+    named = zip(listing.rows, listing.column(listing.image_column), strict=True)
+    lost = {number: cell for (number, _), cell in named if number not in found}
+    return _lost_rows(listing.file.path, lost, len(listing.rows)) if lost else None
+
+
+def _lost_rows(file: str, lost: dict[int, str], total: int) -> str:
+    return (
+        f"In {file}, there is no image for {len(lost):,} of {total:,} rows: "
+        f"{listed([*lost.values()], 5)} ({rows.rows_listed([*lost])})"
+    )
+
+
+def _tables_of(
+    matched: list[_Matched], names: ImageNames, has_folders: bool, options: ImportOptions
+) -> tuple[list[Table], list[str]]:
+    """The listings that have labels, and notes on the others."""
+    if options.label is None and not any(_has_labels(one.listing) for one in matched):
+        options = replace(options, label=_only_column(matched[0], has_folders))
+    tables: list[Table] = []
+    unlabelled: dict[str, NoLabelsError] = {}
+    for one in matched:
+        listing, first = one.listing, tables[0].columns if tables else None
+        cells = replace(listing.cells, rows=((number, [*row]) for number, row in listing.rows))
+        roles = {"image": listing.image_column}
+        if one.split_column is not None:
+            roles["split"] = one.split_column
+        try:
+            columns = assign_columns(cells, options, first, **roles)
+        except NoLabelsError as error:
+            if listing.split == "train":
+                raise
+            unlabelled[cells.file] = error
+            continue
+        # So that a test folder's own table may hide its labels.
+        homes = {names.split_of(file) for file in one.images.values()}
+        split = listing.split or (homes.pop() if len(homes) == 1 and len(matched) > 1 else None)
+        tables.append(rows.gather(cells, columns, split, options))
+    if not tables:
+        raise next(iter(unlabelled.values()))
+    unsplit = [one.listing.file for one in matched if not one.listing.split]
+    unsplit = [file for file in unsplit if file.path not in unlabelled]
+    if len({re.sub(r"\d+", "", file.steps[-1]) for file in unsplit}) > 1:
+        raise UserError(
+            f"{listed([file.path for file in unsplit])} could each hold the labels. Leave out the "
+            "others with --ignore, or name them train, test and val."
+        )
+    tables, notes = rows.usable(tables, options)
+    return tables, [*notes, *map(rows.unlabelled_note, unlabelled)]
+
+
+def _has_labels(listing: Listing) -> bool:
+    try:
+        label_column(listing.cells, None)
+    except NoLabelsError:
+        return False
+    return True
+
+
+def _only_column(matched: _Matched, has_folders: bool) -> str:
+    """A table's one further column must be the labels, unless the folders could be."""
+    cells = matched.listing.cells
+    others = set(range(cells.width)) - {matched.listing.image_column, matched.split_column}
+    titles = [cells.names[at] or str(at + 1) for at in sorted(others)]
+    if len(titles) == 1 and not has_folders:
+        return titles[0]
+    otherwise = f" If the folders are the classes, leave it out with --ignore '{cells.file}'."
+    raise UserError(
+        f"{cells.file} names the images, but no column is clearly their labels among "
+        f"{listed(titles) or 'no others'}. Choose one with --label.{otherwise * has_folders}"
+    )
+
+
+def _with_images(
+    table: Table, found: dict[int, TreeFile], options: ImportOptions, notes: list[str]
+) -> Table:
+    named = zip(table.numbers, table.cells("image"), strict=True)
+    if lost := {number: cell for number, cell in named if number not in found}:
+        fault = _lost_rows(table.file, lost, len(table.numbers))
+        if len(lost) == len(table.numbers):
+            raise UserError(
+                f"{fault}. Add the images, choose their column with --image-column, or leave out "
+                "the table with --ignore."
+            )
+        if not options.drop_incomplete:
+            raise UserError(f"{fault}. Add the images, or {rows.REMOVAL}.")
+        notes.append(f"{fault}. Those rows were left out.")
+    return table.keeping([number in found for number in table.numbers])
+
+
+def _one_row_each(
+    tables: list[Table],
+    images_of: dict[str, dict[int, TreeFile]],
+    targets: rows.Targets,
+    names: ImageNames,
+    notes: list[str],
+) -> dict[TreeFile, tuple[int, SplitName]]:
+    """Each image's position in `targets`, and its split: the table's, or else its folder's."""
+    samples: dict[TreeFile, tuple[int, SplitName]] = {}
+    places: list[str] = []
+    by_folder: set[SplitName] = set()
+    for table in tables:
+        given = table.split or "split" in table.columns.roles
+        for number, split in zip(table.numbers, table.splits(), strict=True):
+            file, at = images_of[table.file][number], len(places)
+            places.append(f"{table.file}, row {number:,}")
+            if not given and (its_folder := names.split_of(file)):
+                split = its_folder
+                by_folder.add(split)
+            earlier, its_split = samples.setdefault(file, (at, split))
+            if targets.y[earlier] != targets.y[at] or its_split != split:
+                raise UserError(
+                    f"{places[earlier]} and {places[at]} give {file.path} different "
+                    f"{'labels' if its_split == split else 'splits'}. Keep one row for each image, "
+                    "or leave out a table with --ignore."
+                )
+    if by_folder - {"train"}:
+        notes.append("The images' folders give their splits.")
+    if repeats := len(places) - len(samples):
+        notes.append(f"Rows that repeat an image were left out ({repeats:,}).")
+    return samples
