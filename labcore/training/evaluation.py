@@ -9,9 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from labcore.analysis.measure import BatchSize
+from labcore.data.sampling import BATCH_SIZE
 from labcore.data.stream import Samples
 from labcore.methods.base import Classifier, Method
-from labcore.models.network import evaluating
+from labcore.models.network import evaluating, normalises_by_batch
+from labcore.out_of_memory import refusing_out_of_memory
 from labcore.randomness import Purpose, torch_seeded
 from labcore.store.schema.events import Accuracies, Footprint, SplitAccuracies, StabilityReading
 
@@ -89,14 +92,22 @@ def _score(
     shuffled = [np.random.default_rng(0).permutation(ids) for ids in joined]
     views = [stream.loss(stream.seen(tasks[-1]), task_aware) for task_aware in (False, True)]
     task_of = samples.tasks_of(np.concatenate(shuffled)) - tasks[0]
-    # Only hits are kept: all the logits of a large test set would take gigabytes.
-    hits, start = torch.empty(2, len(task_of), dtype=torch.bool, device=stream.device), 0
-    with evaluating(method.model):
-        for batch in (batch for ids in shuffled for batch in samples.batches(ids)):
+    batch_size = BatchSize(BATCH_SIZE)
+
+    def find_hits() -> Tensor:
+        """Only hits are kept: all the logits of a large test set would take gigabytes."""
+        hits, start = torch.empty(2, len(task_of), dtype=torch.bool, device=stream.device), 0
+        for batch in (each for ids in shuffled for each in samples.batches(ids, batch_size.size)):
             scores, end = classify(batch.x), start + len(batch.y)
             for kind, view in enumerate(views):
                 hits[kind, start:end] = view.hits(scores, batch.y)
             start = end
+        return hits
+
+    # Where a prediction depends on its batch, smaller ones would give another accuracy.
+    fixed = method.tested_by_task or normalises_by_batch(method.model)
+    with evaluating(method.model), refusing_out_of_memory("evaluating"):
+        hits = find_hits() if fixed else batch_size.fit(find_hits, method.model)
     untold, told = (
         (100 * np.bincount(task_of, right) / np.bincount(task_of)).tolist()
         for right in hits.cpu().numpy()

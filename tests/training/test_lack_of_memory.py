@@ -10,6 +10,8 @@ from torch import nn
 import labcore
 from labcore.jobs.runs import train_here
 from labcore.landscape.problem.snapshot import Snapshot
+from labcore.methods.base import Method
+from labcore.models.network import Network
 from labcore.out_of_memory import is_out_of_memory
 from labcore.store.health import failed_to_learn
 from labcore.store.runs import stored_run
@@ -96,6 +98,22 @@ def test_a_run_says_what_did_not_fit_and_resumes(target, words, monkeypatch):
     assert words in message and "batch_size" not in message
     train_here(run)
     assert run.status == "finished"
+
+
+def test_evaluation_halves_its_batches_unless_predictions_depend_on_them(monkeypatch):
+    plain, forward = tiny.train(), Network.forward
+
+    def limited(self, x):
+        return (forward if self.training or len(x) <= 5 else raising())(self, x)
+
+    monkeypatch.setattr(Network, "forward", limited)
+    results = tiny.train().state().results
+    assert results.accuracy_matrix == plain.state().results.accuracy_matrix
+    assert results.weights_sha256 == tiny.weights_hash(plain)
+
+    monkeypatch.setattr(Method, "tested_by_task", True)
+    train_here(run := tiny.new_run())
+    assert "out of memory while evaluating" in run.state().message
 
 
 def test_python_refuses_clearly(monkeypatch):
