@@ -54,24 +54,28 @@ def sharp_directions(
 
 
 def disjoint_halves(
-    model: nn.Module, loss_fn: LossFunction, batches: Iterable[Any]
+    model: nn.Module, loss_fn: LossFunction, batches: Iterable[Any], together: int = 0
 ) -> tuple[list[Any], list[Any]]:
     """Deals out each batch at random, since data is often sorted by class.
 
-    Batches whose samples cannot be taken apart go to each half in turn.
+    With `together`, so many samples are dealt at a time, whatever the batches' size. Batches whose
+    samples cannot be taken apart go to each half in turn.
     """
     snapshot, random = Snapshot(model, loss_fn, batches), RandomVectors("halves")
-    axes, dealt = snapshot.sample_axes(), 0
-    halves: tuple[list[Any], list[Any]] = [], []
-    for batch in snapshot.batches:
-        if axes is None:
-            halves[batch.index % 2].append(batch.data)
-            continue
-        order = random.normal(torch.empty(length_along(axes, batch.data), device="cpu")).argsort()
-        for side, half in enumerate(halves):
-            if len(places := order[(side + dealt) % 2 :: 2]):
-                half.append(pick(batch.data, axes, places))
-        dealt += len(order)
+    axes, given = snapshot.sample_axes(), [batch.data for batch in snapshot.batches]
+    halves = given[::2], given[1::2]
+    if axes is not None:
+        halves = [], []
+        sizes = [length_along(axes, batch) for batch in given]
+        places = torch.arange(sum(sizes), device="cpu")
+        decks = places.split(together or sizes)
+        order = torch.cat(
+            [deck[random.normal(torch.empty(len(deck), device="cpu")).argsort()] for deck in decks]
+        )
+        for batch, own in zip(given, places.split(sizes), strict=True):
+            for half, dealt in zip(halves, (order[::2], order[1::2]), strict=True):
+                if len(chosen := dealt[torch.isin(dealt, own)]):
+                    half.append(pick(batch, axes, chosen - own[0]))
     if not all(halves):
         raise UserError(
             "The overlap needs two disjoint samples of each task, and a task has only one sample, "

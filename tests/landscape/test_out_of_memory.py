@@ -123,7 +123,7 @@ def leaves(value, key=""):
     return [value] if isinstance(value, int | float) and not incidental else []
 
 
-QUICK = {"samples": 16, "points": 3, "top": 1, "probes": 1, "iterations": 4, "ascent_steps": 1}
+QUICK = {"samples": 32, "points": 3, "top": 1, "probes": 1, "iterations": 4, "ascent_steps": 1}
 
 
 @pytest.mark.parametrize("kind", registry.names("analysis"))

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from labcore.analysis.subject import AnalysisStage, PerTaskRequest, Subject
-from labcore.data.sampling import Sample
+from labcore.data.sampling import BATCH_SIZE, Sample
 from labcore.errors import UserError
 from labcore.landscape.overlap import Overlaps, disjoint_halves, sharp_directions
 from labcore.landscape.problem.snapshot import Snapshot
@@ -71,6 +71,7 @@ def overlap(subject: Subject, request: OverlapRequest, batch_size: int) -> Itera
     size = sum(p.numel() for p in model.parameters() if p.requires_grad)
     if (k := request.top) >= size:
         raise UserError(f"top must be below {size}, the number of parameters, not {k}.")
+    together = BATCH_SIZE * subject.makes_batches  # so that halved batches give the same halves
     samples: list[Sample] = []
     values: list[list[Number]] = []
     separated, converged = [], []
@@ -80,7 +81,7 @@ def overlap(subject: Subject, request: OverlapRequest, batch_size: int) -> Itera
             sample = sample_of(task)
             found, again = (
                 sharp_directions(model, sample.loss, half, k, subject.seed)
-                for half in disjoint_halves(model, sample.loss, sample.batches)
+                for half in disjoint_halves(model, sample.loss, sample.batches, together)
             )
             tables.add(found, again)
             samples.append(replace(sample, batches=[]))
