@@ -78,6 +78,7 @@ def numbers_in(split):
         ),
         (FLAT | {"a.csv": table("image,species", "{n}.png,{tree}")}, {}),
         (FLAT | {"a.csv": table("", "{n}.png,{tree}")}, {}),
+        (pictures("i{n}.png") | {"a.csv": table("", "i{n},{tree}")}, {}),
         (pictures("{n}/scan.png") | {"a.csv": table("file,label", "{n}/scan.png,{tree}")}, {}),
         (pictures("{n:04}.png") | {"a.csv": table("id,label", "{n},{tree}")}, {}),
         (pictures("x/ISIC_{n}.png") | {"a.csv": table("image,dx", "ISIC_{n},{tree}")}, {}),
@@ -189,6 +190,8 @@ def test_class_folders_stand_if_no_companion_tells_otherwise(add, companion):
         ("a.csv", LABELS + b"\n3.png,elm", "row 5 and a.csv, row 14 give part_2/3.png different"),
         ("a.jsonl", table("", '{{"file": "{n}.png", "y": {k}}}'), "a.jsonl .* format is not read"),
         ("labels.txt", table("", "{tree}"), "labels.txt holds no table"),
+        ("labels.csv", b"", "labels.csv holds no table"),
+        ("labels.csv", table("file,split", "{n}.png,{split}"), "no column is clearly their labels"),
         ("labels.npy", b"x", "labels.npy may hold the images' labels"),
     ],
 )
@@ -216,6 +219,11 @@ def test_ambiguous_tables(add, files, message):
 def test_folders_that_a_table_groups_are_not_taken_for_classes(add):
     with pytest.raises(UserError, match=r"a\.csv may hold the images' labels"):
         add(pictures("p{own}/s{n}.png") | {"a.csv": table("patient,label", "p{n},{tree}", TRAIN)})
+
+
+def test_a_first_row_with_a_label_of_its_own_is_no_header(add):
+    manifest = add(FLAT | {"a.csv": table("", "{n}.png,{tree}").replace(b"ash", b"yew", 1)})
+    assert (manifest.classes, sum(manifest.sizes.values())) == ([*TREES, "yew"], 12)
 
 
 def test_the_table_alone_points_to_its_folder(tmp_path):

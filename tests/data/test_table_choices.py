@@ -91,3 +91,9 @@ def test_a_preview_shows_what_is_then_stored(birds):
     assert preview.pop("features")[:2] == ["bill", "island=Biscoe"]
     assert preview.pop("counts") == {"train": [1, 1], "test": [1, 1]}
     assert json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout) == preview
+
+
+def test_a_lost_class_and_two_spellings_are_noted(birds):
+    birds.write_text("a,sex,y\n" + "1,male,p\n2,Male,q\n" * 2 + ",male,r")
+    notes = " ".join(add_dataset(birds, "own", one_hot=["sex"], drop_incomplete=True).notes)
+    assert "no complete row has the label 'r'" in notes and "'Male' and 'male' were kept" in notes

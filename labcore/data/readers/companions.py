@@ -39,17 +39,21 @@ class Listing:
         """The one that its name gives."""
         return split_named_in(self.file.steps[-1])
 
+    @property
+    def named_for_labels(self) -> bool:
+        return bool(_ABOUT_LABELS.search(self.file.stem))
+
     def column(self, at: int) -> list[str]:
         return _column(self.rows, at)
 
 
 def find_listings(
     tree: FileTree, names: ImageNames, classes: int, options: ImportOptions
-) -> list[Listing]:
-    """The tables that name the images, the training one first.
+) -> tuple[list[Listing], list[str]]:
+    """The tables that name the images, the training one first; and doubts about other files.
 
-    `classes` counts the class folders. A file that may label the images in another way is refused,
-    since the folders would then give wrong classes.
+    `classes` counts the class folders. A doubt says that a file may label the images in a way that
+    cannot be read, so the folders must not be trusted.
     """
     stems, only_figures = {file.stem for file in names.files}, not formats.is_image_set(tree)
     listings, doubts = [], []
@@ -62,12 +66,9 @@ def find_listings(
             elif listing := _listing_in(file, names, classes, only_figures, options):
                 listings.append(listing)
         except _DoubtError as doubt:
-            doubts.append(
-                f"{doubt} If it holds no labels, leave it out with --ignore '{file.path}'."
-            )
-    if doubts and not listings and not only_figures:
-        raise UserError(doubts[0])
-    return sorted(listings, key=lambda one: (one.split != "train", one.split is not None))
+            doubts.append(f"{doubt} If it holds no labels, leave it out with --ignore.")
+    listings.sort(key=lambda one: (one.split != "train", one.split is not None))
+    return listings, [] if only_figures else doubts
 
 
 class _DoubtError(Exception):
@@ -85,7 +86,9 @@ def _listing_in(
         short = len(head) <= classes and not split_named_in(file.steps[-1])
         # A list of the classes numbers them, as the images may be numbered.
         if column is not None and not (short and all(map(str.isdecimal, _column(head, column)))):
-            return _with_header(Listing(file, cells, list(chain(head, cells.rows)), column), names)
+            return _with_first_row(
+                Listing(file, cells, list(chain(head, cells.rows)), column), names
+            )
         words = {*LABEL_NAMES, (options.label or "y").casefold()}
         labels = [at for at, name in enumerate(cells.names) if name.casefold() in words]
         if short:  # it may group the folders, as when each holds one patient's images
@@ -117,9 +120,9 @@ def _opened(
             raise
         if isinstance(error, NoTableError):
             lines = _text_of(file).count("\n") if file.suffix in TEXT_SUFFIXES else 0
-            suspect = _ABOUT_LABELS.search(file.stem) and lines > max(
-                classes + 1, len(names.files) / 2
-            )
+            emptied = lines <= 1 and file.suffix != ".txt"
+            one_label_a_line = lines > max(classes + 1, len(names.files) / 2)
+            suspect = _ABOUT_LABELS.search(file.stem) and (emptied or one_label_a_line)
         else:
             suspect = file.suffix not in TEXT_SUFFIXES or _names_images(file, names, classes)
         if suspect:
@@ -201,14 +204,11 @@ def _image_column(
     return first
 
 
-def _with_header(listing: Listing, names: ImageNames) -> Listing:
-    """Without numbers, a header is told from a sample by whether it names an image."""
-    cells, home = listing.cells, listing.file.steps[:-1]
-    if cells.header is not None or not listing.rows:
+def _with_first_row(listing: Listing, names: ImageNames) -> Listing:
+    """What passed for a header is a sample if it names an image."""
+    header = listing.cells.header
+    name = header[listing.image_column] if header else ""
+    if not header or not (_has_image_suffix(name) or names.named(name, listing.file.steps[:-1])):
         return listing
-    first = [listing.column(at)[0] for at in range(cells.width)]
-    image = first[listing.image_column]
-    recurs = any(cell in listing.column(at)[1:] for at, cell in enumerate(first))
-    if recurs or _has_image_suffix(image) or names.named(image, home):
-        return listing
-    return replace(listing, cells=replace(cells, header=first), rows=listing.rows[1:])
+    rows = [(listing.rows[0][0] - 1, header), *listing.rows]
+    return replace(listing, cells=replace(listing.cells, header=None), rows=rows)

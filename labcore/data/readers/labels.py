@@ -56,6 +56,19 @@ def missing_value_notes(
     ]
 
 
+def lookalike_notes(names: list[str]) -> list[str]:
+    """Notes on names that differ only in case, width or a final full stop."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if len(name) > 1:  # a and A are two letters
+            plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+            groups.setdefault(plain, []).append(f"'{name}'")
+    alike = [" and ".join(group) for group in groups.values() if len(group) > 1]
+    return [
+        f"{pair} were kept apart. If they mean the same, spell them alike." for pair in alike[:3]
+    ]
+
+
 def labels_of_array(array: np.ndarray, where: str) -> Labels:
     """Takes a vector, one column, or one-hot rows."""
 

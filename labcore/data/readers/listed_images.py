@@ -39,13 +39,16 @@ def read_listed_images(
     names = ImageNames(found)
     layout, in_classes = folders.layout_of(tree) or (None, [])
     class_of = {file: file.steps[layout.class_level] for file in in_classes} if layout else {}
-    listings = find_listings(tree, names, len(set(class_of.values())), options)
-    if not listings:
-        return None
+    listings, doubts = find_listings(tree, names, len(set(class_of.values())), options)
     matched = [_match(listing, names, options) for listing in listings]
-    if layout and options.label is None and _agree(matched, class_of):
+    if not matched or (layout and options.label is None and _agree(matched, class_of)):
+        if doubts:
+            raise UserError(doubts[0])
+        if not matched or not layout:
+            return None
         return _by_folders(tree, layout, in_classes, matched, options, progress)
     tables, notes = _tables_of(matched, names, bool(layout), options)
+    notes += doubts
     used = {table.file for table in tables}
     if layout:
         notes.append(
@@ -124,10 +127,13 @@ def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
         listing = one.listing
         try:
             labelled |= pairs_in(one, label_column(listing.cells, None))
-            if any(file not in class_of for file in one.images.values()):
+            if not labelled or any(file not in class_of for file in one.images.values()):
                 return False
         except NoLabelsError:
-            for at in set(range(listing.cells.width)) - {listing.image_column, one.split_column}:
+            others = set(range(listing.cells.width)) - {listing.image_column, one.split_column}
+            if not others and listing.named_for_labels:
+                return False
+            for at in others:
                 pairs = pairs_in(one, at)
                 varies_in_a_folder = len(pairs) > len({name for name, _ in pairs})
                 recurs = 2 * len({cell for _, cell in pairs}) <= len(listing.rows)
@@ -150,6 +156,7 @@ def _by_folders(
     progress: Progress,
 ) -> RawDataset:
     """The folders give the classes. The tables give the splits, if they have other ones."""
+    options.refuse("one_hot", because=f"the samples of {tree.name} are images")
     tables = listed([one.listing.file.path for one in matched])
     splits: dict[TreeFile, SplitName] = {}
     for one in matched:
@@ -247,7 +254,7 @@ def _only_column(matched: _Matched, has_folders: bool) -> str:
     titles = [cells.names[at] or str(at + 1) for at in sorted(others)]
     if len(titles) == 1 and not has_folders:
         return titles[0]
-    otherwise = f" If the folders are the classes, leave it out with --ignore '{cells.file}'."
+    otherwise = " If the folders are the classes, leave the table out with --ignore."
     raise UserError(
         f"{cells.file} names the images, but no column is clearly their labels among "
         f"{listed(titles) or 'no others'}. Choose one with --label.{otherwise * has_folders}"

@@ -61,7 +61,9 @@ def _choices(path: Path, origin: str, first: ImportOptions) -> tuple[ImportOptio
         ), outline
     labels = list(dict.fromkeys([*columns, *filter(None, [first.label])]))
     at = labels.index(first.label) if first.label else None
-    label = st.selectbox(FIELDS["--label"], labels, at, placeholder="By its name")
+    label = st.selectbox(
+        FIELDS["--label"], labels, at, placeholder="By its name", accept_new_options=True
+    )
     drop = st.multiselect(FIELDS["--drop"], columns, placeholder="None")
     one_hot = st.multiselect(
         FIELDS["--one-hot"],

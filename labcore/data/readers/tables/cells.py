@@ -70,6 +70,8 @@ def find_table(
     if delimiter == " ":
         cells[:clean] = [_unless_title(row, width, label_names) for row in cells[:clean]]
     header_at = _header_in(cells, clean, label_names, file)
+    if header_at is None and not numbers and _recurs_nowhere(cells[clean:]):
+        header_at = clean
     if header_at is None:
         header = None
         start = next(
@@ -124,6 +126,12 @@ def _header_in(
     if worded:
         return max(worded, key=lambda at: (_filled(rows[at]), -at))
     return next((at for at in wide[-2:] if _numbers_the_columns(rows[at:], file)), None)
+
+
+def _recurs_nowhere(rows: list[list[str]]) -> bool:
+    """In a table of words alone, a header differs from a sample by sharing no cell with another."""
+    first, *below = rows
+    return not any(cell == other for row in below for cell, other in zip(first, row, strict=False))
 
 
 def _numbers_the_columns(rows: list[list[str]], file: str) -> bool:

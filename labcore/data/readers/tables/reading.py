@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from labcore.data.readers import images, limits, samples
-from labcore.data.readers.labels import looks_missing, natural_key
+from labcore.data.readers.labels import lookalike_notes, looks_missing, natural_key
 from labcore.data.readers.naming import listed, names_of_files, split_named_in, splits_of_files
 from labcore.data.readers.options import NO_OPTIONS, ImportOptions
 from labcore.data.readers.raw import Progress, RawDataset, SplitName, divided, no_progress
@@ -213,7 +213,7 @@ def _with_one_hot(x: np.ndarray, tables: list[Table]) -> tuple[np.ndarray, list[
         note = f"The {columns.describe(column)} became {len(values):,} features: {listed(values)}."
         if doubtful := sorted(rows.marks_among(values)):
             note += f" If {listed(doubtful)} marks a missing value, {rows.REMOVAL}."
-        notes.append(note)
+        notes += [note, *lookalike_notes(values)]
     shape, what = (len(x), x.shape[1] + len(names)), f"With --one-hot, {tables[0].file}"
     limits.check_shape(what, shape)
     limits.check_in_memory(what, limits.stored_bytes(shape))

@@ -13,6 +13,7 @@ from labcore.data.readers import images, limits
 from labcore.data.readers.labels import (
     Labels,
     encode,
+    lookalike_notes,
     looks_missing,
     missing_value_notes,
     names_of_numbers,
@@ -188,7 +189,11 @@ def _complete(table: Table, notes: list[str]) -> Table:
             f"incomplete ({rows_listed([table.numbers[row] for row in sorted(lost)])}). Missing "
             f"values: {counts}{', and others' * (len(emptiest) > 3)}."
         )
-    return table.keeping([row not in lost for row in range(len(table.numbers))])
+    kept = table.keeping([row not in lost for row in range(len(table.numbers))])
+    labels = table.cells("label")
+    if kept.numbers and (gone := set(labels) - set(kept.cells("label")) - marks_among(labels)):
+        notes.append(f"In {table.file}, no complete row has the label {listed(sorted(gone))}.")
+    return kept
 
 
 def rows_listed(numbers: list[int], most: int = 5) -> str:
@@ -298,7 +303,11 @@ class Targets:
     def notes(self) -> list[str]:
         doubtful = (sorted(marks_among(one)) for one in (self.class_names, self.domain_names))
         answers = [name for name in self.class_names if name.casefold() in ("none", "nil")]
-        return [*missing_value_notes(*doubtful, REMOVAL), *missing_value_notes(answers, [])]
+        return [
+            *missing_value_notes(*doubtful, REMOVAL),
+            *missing_value_notes(answers, []),
+            *lookalike_notes(self.class_names),
+        ]
 
 
 def targets_of(tables: list[Table]) -> Targets:
