@@ -102,9 +102,8 @@ def compare(
     if ORDER in poolable_keys(groups):
         print(f"These runs differ in their class order. To pool them, add --over {ORDER}.\n")
     numbered = enumerate(table.rows, start=1)
-    print_table(
-        ["#", *table.columns], ([str(n) if n <= len(groups) else "", *row] for n, row in numbered)
-    )
+    rows = ([str(n) if n <= len(groups) else "", *row] for n, row in numbered)
+    print_table(["#", *table.columns], rows, keys=2)
     _print_findings(table, verdicts)
     if tested:
         print("\nFair baselines\n")

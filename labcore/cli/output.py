@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table as RichTable
 
+from labcore.cli.table_layout import fitted_tables
 from labcore.comparison.labels import shown_names
 from labcore.errors import UserError
+from labcore.figures.scales import sampled_tasks
 from labcore.store.files import to_json
 from labcore.store.listing import disk_bytes
 from labcore.store.run import RunFolder
@@ -22,6 +23,7 @@ from labcore.store.scores import by_kind, empty_score_notes
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.")]
+_MOST_WHOLE_TASKS = 20
 _FIGURES = {
     "last_accuracy": "Last %",
     "average_accuracy": "Average %",
@@ -56,13 +58,12 @@ def print_json(value: Any) -> None:
     print(to_json(value))
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = RichTable(box=None, pad_edge=False)
-    for index, column in enumerate(columns):
-        table.add_column(column, overflow="fold", no_wrap=index == 0)
-    for row in rows:
-        table.add_row(*row)
-    console().print(table)
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], keys: int = 1) -> None:
+    """Columns that do not fit go on below, after the first `keys` columns again."""
+    terminal = console()
+    for index, table in enumerate(fitted_tables(columns, list(rows), terminal.width, keys)):
+        terminal.line(min(index, 1))
+        terminal.print(table)
 
 
 def number(value: float | None, form: str = ".1f") -> str:
@@ -122,7 +123,21 @@ def print_run(run: RunFolder) -> None:
     if results.online_accuracy is not None:
         print(f"Online accuracy {number(results.online_accuracy)}")
     print()
+    _print_matrix(matrix, run.id)
+
+
+def _print_matrix(matrix: Sequence[Sequence[float | None]], run_id: str) -> None:
+    """Of a long stream, as many evenly spread tasks as fit side by side."""
+    count = len(matrix)
+    fitting = (console().width - len(f"after task {count}")) // len("  100.0")
+    tasks = sampled_tasks(count, fitting if count > _MOST_WHOLE_TASKS else count)
     print_table(
-        ["Accuracy on task", *map(str, range(1, len(matrix) + 1))],
-        ([f"after task {after}", *map(number, row)] for after, row in enumerate(matrix, start=1)),
+        ["Accuracy on task", *map(str, tasks)],
+        (
+            [f"after task {after}", *(number(matrix[after - 1][t - 1]) for t in tasks[:shown])]
+            for shown, after in enumerate(tasks, start=1)
+        ),
     )
+    if len(tasks) < count:
+        print(f"These are {len(tasks)} of the {count} tasks. For the whole matrix:")
+        print(f"  flatlab export accuracy {run_id} -o accuracy.csv")

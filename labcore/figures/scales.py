@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,13 +72,24 @@ def log_ticks(low: float, high: float, most: int = 7) -> list[float]:
         ticks = [m * 10.0**e for e in exponents for m in multiples if low <= m * 10.0**e <= high]
         if len(ticks) <= most:
             break
-    return ticks[:: math.ceil(len(ticks) / most)]
+    return ticks[:: math.ceil(len(ticks) / most)] if len(ticks) > 1 else linear_ticks(low, high)
+
+
+def round_step(tasks: int, most: int) -> int:
+    """The least of 1, 2, 5, 10, 20 and so on that cuts the tasks into at most `most` stretches."""
+    steps = (multiple * 10**power for power in count() for multiple in (1, 2, 5))
+    return next(step for step in steps if tasks <= step * max(most, 1))
 
 
 def task_ticks(first: int, last: int, most: int = 10) -> tuple[tuple[float, str], ...]:
-    count = last - first + 1
-    step = next((s for s in (1, 2, 5, 10, 20, 50) if count <= s * most), 100)
+    step = round_step(last - first + 1, most)
     return tuple((task, str(task)) for task in range(first, last + 1) if task % step == 0)
+
+
+def sampled_tasks(last: int, most: int) -> list[int]:
+    """All the tasks if they are at most `most`, or else the first, the last and round numbers."""
+    step = 1 if last <= most else round_step(last, most - 1)
+    return [task for task in range(1, last + 1) if task in (1, last) or task % step == 0]
 
 
 def tick_text(value: float) -> str:

@@ -25,6 +25,7 @@ from labcore.errors import UserError
 from labcore.figures.build import build_figure, live_figure_names
 from labcore.figures.palette import VIRIDIS, blend, run_colour, text_colour_on
 from labcore.figures.render.screen import FONT, TEMPLATES, plotly_script, to_plotly
+from labcore.figures.scales import sampled_tasks
 from labcore.sharing.privacy import Redactor
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
@@ -37,7 +38,7 @@ MOST_FIGURE_BYTES = 10 * 2**20
 # Each takes a WebGL context, and browsers drop the oldest after 16.
 MOST_SCENES = 12
 MOST_DETAILED = 200
-MOST_MATRIX_CELLS = 20_000
+MOST_MATRIX_TASKS = 20
 _HEADLINE = ("last_accuracy", "average_accuracy", "forgetting")
 _COMPARING = ("compare-differences", "compare-curves", "compare-flatness", "compare-cost")
 _HERE = Path(__file__).parent
@@ -58,14 +59,13 @@ def report_html(
     sections, left_out = _figures(list(runs), groups, sweep)
     sections = redactor.within(sections)
     plots = [figure.pop("plot") for figures in sections.values() for figure in figures]
-    cells = MOST_MATRIX_CELLS // min(len(runs), MOST_DETAILED)
     scripts = [plotly_script().read_text("utf-8")] if plots else []
     scripts.append((_HERE / "report.js").read_text("utf-8"))
     content = {
         "title": title,
         "comparison": _comparison(groups, sweep) if groups else None,
         "runs": [
-            _described(run, name, redactor, cells, split)
+            _described(run, name, redactor, split)
             for run, name in zip(runs, shown_names(runs), strict=True)
         ],
         "left_out": left_out,
@@ -170,7 +170,7 @@ def _comparison(groups: list[Group], sweep: Sweep | None) -> Table:
     return told | {"finding": headline(groups, baseline_of(groups), split), "test": None}
 
 
-def _described(run: RunFolder, name: str, redactor: Redactor, most_cells: int, split: str) -> Table:
+def _described(run: RunFolder, name: str, redactor: Redactor, split: str) -> Table:
     """Gives what the template shows of one run."""
     state, outcome = run.state(), Outcome(run)
     results = {}
@@ -188,7 +188,7 @@ def _described(run: RunFolder, name: str, redactor: Redactor, most_cells: int, s
     scores = state.results.validation if split == "validation" else state.results
     leading = (getattr(scores, key, None) for key in _HEADLINE)
     matrix = state.results.accuracy_matrix
-    fits = sum(map(len, matrix)) <= most_cells
+    shown = sampled_tasks(len(matrix), MOST_MATRIX_TASKS)
     return {
         "id": run.id,
         "name": name,
@@ -200,7 +200,10 @@ def _described(run: RunFolder, name: str, redactor: Redactor, most_cells: int, s
         "headline": ["–" if value is None else f"{value:.2f}" for value in leading],
         "results": results,
         "tasks": len(matrix),
-        "matrix": [[_cell(value) for value in row] for row in matrix] if fits else None,
+        "matrix": {
+            after: [_cell(matrix[after - 1][task - 1]) for task in shown if task <= after]
+            for after in shown
+        },
         "notes": [redactor.message(note.text) for note in run.history().events(Note)[:20]],
         "origin": _origin(run, state.results.weights_sha256),
         "config": tomli_w.dumps(redactor.exact(run.config)),
