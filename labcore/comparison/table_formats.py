@@ -4,9 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 from typing import Any
 
+from labcore.comparison.latex_text import latex_text
 from labcore.comparison.tables import TextTable
 from labcore.errors import UserError, unknown
 from labcore.store.files import write_file
@@ -14,28 +16,8 @@ from labcore.store.files import write_file
 FORMATS = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX"}
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|$&~#!@{}^]|:(?=\S)|(?<=www)\.|^[-+](?= )")
-_TEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # After the \\ that ends a row, a bracket or a star would be read as its argument.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "–": "--",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "×": r"$\times$",
-    "′": "$'$",
-    "ρ": r"$\rho$",
-    "λ": r"$\lambda$",
-    "δ": r"$\delta$",
-    "λmax": r"$\lambda_{\max}$",
-}
+_MOST_LATEX_COLUMNS = 7  # beside the first; the usual comparison has as many
+_LATEX_LINE = 70  # about as many characters as fit across a page
 
 
 def to_text(table: TextTable, format: str) -> str:
@@ -84,26 +66,26 @@ def _markdown(table: TextTable) -> str:
     return "\n".join([*lines, *notes]) + "\n"
 
 
-def _latex_text(text: str) -> str:
-    def escaped(match: re.Match[str]) -> str:
-        in_dashes = match.string.startswith("--", match.start())
-        return "-{}" if in_dashes else _TEX.get(match[0], match[0])
-
-    return re.sub("λmax|.", escaped, _one_line(text))
-
-
 def _latex(table: TextTable) -> str:
-    head, *body = (" & ".join(map(_latex_text, r)) + r" \\" for r in (table.columns, *table.rows))
-    if table.first_difference is not None:
-        body.insert(table.first_difference, r"\midrule")
+    """One tabular. Too many columns go on below, after the first column again."""
+    rows = [list(map(_one_line, row)) for row in (table.columns, *table.rows)]
+    count = max(len(table.columns) - 1, 1)
+    across = ceil(count / ceil(count / _MOST_LATEX_COLUMNS))
+    lines, widths = [], []
+    for start in range(1, count + 1, across):
+        part = [[row[0], *row[start : start + across]] for row in rows]
+        widths.append(sum(max(map(len, column)) + 2 for column in zip(*part, strict=False)))
+        head, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in part)
+        if table.first_difference is not None:
+            body.insert(table.first_difference, r"\midrule")
+        lines += [r"\toprule", head, r"\midrule", *body]
+    shrink = r"% If it is too wide, use graphicx: \resizebox{\linewidth}{!}{\input{FILE}}"
     lines = [
         r"% Needs \usepackage{booktabs}.",
-        *(f"% {_latex_text(note)}" for note in (*table.notes, *table.cautions)),
-        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
-        r"\toprule",
-        head,
-        r"\midrule",
-        *body,
+        *[shrink] * (max(widths) > _LATEX_LINE),
+        *(f"% {latex_text(_one_line(note))}" for note in (*table.notes, *table.cautions)),
+        rf"\begin{{tabular}}{{l{'r' * across}}}",
+        *lines,
         r"\bottomrule",
         r"\end{tabular}",
     ]
