@@ -6,8 +6,9 @@ from dataclasses import replace
 from labcore import registry
 from labcore.comparison.groups import Group, group_runs
 from labcore.errors import UserError
-from labcore.figures.description import Figure
-from labcore.figures.palette import RunStyle
+from labcore.figures.description import FULL_WIDTH, Figure
+from labcore.figures.palette import RUN_COLOURS, RunStyle
+from labcore.figures.parts.axes import rules_note
 from labcore.figures.parts.notes import analysis_cautions
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, plotted_runs
 from labcore.figures.recipe import Draw, Recipe
@@ -69,7 +70,9 @@ def draw_figure(
     for panel in figure.panels:
         for axis in filter(None, (panel.x, panel.y, panel.z)):
             require_drawable(*axis.limits or ())
-    return figure
+    if len(drawn) > len(RUN_COLOURS):  # their legend would take half of a narrow figure
+        figure = replace(figure, width=FULL_WIDTH)
+    return replace(figure, notes=(*figure.notes, *rules_note(figure)))
 
 
 def _applicable(name: str, recipe: Recipe, runs: list[PlottedRun]) -> list[PlottedRun]:

@@ -37,7 +37,10 @@ class Line(Mark):
     y: Array
     width: float = 2.0
     opacity: float = 1.0
+    """At 0 it is in the CSV alone."""
     markers: bool = False
+    stretches: NDArray[Any] | None = None
+    """A number for each point. The line is broken where it changes."""
     error: Array | None = None
     doubtful: NDArray[Any] | None = None
     """True where a point is not to be trusted. It gets a hollow marker."""
@@ -76,6 +79,7 @@ class Points(Mark):
     y: Array
     z: Array | None = None
     symbol: Literal["dot", "cross"] = "dot"
+    """A dot takes its shape from `dash`, which tells marks of one colour apart."""
     names: tuple[str, ...] = ()
     """Text to write beside each point; an empty one is left out."""
 
@@ -141,6 +145,8 @@ class Boundaries(Mark):
     x: tuple[float, ...]
     names: tuple[tuple[float, str], ...] = ()
     """Text to write above the panel, centred on these x."""
+    every: int = 1
+    """The tasks from one rule to the next."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,10 @@ def run_colour(run: RunFolder) -> str:
 
 
 def run_styles(runs: Sequence[RunFolder]) -> list[RunStyle]:
-    """Runs that share a colour differ in dash; those that share a name, by the end of the id."""
+    """Runs that share a colour differ in dash; those that share a name, by the end of the id.
+
+    A run whose colour has no dash left takes the colour that is used least.
+    """
     names = shown_names(runs)
     labels = [shorten(" ".join(name.split()), LONGEST_LABEL) for name in names]
     for suffixes in ([run.id[-6:] for run in runs], range(1, len(runs) + 1)):
@@ -56,10 +59,12 @@ def run_styles(runs: Sequence[RunFolder]) -> list[RunStyle]:
             for label, suffix in zip(labels, suffixes, strict=True)
         ]
     styles: list[RunStyle] = []
+    uses: Counter[str] = Counter()
     for run, name, label in zip(runs, names, labels, strict=True):
-        colour = run_colour(run)
-        earlier = sum(style.colour == colour for style in styles)
-        styles.append(RunStyle(run.id, name, label, colour, DASHES[earlier % len(DASHES)]))
+        if uses[colour := run_colour(run)] >= len(DASHES):
+            colour = min(RUN_COLOURS, key=uses.__getitem__)
+        styles.append(RunStyle(run.id, name, label, colour, DASHES[uses[colour] % len(DASHES)]))
+        uses[colour] += 1
     return styles
 
 

@@ -51,6 +51,11 @@ def test_three_orders_are_three_pairs_everywhere(flatlab, tmp_path):
     for name in ("curves", "differences", "flatness", "cost"):
         drawn = labcore.figure(f"compare-{name}", ids, over=ORDER).data()
         assert set(drawn.group.dropna()) <= {"SGD", "C-Flat"}
+    pairs = labcore.figure("compare-differences", ids, over=ORDER).data()
+    pairs = pairs[pairs.quantity == "last_accuracy_seed_difference"]
+    assert dict(zip(pairs[ORDER], pairs.value, strict=True)) == {1993: 1, 1: 2, 2: 2.5}
+    dots = labcore.figure("compare-flatness", ids, over=ORDER).data().query("group == 'SGD'")
+    assert dict(zip(dots[ORDER], dots.value, strict=True)) == {1993: 60, 1: 65, 2: 70}
     flatlab("report", *ids, "--over", ORDER, "-o", tmp_path / "report.html")
     assert "3 paired runs" in (tmp_path / "report.html").read_text("utf-8")
 

@@ -8,6 +8,7 @@ import numpy as np
 from labcore.figures.description import Axis, Cell, Figure, Line, Panel
 from labcore.figures.parts.axes import (
     diverged_cells,
+    faint_lines,
     grid,
     heat_map,
     task_axis,
@@ -53,9 +54,12 @@ def accuracy(runs: list[PlottedRun], options: UnitOptions) -> Figure:
     else:
         curves = [overall]
         reading = "Bold lines are the mean over the tasks seen; each faint line is one task's"
+        if not overall.marks_of(Line)[0].opacity:
+            reading = "Each line is the mean, over the tasks seen, of the"
         row_heights = (240,)
 
-    cells = grid(len(runs), 3 if tasks <= _MOST_TASK_PANELS else 2, first_row=len(row_heights))
+    large = tasks > _MOST_TASK_PANELS and len(runs) <= 4
+    cells = grid(len(runs), 2 if large else 3, first_row=len(row_heights))
     matrices = []
     for run, cell in zip(runs, cells, strict=True):
         count = run.task_count
@@ -64,7 +68,7 @@ def accuracy(runs: list[PlottedRun], options: UnitOptions) -> Figure:
         y = task_axis("After task", "after_task", 1, count, downward=True)
         marks = (matrix, *diverged_cells(_never_reached(run), "Diverged"))
         matrices.append(Panel(marks, x, y, title=run.style.label, cell=cell))
-    matrix_height = int(np.clip(22 * tasks, 170, 380))
+    matrix_height = int(np.clip(22 * tasks, 170, 380 if large else 220))
     return Figure(
         title="Accuracy",
         caption=f"{reading} test accuracy, and a fall after its own training is forgetting. In a "
@@ -131,8 +135,8 @@ def _panel_per_task(runs: list[PlottedRun], tasks: int) -> list[Panel]:
 
 def _all_tasks_panel(runs: list[PlottedRun]) -> Panel:
     clock = Clock(runs)
-    faint = [
-        replace(_task_line(run, task, clock), width=1, opacity=0.25, markers=False)
+    each = [
+        _task_line(run, task, clock)
         for run in runs
         for task in range(1, len(run.task_starts()) + 1)
     ]
@@ -143,7 +147,7 @@ def _all_tasks_panel(runs: list[PlottedRun]) -> Panel:
         mean = numbers([numbers(event.accuracy).mean() for event in events])
         markers = len(events) <= _MOST_MARKERS
         bold.append(Line(x=steps, y=mean, quantity="task_mean", markers=markers, **run.look))
-    marks = (*clock.boundaries(named=True), *faint, *bold)
+    marks = (*clock.boundaries(named=True), *faint_lines(each, 0.25), *bold)
     return Panel(marks, clock.axis(), _PERCENT)
 
 

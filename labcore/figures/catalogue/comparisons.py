@@ -23,6 +23,7 @@ from labcore.figures.parts.groups import (
     means,
     means_finding,
     require_results,
+    seed_columns,
     seed_counts,
     spans_decades,
 )
@@ -241,7 +242,7 @@ def _difference_panel(
                 opacity=0.45,
                 markers=True,
                 quantity=f"{metric.key}_seed_difference",
-                details=details | {"seed": numbers(list(seeds))},
+                details=details | seed_columns(group, seeds),
                 **look[group],
             ),
             Line(
@@ -308,7 +309,7 @@ def _scatter(groups: list[Group], key: str, options: ScoreOptions, column: int) 
                     x=numbers([across[seed] for seed in seeds]),
                     y=numbers([scores[seed] for seed in seeds]),
                     quantity=options.metric,
-                    details={"group": group.label, "seed": numbers(seeds)},
+                    details={"group": group.label} | seed_columns(group, seeds),
                     **look,
                 )
             )

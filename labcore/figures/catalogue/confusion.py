@@ -19,6 +19,7 @@ Run = AnalysedRun[ConfusionResult]
 _BLUES = ("#FFFFFF", "#9ECAE1", "#6BAED6", "#4292C6", "#2171B5", "#135FA7", "#08478D", "#08306B")
 _SCALE = ColourScale("Share of the class (%)", 0, 100, colours=_BLUES)
 _MOST_NAMED = 20
+_MOST_SQUARES = 25  # more would hide the diagonal
 
 
 @of_analysis(
@@ -37,11 +38,12 @@ def confusion(runs: list[Run]) -> Figure:
         for run, (first, second) in zip(runs, places, strict=True)
         for panel in (_matrix(run, first), _accuracies(run, second))
     ]
+    squares = ", and a square outlines each task's" * any(p.marks_of(Line) for p in panels)
     return Figure(
         title="Confusion",
         caption="A row shows what one class's samples were taken for, so the diagonal is right. "
-        "Classes stand in the order learnt, and a square outlines each task's. Dark columns at "
-        "the right mean that the head favours the newest classes.",
+        f"Classes stand in the order learnt{squares}. "
+        "Dark columns at the right mean that the head favours the newest classes.",
         panels=panels,
         heights=(380,) if alone else (270, 110),
         finding=_finding(runs),
@@ -81,7 +83,7 @@ def _matrix(run: Run, cell: Cell) -> Panel:
 def _blocks(run: Run) -> Iterator[Mark]:
     """A square for each unbroken stretch of a task's classes, unless all tasks have the same."""
     owned = {tuple(task.classes) for task in run.result.tasks if task.classes}
-    for classes in sorted(owned) if len(owned) > 1 else ():
+    for classes in sorted(owned) if 1 < len(owned) <= _MOST_SQUARES else ():
         for rows in np.split(classes, np.flatnonzero(np.diff(classes) != 1) + 1):
             low, high = rows[0] - 0.5, rows[-1] + 0.5
             x, y = numbers([[low, high, high, low, low], [low, low, high, high, low]])

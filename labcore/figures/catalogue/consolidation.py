@@ -1,6 +1,7 @@
 """DUCT's two consolidations: the task vectors that it merges, and its transport plans."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from labcore.store.schema.base import Count, Number, Stored, require_same_length
 
 _SHARE = ColourScale("Share (%)", 0, 100)
 _PLANS_IN_A_ROW = 3
+_MOST_BARS = 40
 
 
 class _MergeReport(Stored):
@@ -53,7 +55,9 @@ class _PlanReport(_MergeReport):
 def consolidation(runs: list[PlottedRun]) -> Figure:
     tasks = max(2, *(run.task_count for run in runs))
     x = task_axis("Domain", "domain", 1, tasks)
-    bars, merged, carried, similarities = zip(*map(_domain_marks, runs), strict=True)
+    crowded = tasks * len(runs) > _MOST_BARS
+    by_run = (_domain_marks(run, crowded) for run in runs)
+    bars, merged, carried, similarities = zip(*by_run, strict=True)
     _, longest = finite_range([np.zeros(1), *(mark.y for mark in (*bars, *merged))])
     length, percent = Axis("Length", limits=(0, 1.08 * longest)), Axis("%", limits=(0, 105))
     parts: list[tuple[str, Sequence[Mark], Axis]] = [
@@ -83,7 +87,7 @@ def consolidation(runs: list[PlottedRun]) -> Figure:
     )
 
 
-def _domain_marks(run: PlottedRun) -> tuple[Bars, Line, Line, Line]:
+def _domain_marks(run: PlottedRun, crowded: bool) -> tuple[Bars | Line, Line, Line, Line]:
     """The run's mark in each of the upper panels."""
     reports = run.reports(_MergeReport)
 
@@ -95,8 +99,9 @@ def _domain_marks(run: PlottedRun) -> tuple[Bars, Line, Line, Line]:
     merged = {task: report.merged_vector for task, report in reports.items()}
     carried = {t: numbers(r.same_class).mean() for t, r in reports.items() if r.same_class}
     similar = {t: r.similarity for t, r in reports.items() if "similarity" in r.model_fields_set}
+    kind = partial(Line, markers=True) if crowded else Bars
     return (
-        Bars(x=numbers(list(reports)), y=lengths, quantity="task_vector", **run.look),
+        kind(x=numbers(list(reports)), y=lengths, quantity="task_vector", **run.look),
         line("merged_vector", merged),
         line("same_class", carried, 100),
         line("similarity", similar, 100),

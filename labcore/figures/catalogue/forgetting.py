@@ -8,7 +8,7 @@ import numpy as np
 
 from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import NEUTRAL, task_colour
-from labcore.figures.parts.axes import grid, stacked_cells, task_axis
+from labcore.figures.parts.axes import grid, stacked_cells, task_axis, task_line_width
 from labcore.figures.parts.notes import (
     count_range,
     for_each,
@@ -37,6 +37,7 @@ _SHARES = (
     ("move_share", "‖Δ‖²", "#009E73"),
 )
 _MOST_NAMED = 5
+_MOST_BARS = 25
 
 
 @of_analysis(
@@ -64,7 +65,7 @@ def forgetting(runs: list[AnalysedRun[ForgettingResult]]) -> Figure:
         ]
     return Figure(
         title="Forgetting explained",
-        caption="Learning a task moves the weights by Δ. The bars are each old task's measured "
+        caption="Learning a task moves the weights by Δ. First come each old task's measured "
         "rise in loss, and the prediction from its gradient g and Hessian H before the move. "
         "Where the measured and the predicted rise part on the way, the loss is not quadratic. "
         "The shares say how much of the move, and of the curvature term, lay along that task's "
@@ -96,8 +97,9 @@ def _column(run: AnalysedRun[ForgettingResult], key: str) -> Array:
 def _bars(run: AnalysedRun[ForgettingResult]) -> tuple[Mark, ...]:
     by_cause = _BY_CAUSE if run.result.buffers_changed else ()
     poor = _column(run, "poor") > 0
+    kind = Bars if len(poor) <= _MOST_BARS else partial(Line, width=1.2)
     return tuple(
-        Bars(
+        kind(
             x=_column(run, "task"),
             y=_column(run, key),
             doubtful=poor if key == "predicted" else None,
@@ -113,7 +115,7 @@ def _bars(run: AnalysedRun[ForgettingResult]) -> tuple[Mark, ...]:
 
 def _paths(run: AnalysedRun[ForgettingResult], old_tasks: int) -> list[Line]:
     result, lines = run.result, []
-    x = numbers(result.fractions)
+    x, width = numbers(result.fractions), task_line_width(2, old_tasks)
     for row in result.tasks:
         line = partial(
             Line,
@@ -125,8 +127,8 @@ def _paths(run: AnalysedRun[ForgettingResult], old_tasks: int) -> list[Line]:
         )
         predicted = number(row.linear) * x + number(row.quadratic) * x**2
         lines += [
-            line(y=numbers(row.path_rises), quantity="path_rise"),
-            line(y=predicted, quantity="path_predicted", dash="dot", width=1.4),
+            line(y=numbers(row.path_rises), quantity="path_rise", width=width),
+            line(y=predicted, quantity="path_predicted", dash="dot", width=0.7 * width),
         ]
     return lines
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from labcore.figures.description import Axis, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import ALERT, NEUTRAL, task_colour
-from labcore.figures.parts.axes import crosses, grid, stacked_cells, task_label
+from labcore.figures.parts.axes import crosses, grid, stacked_cells, task_label, task_line_width
 from labcore.figures.parts.notes import (
     holes_note,
     range_finding,
@@ -91,9 +91,10 @@ def _curves(
         )
 
     shown, lines = [entry.task for entry in result.tasks], []
+    width = task_line_width(1.5, len(shown))
     for entry in result.tasks:
         colour, label = task_colour(entry.task, tasks), task_label(entry.task, shown)
-        lines.append(replace(curve(entry, entry.task), width=1.5, colour=colour, label=label))
+        lines.append(replace(curve(entry, entry.task), width=width, colour=colour, label=label))
     return (*lines, replace(curve(result, "all"), width=3, label="All tasks"))
 
 

@@ -14,10 +14,10 @@ from labcore.figures.palette import task_colour
 from labcore.figures.parts.axes import (
     heat_map,
     layer_axis,
-    sampled_task_label,
     step_axis,
     task_axis,
     task_boundaries,
+    task_label,
 )
 from labcore.figures.parts.notes import divergence_notes, run_notes
 from labcore.figures.plotted_run import Look, PlottedRun, numbers
@@ -231,7 +231,7 @@ def _spectra(run: PlottedRun, tasks: int) -> list[Mark]:
         if not (percent > _LEAST_PERCENT).any():
             continue
         x, added = np.arange(1.0, len(percent) + 1), np.mean([own.added for own in layers])
-        label, colour = sampled_task_label(task, tasks), task_colour(task, tasks)
+        label, colour = task_label(task, range(1, tasks + 1)), task_colour(task, tasks)
         look = Look(run=run.style, label=label, colour=colour, dash="solid")
         shown, details = percent > 0, {"task": task}
         curve = Line(x=x[shown], y=percent[shown], width=1.4, details=details, **look)

@@ -15,10 +15,11 @@ from labcore.figures.palette import shorten, task_colour
 from labcore.figures.parts.axes import (
     grid,
     heat_map,
-    sampled_task_label,
     step_axis,
     task_axis,
     task_boundaries,
+    task_label,
+    task_line_width,
 )
 from labcore.figures.parts.groups import means_finding, numbered_look, spans_decades
 from labcore.figures.parts.notes import count_range, divergence_notes, range_finding
@@ -124,9 +125,9 @@ def _queue_lines(run: PlottedRun, tasks: int) -> Iterator[Line]:
             y=values,
             quantity="queue",
             run=run.style,
-            label=sampled_task_label(task, tasks - 1),
+            label=task_label(task, range(1, tasks)),
             colour=task_colour(task, tasks - 1),
-            width=1.4,
+            width=task_line_width(1.4, tasks),
             details={"past_task": task},
         )
 

@@ -66,7 +66,11 @@ def unshown_series(runs: list[PlottedRun]) -> list[str]:
 @along_time
 def series(runs: list[PlottedRun], options: SeriesOptions) -> Figure:
     names = _chosen(runs, options.series)
-    shown, cut = names[:_MOST_PANELS], names[_MOST_PANELS:]
+    shown = names
+    if len(names) > _MOST_PANELS and not options.series:  # such as a queue for each past task
+        shown = [name for name in names if not name.rpartition("/")[2].isdigit()] or names
+    shown = shown[:_MOST_PANELS]
+    cut = [name for name in names if name not in shown]
     window, alone, cells = smoothing_window(runs, 40, options), len(shown) == 1, grid(len(shown), 3)
     panels, smoothed, gaps = [], False, []
     for name, cell in zip(shown, cells, strict=True):

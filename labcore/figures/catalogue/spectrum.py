@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labcore.figures.description import Axis, Band, Boundaries, Cell, Figure, Line, Panel
+from labcore.figures.description import Axis, Band, Boundaries, Figure, Line, Panel
+from labcore.figures.parts.axes import grid
 from labcore.figures.parts.notes import (
     percent_text,
     range_finding,
@@ -25,6 +26,7 @@ _POINTS_PER_WIDTH = 4
 _MARGIN_WIDTHS = 7
 # The axis ends at this share of the peak that a lone eigenvalue makes.
 _FLOOR = 0.02
+_MOST_ROWS = 6
 
 
 class SpectrumOptions(Choice):
@@ -86,19 +88,22 @@ def _densities(spectra: list[_Spectrum], lone_weight: float, options: SpectrumOp
     peak = 1 / (width * math.sqrt(2 * math.pi))
     floor = _FLOOR * peak * lone_weight
 
-    panels = []
-    for row, (nodes, weights, look, own) in enumerate(spectra):
+    panels, stacked = [], len(spectra) <= _MOST_ROWS
+    cells = grid(len(spectra), 1 if stacked else 3)
+    for index, ((nodes, weights, look, own), cell) in enumerate(zip(spectra, cells, strict=True)):
+        title = "" if stacked else look["label"]
+        look = look if stacked else look | {"label": "", "dash": "solid"}
         y, details = smoothed(nodes, weights, x, width), {"smoothing_width": width} | own
         marks = (
             Boundaries(x=(0.0,)),
             Band(x=x, low=np.full_like(x, floor), high=np.maximum(y, floor), **look),
             Line(x=x, y=y, width=1.5, quantity="density", details=details, **look),
         )
-        last = row == len(spectra) - 1
+        last = index + cell.columns >= len(spectra)
         label = "Eigenvalue" if last else ""
         across = Axis(label, "eigenvalue", limits=limits, share="eigenvalue", numbered=last)
-        upward = Axis("Density", log=True, limits=(floor, 3 * peak))
-        panels.append(Panel(marks, across, upward, cell=Cell(row)))
+        upward = Axis("" if cell.column else "Density", log=True, limits=(floor, 3 * peak))
+        panels.append(Panel(marks, across, upward, title=title, cell=cell))
 
     return Figure(
         title="Spectral density",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from labcore.figures.description import Axis, Figure, Line, Mark, Panel, Points
-from labcore.figures.parts.axes import grid
+from labcore.figures.parts.axes import faint_lines, grid
 from labcore.figures.parts.notes import count_range, divergence_notes, for_each, run_notes
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
@@ -50,15 +50,11 @@ def stability_gap(runs: list[PlottedRun]) -> Figure:
         reading = "Each panel begins at a switch of task, and shows the old tasks' mean accuracy."
         panels = _panel_per_switch(switches, last, x)
     else:
-        reading = (
-            "Each faint line is the old tasks' mean accuracy after one switch of task, and bold "
-            "lines are the mean over switches."
+        faint = faint_lines(
+            [_line(run, each) for run, own in switches.items() for each in own], 0.2
         )
-        faint = [
-            replace(_line(run, switch), width=1, opacity=0.2)
-            for run, own in switches.items()
-            for switch in own
-        ]
+        reading = "Bold lines are the old tasks' mean accuracy, averaged over the switches of task."
+        reading += " Each faint line is one switch." * bool(faint[0].opacity)
         panels = [Panel((*faint, *means), x, _PERCENT)]
     return Figure(
         title="Stability gap",

@@ -36,6 +36,7 @@ from labcore.figures.parts.groups import (
     require_results,
     seed_counts,
     spans_decades,
+    value_column,
 )
 from labcore.figures.plotted_run import numbers
 from labcore.figures.recipe import of_groups
@@ -232,8 +233,7 @@ def _heat_maps(summary: _Summary, x: str, y: str) -> list[Panel]:
 
 
 def _column(groups: list[Group], key: str) -> np.ndarray:
-    values = [group.config[key] for group in groups]
-    return np.array(values if all(map(is_number, values)) else [str(value) for value in values])
+    return value_column([group.config[key] for group in groups])
 
 
 def _winner_mark(x: float, y: float, name: str = "") -> Points:

@@ -22,7 +22,7 @@ from labcore.figures.description import (
     Region,
 )
 from labcore.figures.palette import NEUTRAL, blend, task_colour
-from labcore.figures.parts.axes import holes, stacked_cells, task_label
+from labcore.figures.parts.axes import holes, rule_step, stacked_cells, task_label
 from labcore.figures.parts.notes import (
     for_each,
     holes_note,
@@ -118,16 +118,18 @@ def _plane(
     marks = [shading, *holes(x, y, numbers(result.losses))]
     path_x, path_y, task_of = map(numbers, (result.path.x, result.path.y, result.path.task))
     trained = sorted(set(result.path.task) - {0})
+    few = rule_step(len(trained)) == 1
     ends = [Points(x=path_x[:1], y=path_y[:1], names=("start",), colour=NEUTRAL)]
     for task in trained:
         rows = np.flatnonzero(task_of == task)
         stretch, end = slice(max(rows[0] - 1, 0), rows[-1] + 1), rows[-1:]
         colour, label = task_colour(task, tasks), task_label(task, trained)
         marks.append(
-            Line(x=path_x[stretch], y=path_y[stretch], markers=True, colour=colour, label=label)
+            Line(x=path_x[stretch], y=path_y[stretch], markers=few, colour=colour, label=label)
         )
-        names = (str(task) if label else "",)
-        ends.append(Points(x=path_x[end], y=path_y[end], names=names, colour=colour))
+        if few or label:
+            names = (str(task) if label else "",)
+            ends.append(Points(x=path_x[end], y=path_y[end], names=names, colour=colour))
     first, second = (
         Axis(f"PC {rank}: {share:.0%} of the variance", column, limits=finite_range([axis]))
         for rank, share, column, axis in zip(
@@ -374,7 +376,9 @@ def _theta(task: int) -> str:
 
 def _checkpoint_rules(run: AnalysedRun[PathPlane]) -> Boundaries:
     path = run.result.path
-    return Boundaries(x=tuple(numbers(path.step)[path.checkpoint][1:-1]))
+    steps, tasks = (numbers(column)[path.checkpoint][1:-1] for column in (path.step, path.task))
+    every = rule_step(len(steps) + 1)
+    return Boundaries(x=tuple(steps[tasks % every == 0]), every=every)
 
 
 def _path_details(run: AnalysedRun[PathPlane]) -> Details:

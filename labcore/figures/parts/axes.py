@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from labcore.figures.description import Axis, Boundaries, Cell, HeatMap, Points
+from labcore.figures.description import Axis, Boundaries, Cell, Figure, HeatMap, Line, Points
 from labcore.figures.plotted_run import PlottedRun
-from labcore.figures.scales import Array, ColourScale, task_ticks
+from labcore.figures.scales import Array, ColourScale, round_step, sampled_tasks, task_ticks
 
 # A task narrower than this share of the axis has no room for its name.
 _NAMED_SHARE = 0.09
 _MOST_NAMED_TASKS = 10
+_SAMPLED_NAMES = 6
+_MOST_RULED_TASKS = 25
+_MOST_FAINT_LINES = 200
 
 
 def step_axis(runs: Sequence[PlottedRun], *, labelled: bool = True) -> Axis:
@@ -61,11 +64,16 @@ def boundaries_at(
 ) -> tuple[Boundaries, ...]:
     """Neutral, except that where runs disagree a boundary of one run alone has its colour.
 
-    A run's `edges` are where each of its tasks starts, and then where it has come to.
+    A run's `edges` are where each of its tasks starts, and then where it has come to. Of many
+    tasks, only those with round numbers have a rule, at their end.
     """
-    shown = {*tasks}
+    shown, step = {*tasks}, rule_step(len(tasks))
     rules = [
-        [x for before, x in enumerate(own[1:-1], 1) if {before, before + 1} & shown]
+        [
+            x
+            for before, x in enumerate(own[1:-1], 1)
+            if {before, before + 1} & shown and before % step == 0
+        ]
         for own in edges
     ]
     if not _agree(edges):
@@ -74,7 +82,7 @@ def boundaries_at(
             Boundaries(x=tuple(x for x in own if owners[x] == 1), colour=run.style.colour)
             for run, own in zip(runs, rules, strict=True)
         )
-        return (Boundaries(x=tuple(x for x in owners if owners[x] > 1)), *lone)
+        return (Boundaries(x=tuple(x for x in owners if owners[x] > 1), every=step), *lone)
     *starts, _ = max(edges, key=len)
     every = enumerate(pairwise([*starts, max(own[-1] for own in edges)]), 1)
     spans = [(task, start, end) for task, (start, end) in every if task in shown]
@@ -83,19 +91,39 @@ def boundaries_at(
         for task, start, end in spans
         if named and end - start > _NAMED_SHARE * (spans[-1][2] - spans[0][1])
     )
+    if named and step > 1:
+        names = tuple((end, f"Task {task}") for task, _, end in spans[:-1] if task % step == 0)
     longest = max(rules, key=len)
-    return (Boundaries(x=tuple(longest), names=names),)
+    return (Boundaries(x=tuple(longest), names=names, every=step),)
+
+
+def rule_step(tasks: int) -> int:
+    """The tasks from one vertical rule to the next."""
+    return 1 if tasks <= _MOST_RULED_TASKS else round_step(tasks, 7)
+
+
+def rules_note(figure: Figure) -> tuple[str, ...]:
+    steps = {mark.every for panel in figure.panels for mark in panel.marks_of(Boundaries)} - {1}
+    every = " or ".join(map(str, sorted(steps)))
+    return (f"A dotted line stands after every {every} tasks.",) if steps else ()
 
 
 def task_label(task: int, tasks: Sequence[int]) -> str:
-    """The task's legend entry. Of many tasks, only the first and the last have one."""
-    named = len(tasks) <= _MOST_NAMED_TASKS or task in (tasks[0], tasks[-1])
-    return f"Task {task}" if named else ""
+    """The task's legend entry. Of many tasks, only a few that are evenly spread have one."""
+    most = len(tasks) if len(tasks) <= _MOST_NAMED_TASKS else _SAMPLED_NAMES
+    named = (tasks[place - 1] for place in sampled_tasks(len(tasks), most))
+    return f"Task {task}" if task in named else ""
 
 
-def sampled_task_label(task: int, last: int) -> str:
-    """The task's legend entry. Of many tasks, only the first and the round numbers have one."""
-    return f"Task {task}" if task == 1 or task in dict(task_ticks(1, last)) else ""
+def task_line_width(usual: float, tasks: int) -> float:
+    """Thinner where there is a line for each of many tasks."""
+    return usual if tasks <= _MOST_RULED_TASKS else usual / 2
+
+
+def faint_lines(lines: Sequence[Line], opacity: float) -> list[Line]:
+    """The lines behind a mean: fainter the more they are, and not drawn if they would be a fog."""
+    opacity *= min(40 / max(len(lines), 1), 1) ** 0.5 * (len(lines) <= _MOST_FAINT_LINES)
+    return [replace(line, width=1, opacity=opacity, markers=False) for line in lines]
 
 
 def grid(count: int, most_columns: int, first_row: int = 0) -> list[Cell]:

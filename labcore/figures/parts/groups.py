@@ -1,21 +1,23 @@
 """Pieces that the figures of groups of seeds share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import field_validator
 
 from labcore.comparison.cautions import pooling_notes, troubles, unlike_conditions
 from labcore.comparison.differences import number_text
 from labcore.comparison.groups import Group
-from labcore.comparison.labels import told_apart
+from labcore.comparison.labels import naming_of, told_apart
 from labcore.comparison.metrics import METRICS
-from labcore.comparison.statistics import Estimate
+from labcore.comparison.statistics import Estimate, Seed
+from labcore.comparison.sweeps import is_number
 from labcore.comparison.tables import require_split
 from labcore.errors import UserError
 from labcore.figures.palette import DASHES, LONGEST_LABEL, RUN_COLOURS, shorten
 from labcore.figures.parts.notes import count_range
-from labcore.figures.plotted_run import Look, numbers
+from labcore.figures.plotted_run import Details, Look, numbers
 from labcore.figures.scales import Array
 from labcore.settings import Choice, setting
 
@@ -94,6 +96,19 @@ def means_finding(groups: Sequence[Group], key: str, subject: str, split: str = 
 def errors(estimates: Sequence[Estimate | None]) -> Array | None:
     halves = [each.half_width if each else None for each in estimates]
     return numbers(halves) if any(halves) else None
+
+
+def seed_columns(group: Group, seeds: Collection[Seed]) -> Details:
+    """The CSV columns that tell these runs of a group apart: the seed, and each pooled key."""
+    runs = dict(zip(group.outcomes, group.runs, strict=True))
+    configs = [naming_of(runs[seed]).config for seed in seeds]
+    pooled = {key: value_column([own.get(key) for own in configs]) for key in group.over}
+    return {"seed": numbers(list(seeds)), **pooled}
+
+
+def value_column(values: Sequence[object]) -> np.ndarray:
+    """A key's values as a CSV column."""
+    return np.array(values if all(map(is_number, values)) else [str(value) for value in values])
 
 
 def seed_counts(estimates: Sequence[Estimate | None], intervals: bool = True) -> str:

@@ -14,7 +14,16 @@ def step_line(
     run: PlottedRun, quantity: str, steps: Array, values: Array, width: float = 2.0
 ) -> Line:
     details = {"task": run.tasks_of(steps)}
-    return Line(x=steps, y=values, width=width, quantity=quantity, details=details, **run.look)
+    line = Line(x=steps, y=values, width=width, quantity=quantity, details=details, **run.look)
+    return replace(line, stretches=_stretches(steps))
+
+
+def _stretches(steps: Array) -> Array | None:
+    """Numbers the stretches between the pauses of a series that is otherwise logged regularly."""
+    gaps = np.diff(steps)
+    if not len(gaps) or np.mean(gaps == gaps.min()) < 0.5:
+        return None
+    return np.append(0, np.cumsum(gaps > 2 * gaps.min()))
 
 
 def smoothing_window(runs: list[PlottedRun], parts: int, options: TimeOptions) -> int:

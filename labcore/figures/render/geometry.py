@@ -4,7 +4,7 @@ Lengths are in the description's pixels, from the top left.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +23,14 @@ from labcore.figures.description import (
     Region,
     Strip,
 )
-from labcore.figures.palette import blend, text_colour_on
+from labcore.figures.palette import Dash, blend, text_colour_on
 from labcore.figures.scales import Array, ColourScale, linear_ticks, log_ticks, value_text
 
 MOST_POINTS = 1000
 """Longer series are thinned for drawing. The description, and so the CSV, keeps every number."""
+_MOST_MARKERS = 60
+_LEAST_PARTED_CELL = 8
+_MOST_ERROR_BARS = 30
 SCENE_HEIGHT = 0.75  # of the floor's side
 LEAST_STRIP_OPACITY = 0.06
 CLASS_OPACITY = 0.35
@@ -67,18 +70,44 @@ def extremes(values: Array, most: int = MOST_POINTS) -> NDArray[np.intp]:
     return np.unique(np.concatenate([[0, count - 1], least, greatest]))
 
 
-def line_points(line: Line) -> NDArray[np.intp]:
-    """Indices to draw. Doubtful points are always among them."""
-    return np.union1d(extremes(line.y), np.flatnonzero(doubtful_points(line)))
+def drawn_line(line: Line) -> Line:
+    """Thinned, with NaN where it is broken. A long one has no markers, and some error bars."""
+    stretches = np.zeros(len(line.x)) if line.stretches is None else line.stretches
+    ends = np.flatnonzero(np.diff(stretches))[:MOST_POINTS]
+    doubtful = doubtful_points(line)
+    kept = np.unique(np.concatenate([extremes(line.y), np.flatnonzero(doubtful), ends, ends + 1]))
+    breaks = np.flatnonzero(np.diff(stretches[kept])) + 1
+    crowded = line.width > 0 and len(kept) > _MOST_MARKERS
+
+    def drawn(values: Array) -> Array:
+        return np.insert(values[kept].astype(float), breaks, np.nan)
+
+    error = None if line.error is None else drawn(line.error)
+    if crowded and error is not None:
+        error[np.arange(len(error)) % math.ceil(len(error) / _MOST_ERROR_BARS) > 0] = np.nan
+    return replace(
+        line,
+        x=drawn(line.x),
+        y=drawn(line.y),
+        error=error,
+        doubtful=drawn(doubtful) == 1,
+        markers=line.markers and not crowded,
+    )
 
 
 def doubtful_points(mark: Line | Bars) -> NDArray[np.bool_]:
     return np.zeros(len(mark.x), bool) if mark.doubtful is None else mark.doubtful
 
 
-def has_markers(line: Line) -> bool:
-    """Whether to mark its points. A line of one point would otherwise not show."""
-    return line.markers or len(line.x) == 1
+def marked_points(line: Line) -> NDArray[np.bool_]:
+    """Where a `drawn_line` has markers. A point without neighbours would otherwise not show."""
+    known = np.pad(np.isfinite(line.y), 1)
+    return (known[1:-1] & ~known[:-2] & ~known[2:]) | line.markers
+
+
+def marker_shape(mark: Line | Points) -> Dash:
+    """The dash that chooses the shape of its markers, where no line shows that dash."""
+    return "solid" if isinstance(mark, Line) and mark.width else mark.dash
 
 
 def band_points(band: Band) -> NDArray[np.intp]:
@@ -158,9 +187,9 @@ class CellText(NamedTuple):
     colour: str
 
 
-def has_gaps(heat_map: HeatMap) -> bool:
-    """Whether lines part the cells. Among many, they would be all that is seen."""
-    return max(heat_map.values.shape) <= 40
+def has_gaps(heat_map: HeatMap, box: Box) -> bool:
+    """Whether lines part the cells. Among small ones, they would be all that is seen."""
+    return min(box.width / len(heat_map.x), box.height / len(heat_map.y)) >= _LEAST_PARTED_CELL
 
 
 def cell_texts(heat_map: HeatMap, box: Box) -> tuple[list[CellText], float]:

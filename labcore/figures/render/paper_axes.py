@@ -169,7 +169,8 @@ def _set_given_ticks(drawn: Any, axis: Axis, length: float, page_width: float) -
     """Thin out crowded numbers, but keep all names: wrapped, or else turned upright."""
     texts, size = dict(axis.ticks or ()), scaled(TICK_SIZE)
     pitch, across = _tick_spacing(drawn, list(texts), length), drawn.axis_name == "x"
-    named = any(sum(map(str.isalpha, text)) > 1 for text in texts.values())
+    # Like a name, a bar's ratio cannot be told from its neighbours'.
+    named = any(sum(map(str.isalpha, text)) > 1 or "×" in text for text in texts.values())
     shown = {place: printable(text) for place, text in texts.items()}
     if named:
         room = pitch - scaled(3) if across else 0.33 * page_width

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
@@ -35,6 +36,7 @@ from labcore.figures.scales import Array, ColourScale
 INK = "#1A1A1A"
 MUTED = "#666666"
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
+_SHAPES = {"solid": "o", "dash": "^", "dot": "s", "dashdot": "D"}
 _HATCHES = {"solid": "", "dash": "/////", "dot": ".....", "dashdot": "xxxxx"}
 
 
@@ -79,7 +81,7 @@ def draw_mark(axes: Any, mark: Mark, panel: Panel) -> None:
 
 def legend_key(mark: Mark) -> Artist:
     if isinstance(mark, Line):
-        return Line2D([], [], **_line_style(mark))
+        return Line2D([], [], **_line_style(geometry.drawn_line(mark)))
     if isinstance(mark, Points):
         return Line2D([], [], **_point_style(mark))
     colour = mark.colour or INK
@@ -99,7 +101,7 @@ def _line_style(line: Line) -> dict[str, Any]:
         "linestyle": _DASHES[line.dash],
         "linewidth": line.width * POINTS_PER_PIXEL,
         "alpha": line.opacity,
-        "marker": "o" if geometry.has_markers(line) else "",
+        "marker": _SHAPES[geometry.marker_shape(line)] if line.markers or len(line.x) == 1 else "",
         "markersize": 2.8,
         "markeredgewidth": 0,
     }
@@ -109,17 +111,22 @@ def _point_style(points: Points) -> dict[str, Any]:
     style = {"linestyle": "", "color": points.colour or INK, "markeredgewidth": 0.6}
     if points.symbol == "cross":
         return {**style, "marker": "x", "markersize": 2.5}
-    return {**style, "marker": "o", "markersize": 4.5, "markeredgecolor": "white"}
+    shape = _SHAPES[geometry.marker_shape(points)]
+    size = 5.5 if shape == "^" else 4.5
+    return {**style, "marker": shape, "markersize": size, "markeredgecolor": "white"}
 
 
 def _line(axes: Any, line: Line) -> None:
-    kept = geometry.line_points(line)
-    x, y, colour = line.x[kept], line.y[kept], line.colour or INK
-    axes.plot(x, y, **_line_style(line))
+    if not line.opacity:
+        return
+    line = geometry.drawn_line(line)
+    x, y, colour, style = line.x, line.y, line.colour or INK, _line_style(line)
+    if (marked := geometry.marked_points(line)).any() and not marked.all():
+        style |= {"marker": "o", "markevery": marked}
+    axes.plot(x, y, **style)
     if line.error is not None:
-        _error_bars(axes, x, y, line.error[kept], colour)
-    if line.doubtful is not None:
-        rings = line.doubtful[kept]
+        _error_bars(axes, x, y, line.error, colour)
+    if (rings := geometry.doubtful_points(line)).any():
         style = {"markersize": 4, "markerfacecolor": "white", "markeredgewidth": 0.8}
         axes.plot(x[rings], y[rings], "o", color=colour, zorder=3, **style)
 
@@ -182,8 +189,8 @@ def _strip(axes: Any, strip: Strip) -> None:
 def _heat_map(axes: Any, heat_map: HeatMap) -> None:
     positions, colours = heat_map.scale.position(heat_map.values), colour_map(heat_map.scale)
     x_edges, y_edges = (np.append(c - 0.5, c[-1] + 0.5) for c in (heat_map.x, heat_map.y))
-    edges = "white" if geometry.has_gaps(heat_map) else "none"
-    style = {"cmap": colours, "vmin": 0, "vmax": 1, "edgecolors": edges, "linewidth": 0.3}
+    # Edges in the cells' own colours, or viewers would show hairlines between them.
+    style = {"cmap": colours, "vmin": 0, "vmax": 1, "edgecolors": "face", "linewidth": 0.3}
     axes.pcolormesh(x_edges, y_edges, np.ma.masked_invalid(positions.T), **style)
 
 
@@ -243,6 +250,9 @@ def annotate_marks(axes: Any, panel: Panel, box: Box) -> None:
             case Bars():
                 _bar_numbers(axes, mark, panel, box)
             case HeatMap():
+                if geometry.has_gaps(mark, box):
+                    for mesh in axes.findobj(QuadMesh):
+                        mesh.set_edgecolor("white")
                 texts, size = geometry.cell_texts(mark, box)
                 size = scaled(0.88 * size * POINTS_PER_PIXEL)
                 for x, y, text, colour in texts:

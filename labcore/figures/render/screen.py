@@ -260,8 +260,10 @@ def _axis(axis: Axis, room: Spacing) -> Json:
     if axis.log:
         entry |= {"minorloglabels": "complete", "tickformat": "~g", "nticks": 4}
     if axis.limits:
-        low, high = sorted(axis.limits)  # in data units, unlike a logarithmic axis's `range`
-        entry["autorangeoptions"] = {"minallowed": low, "maxallowed": high}
+        low, high = sorted(axis.limits)
+        # Plotly checks `minallowed` as a value, but on a logarithmic axis uses it as an exponent.
+        clipped = {"include": [low, high], "clipmin": low, "clipmax": high}
+        entry["autorangeoptions"] = clipped if axis.log else {"minallowed": low, "maxallowed": high}
         # Shared limits grow during training, and a new `range` would discard the user's zoom.
         if not axis.share:
             entry["range"] = _range(axis, axis.limits)

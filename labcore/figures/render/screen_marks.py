@@ -30,6 +30,7 @@ from labcore.figures.render.geometry import Box
 from labcore.figures.scales import Array, ColourScale, value_text
 
 Json = dict[str, Any]
+_SHAPES = {"solid": "circle", "dash": "triangle-up", "dot": "square", "dashdot": "diamond"}
 _PATTERNS = {"solid": "", "dash": "/", "dot": ".", "dashdot": "x"}
 
 
@@ -63,30 +64,33 @@ def _scatter(mode: str, x: Array, y: Array, **keys: object) -> Json:
 
 
 def _line(line: Line, panel: Panel) -> list[Json]:
-    kept = geometry.line_points(line)
-    x, y = line.x[kept], line.y[kept]
+    if not line.opacity:
+        return []
+    line = geometry.drawn_line(line)
+    x, y = line.x, line.y
     if panel.y.log:
         y = np.where(y > 0, y, np.nan)
-    doubtful = geometry.doubtful_points(line)[kept]
+    doubtful, marked = geometry.doubtful_points(line), geometry.marked_points(line)
     hover = _hover_text(
         line, f"{_words(panel.x.column)} %{{x}}", f"{_words(line.quantity)} %{{y:.4~g}}"
     )
     trace: Json = {
         "type": "scatter",
-        "mode": "lines+markers" if geometry.has_markers(line) else "lines",
+        "mode": "lines+markers" if line.markers or marked.any() else "lines",
         "x": _exact_numbers(x),
         "y": y,
         "line": {"width": line.width, "dash": line.dash, **_colour_of(line)},
-        "marker": {"size": 5, "line": {"width": 0}},
+        "marker": {"size": 5, "symbol": _SHAPES[geometry.marker_shape(line)], "line": {"width": 0}},
         "opacity": line.opacity,
         "hovertemplate": hover,
     }
     if line.error is not None:
         look = {"thickness": 1.2, "width": 3, **_colour_of(line)}
-        trace["error_y"] = {"array": line.error[kept], **look}
+        trace["error_y"] = {"array": line.error, **look}
+    if marked.any() and not (shown := marked & ~doubtful).all():
+        trace["marker"] |= {"size": np.where(shown, 5, 0).tolist(), "opacity": 1}
     if not doubtful.any():
         return [trace]
-    trace["marker"] |= {"size": np.where(doubtful, 0, 5).tolist(), "opacity": 1}
     rings = {
         "type": "scatter",
         "mode": "markers",
@@ -167,6 +171,8 @@ def _points(points: Points, panel: Panel) -> Json:
         marker: Json = {"symbol": "x", "size": 6 if points.z is None else 2}
     else:
         marker = {"size": 9 if points.z is None else 6, "line": {"color": "white", "width": 1.5}}
+        if points.z is None:
+            marker["symbol"] = _SHAPES[geometry.marker_shape(points)]
     hover = _hover_text(points, escape(points.label))
     marker |= _colour_of(points)
     trace = _scatter("markers", points.x, points.y, marker=marker, hovertemplate=hover)
@@ -195,7 +201,7 @@ def _field(field: Field, panel: Panel, value: str = "customdata") -> Json:
 
 
 def _heat_map(heat_map: HeatMap, panel: Panel, box: Box) -> list[Json]:
-    gap = int(geometry.has_gaps(heat_map))
+    gap = int(geometry.has_gaps(heat_map, box))
     cells = {"type": "heatmap", **_field(heat_map, panel), "xgap": gap, "ygap": gap}
     texts, size = geometry.cell_texts(heat_map, box)
     numbers = {
