@@ -129,7 +129,7 @@ def print_run(run: RunFolder) -> None:
 def _print_matrix(matrix: Sequence[Sequence[float | None]], run_id: str) -> None:
     """Of a long stream, as many evenly spread tasks as fit side by side."""
     count = len(matrix)
-    fitting = (console().width - len(f"after task {count}")) // len("  100.0")
+    fitting = (console().width - len("Accuracy on task")) // len("  100.0")
     tasks = sampled_tasks(count, fitting if count > _MOST_WHOLE_TASKS else count)
     print_table(
         ["Accuracy on task", *map(str, tasks)],

@@ -31,7 +31,8 @@ def fitted_tables(
     for index, heading in enumerate(headings):
         cells = [row[index] if index < len(row) else "" for row in rows]
         text_width = width // 3 if index < keys else _LEAST_TEXT_WIDTH
-        least = (max(_unbreakable(cell), min(_width(cell), text_width)) for cell in cells)
+        texts = [heading, *cells] if index < keys else cells
+        least = (max(_unbreakable(text), min(_width(text), text_width)) for text in texts)
         columns.append(_Column(heading, cells, max([1, _unbreakable(heading), *least])))
     parts = [columns[: keys + 1]]
     for column in columns[keys + 1 :]:
