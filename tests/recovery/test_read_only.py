@@ -120,3 +120,5 @@ def test_the_lab_shows_what_is_stored_and_asks_for_no_more(runs, freeze):
     landscape = open_page("landscape", run=good.id)
     assert any("newest stored result" in info.value for info in landscape.info)
     assert not landscape.error
+    (resume,) = [one for one in open_page("live", run=dead.id).button if one.label == "Resume"]
+    assert resume.disabled and "file system" in resume.help

@@ -12,6 +12,7 @@ from labcore.comparison.labels import naming_of
 from labcore.durations import duration
 from labcore.figures.palette import Dash, RunStyle, run_styles
 from labcore.jobs import control
+from labcore.store.access import write_refusal
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Note
 from labcore.store.schema.run import Results, State, Status
@@ -118,7 +119,17 @@ def _pause_or_resume(run: RunFolder, status: Status) -> None:
         )
         # A key for each, so that a late second click on Resume does not pause.
         key = f"toggle-{label}-{run.id}"
-        st.button(label, key, on_click=act, args=(run,), icon=icon, type="tertiary")
+        refusal = literal(write_refusal(run.path)) or None
+        st.button(
+            label,
+            key,
+            help=refusal,
+            on_click=act,
+            args=(run,),
+            icon=icon,
+            type="tertiary",
+            disabled=bool(refusal),
+        )
 
 
 def run_details(run: RunFolder, shown: list[RunFolder]) -> None:
