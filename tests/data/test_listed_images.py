@@ -72,6 +72,7 @@ def numbers_in(split):
         (PARTS | {"a.txt": table("", "{n}.png {tree}")}, {"label": "2"}),
         (PARTS | {"a.csv": LABELS, "classes.csv": b"id,label\n0,ash\n1,elm"}, {}),
         (PARTS | {"a.csv": LABELS + b"\n3.png,ash"}, {}),
+        (PARTS | {"labels.txt": table("", "{n}.png {tree}")}, {}),
         (
             PARTS | {f"part_{1 + p}/a.csv": table("f,y", "{n},{tree}", ALL[p::2]) for p in (0, 1)},
             {},
@@ -192,6 +193,7 @@ def test_class_folders_stand_if_no_companion_tells_otherwise(add, companion):
         ("labels.txt", table("", "{tree}"), "labels.txt holds no table"),
         ("labels.csv", b"", "labels.csv holds no table"),
         ("labels.csv", table("file,split", "{n}.png,{split}"), "no column is clearly their labels"),
+        ("labels.json", table("", '"{n}": {k},'), "labels.json .* format is not read"),
         ("labels.npy", b"x", "labels.npy may hold the images' labels"),
     ],
 )
@@ -208,6 +210,7 @@ def test_doubt_about_a_companion_is_refused_until_it_is_ignored(add, name, conte
         (FLAT | {"a.csv": table("a,b,y", "{n},{own},{tree}")}, "'a', 'b' .* --image-column"),
         (FLAT | {"a.csv": LABELS, "b.csv": LABELS}, "'a.csv', 'b.csv' could each hold"),
         (FLAT | {"train.csv": LABELS, "test.csv": LABELS}, "different splits"),
+        (FLAT | {"test.csv": LABELS}, "No training image is labelled in 'test.csv'"),
         (FLAT | pictures("masks/{n}.png") | {"a.csv": LABELS}, "could be 'images/0.png', 'masks"),
     ],
 )

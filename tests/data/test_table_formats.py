@@ -93,6 +93,7 @@ def test_every_format_gives_the_data_of_the_csv(add, files, options):
     [
         (CSV, b"id,a,b\n1,2,3\n4,5,6", None),
         (CSV, b"id,a,b\n1,2,3\n4,5,6", "3"),
+        (CSV, b"id\n1\n2", None),
         (CSV, b"a,b,label\n1,oops,\n4,5,", None),
         (CSV, b"a,b,label\n1,2,?\n4,5,?", None),
         (CSV, b"a,b,label\n1,2,-1\n4,5,-1", None),

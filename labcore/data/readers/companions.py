@@ -41,7 +41,7 @@ class Listing:
 
     @property
     def named_for_labels(self) -> bool:
-        return bool(_ABOUT_LABELS.search(self.file.stem))
+        return "label" in self.file.stem.lower()
 
     def column(self, at: int) -> list[str]:
         return _column(self.rows, at)
@@ -149,7 +149,9 @@ def _text_of(file: TreeFile) -> str:
 
 
 def _names_images(file: TreeFile, names: ImageNames, classes: int) -> bool:
-    words = {word for word in re.findall(r"[\w.-]+", _text_of(file)) if not word.isdecimal()}
+    words = set(re.findall(r"[\w.-]+", _text_of(file)))
+    if not _ABOUT_LABELS.search(file.stem):  # any file has numbers
+        words = {word for word in words if not word.isdecimal()}
     return sum(bool(names.named(word, ())) for word in words) > max(1, classes)
 
 

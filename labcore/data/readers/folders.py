@@ -68,7 +68,7 @@ def read_images(
     parts, image_notes = images.image_splits(labelled, size, progress)
     notes = [
         *_domain_notes(layout, list(examples)),
-        *_empty_folder_notes(tree, layout, [*examples, *unlabelled]),
+        *_empty_folder_notes(tree, layout, list(examples)),
         *(
             f"The images in {'/'.join(folder)} are in no class folder and have no labels, so they "
             f"were left out ({count:,})."

@@ -61,6 +61,11 @@ def read_listed_images(
     tables = [table for table in tables if table.numbers]
     targets = rows.targets_of(tables)
     samples = _one_row_each(tables, images_of, targets, names, notes)
+    if all(split != "train" for _, split in samples.values()):
+        raise UserError(
+            f"No training image is labelled in {listed(sorted(used))}. Add a table for them, or "
+            "leave this out with --ignore to take the classes from folders."
+        )
     if unlisted := [file.path for file in found if file not in samples]:
         notes.append(
             f"Images without a labelled row were left out ({len(unlisted):,} of {len(found):,}): "
@@ -136,7 +141,7 @@ def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
             for at in others:
                 pairs = pairs_in(one, at)
                 varies_in_a_folder = len(pairs) > len({name for name, _ in pairs})
-                recurs = 2 * len({cell for _, cell in pairs}) <= len(listing.rows)
+                recurs = len({cell for _, cell in pairs}) <= 0.8 * len(listing.rows)
                 measured = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for _, cell in pairs)
                 if varies_in_a_folder and recurs and not measured:
                     return False
@@ -248,11 +253,11 @@ def _has_labels(listing: Listing) -> bool:
 
 
 def _only_column(matched: _Matched, has_folders: bool) -> str:
-    """A table's one further column must be the labels, unless the folders could be."""
+    """A table's one further column must be the labels, unless nothing rules out the folders."""
     cells = matched.listing.cells
     others = set(range(cells.width)) - {matched.listing.image_column, matched.split_column}
     titles = [cells.names[at] or str(at + 1) for at in sorted(others)]
-    if len(titles) == 1 and not has_folders:
+    if len(titles) == 1 and (matched.listing.named_for_labels or not has_folders):
         return titles[0]
     otherwise = " If the folders are the classes, leave the table out with --ignore."
     raise UserError(

@@ -48,8 +48,8 @@ def splits_of_cells(cells: Sequence[str], place: Callable[[int], str]) -> list[S
     if "" in words:
         row = words.index("")
         raise UserError(
-            f"{place(row)} holds {cells[row][:60]!r}. Write train, test or val there, or use "
-            "another name than 'split' if these are not splits."
+            f"{place(row)} holds {cells[row][:60]!r}. Write train, test or val there. If these are "
+            "not splits, use another name than 'split', or leave out a table's column with --drop."
         )
     return _splits_of_words(words, f"{place(0)} and below")
 

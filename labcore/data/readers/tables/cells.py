@@ -91,7 +91,7 @@ def _unless_title(row: list[str], width: int, label_names: Collection[str]) -> l
     """Joins the words of a title again, which were split at spaces as if they were columns."""
     names_the_label = any(cell.casefold() in label_names for cell in row)
     short_header = names_the_label and len(row) == width - 1  # refused later, not lost
-    is_row = len(row) == width or short_header or 2 * numbers_in(row) > len(row)
+    is_row = len(row) == width or short_header or 2 * numbers_in(row) >= len(row)
     return row if is_row else [" ".join(row)]
 
 

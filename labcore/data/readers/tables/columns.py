@@ -85,7 +85,8 @@ def assign_columns(
     if not features and not one_hot:
         raise UserError(
             f"{table.file} has no column of features beside its labels. Put the features and the "
-            "labels in one table; if it labels images, add the folder that holds both."
+            "labels in one table, or leave this one out with --ignore. If it labels images, add "
+            "the folder that holds both."
         )
     return Columns(names, roles, indexes, sorted(set(dropped)), one_hot, features)
 

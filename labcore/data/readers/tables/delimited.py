@@ -76,11 +76,13 @@ def _unpacked(stream: IO[bytes], size: int, name: str) -> IO[bytes]:
 def _delimiter_of(head: list[str]) -> str:
     """Spaces also stand within cells, so they count only if no other delimiter parts the rows."""
     best = max(_DELIMITERS, key=lambda one: _fitness(head, one))
-    lower = [line for line in head if line.strip()]
-    lower = lower[len(lower) // 2 :]  # below any title
-    rows = [line.strip().split(best) for line in lower]
-    unparted = sum(len(row) == 1 or any(map(holds_several_numbers, row)) for row in rows)
-    return " " if 2 * unparted > len(rows) else best
+    rows = [line.strip().split(best) for line in head if line.strip()]
+    lower = rows[len(rows) // 2 :]  # below any title
+    crowded = [len(row) == 1 or any(map(holds_several_numbers, row)) for row in lower]
+    if 2 * sum(crowded) <= len(lower):
+        return best
+    has_header = len(rows[0]) == len(rows[-1]) > 1 and not numbers_in(rows[0])
+    return best if has_header else " "
 
 
 def _head_of(lines: Iterator[str]) -> list[str]:

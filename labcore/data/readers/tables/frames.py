@@ -89,9 +89,9 @@ def read_parquet(stream: IO[bytes], name: str) -> CellTable:
     header, columns, class_names, images = [], [], {}, {}
     for title, column in frame.items():
         title, first = " ".join(str(title).split()), next(iter(column.dropna()), None)
-        if isinstance(first, np.ndarray) and column.str.len().eq(len(first)).all():
+        if isinstance(first, np.ndarray) and column.str.len().nunique() == 1:
             header += [f"{title}_{at}" for at in range(len(first))]
-            columns.append(pd.DataFrame(column.tolist()))
+            columns.append(pd.DataFrame([() if one is None else tuple(one) for one in column]))
             continue
         if isinstance(first, bytes) or (isinstance(first, dict) and "bytes" in first):
             files = [one["bytes"] if isinstance(one, dict) else one for one in column]

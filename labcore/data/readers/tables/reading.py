@@ -15,7 +15,8 @@ from labcore.data.readers.naming import listed, names_of_files, split_named_in, 
 from labcore.data.readers.options import NO_OPTIONS, ImportOptions
 from labcore.data.readers.raw import Progress, RawDataset, SplitName, divided, no_progress
 from labcore.data.readers.tables import rows
-from labcore.data.readers.tables.columns import NoLabelsError, assign_columns
+from labcore.data.readers.tables.cells import NoTableError
+from labcore.data.readers.tables.columns import Columns, NoLabelsError, assign_columns
 from labcore.data.readers.tables.numerals import (
     BETWEEN_CELLS,
     NotANumberError,
@@ -82,21 +83,31 @@ def _gather_all(files: Sequence[Path], options: ImportOptions) -> tuple[list[Tab
     unlabelled = []
     for path, name, split in sorted(named, key=lambda one: one[2] != "train"):
         first = next((table.columns for table in tables.values()), None)
-        with open_table(file_at(path), name, options) as cells:
-            try:
-                tables[path] = rows.gather(
-                    cells, assign_columns(cells, options, first), split, options
-                )
-            except NoLabelsError:
-                # Without a header but as wide as the training table, it may well have labels.
-                if (
-                    not first
-                    or split == "train"
-                    or not (cells.header or cells.width < len(first.names))
-                ):
-                    raise
-                unlabelled.append(name)
+        if table := _gather(path, name, split, first, options):
+            tables[path] = table
+        else:
+            unlabelled.append(name)
     return [tables[path] for path in paths if path in tables], unlabelled
+
+
+def _gather(
+    path: Path, name: str, split: SplitName, first: Columns | None, options: ImportOptions
+) -> Table | None:
+    """None for a test file without labels. `first` are the training table's columns."""
+    try:
+        with open_table(file_at(path), name, options) as cells:
+            return rows.gather(cells, assign_columns(cells, options, first), split, options)
+    except (NoTableError, NoLabelsError) as error:
+        if first is None or split == "train":
+            raise
+        # Without a header but as wide as the training table, it may well have labels.
+        if (
+            isinstance(error, NoLabelsError)
+            and not cells.header
+            and cells.width >= len(first.names)
+        ):
+            raise
+        return None
 
 
 def _splits_of(paths: list[Path]) -> list[SplitName]:
@@ -200,8 +211,8 @@ def _cure_for_text(table: Table, cell: str) -> str:
 
 def _with_one_hot(x: np.ndarray, tables: list[Table]) -> tuple[np.ndarray, list[str], list[str]]:
     """Appends a feature for each value of each chosen column. Gives their names, and notes."""
-    columns, names, notes = tables[0].columns, [], []
-    hot = []
+    columns, hot, notes = tables[0].columns, [], []
+    names: list[str] = []
     for order, column in enumerate(columns.one_hot):
 
         def column_of(table: Table, order: int = order) -> int:

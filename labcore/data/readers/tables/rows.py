@@ -301,10 +301,12 @@ class Targets:
     domain: np.ndarray | None
 
     def notes(self) -> list[str]:
-        doubtful = (sorted(marks_among(one)) for one in (self.class_names, self.domain_names))
+        classes, domains = (
+            sorted(marks_among(one)) for one in (self.class_names, self.domain_names)
+        )
         answers = [name for name in self.class_names if name.casefold() in ("none", "nil")]
         return [
-            *missing_value_notes(*doubtful, REMOVAL),
+            *missing_value_notes(classes, domains, REMOVAL),
             *missing_value_notes(answers, []),
             *lookalike_notes(self.class_names),
         ]
