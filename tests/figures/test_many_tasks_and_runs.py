@@ -24,8 +24,8 @@ from labcore.store.files import write_json
 from labcore.store.schema.events import Steps
 
 
-def figure_of(*marks, x=None, y=None):
-    panel = Panel(marks, x or Axis(), y or Axis())
+def figure_of(*marks, y=None):
+    panel = Panel(marks, Axis(), y or Axis())
     return Figure(title="", caption="", panels=[panel], heights=(200,))
 
 
@@ -101,6 +101,13 @@ def test_a_series_is_not_drawn_across_its_pauses(steps, drawn):
     on_paper = to_matplotlib(figure).axes[0].lines[-1].get_xdata()
     np.testing.assert_array_equal(on_paper, np.array(drawn, dtype=float))
     assert to_frame(figure)["step"].tolist() == steps
+
+
+def test_a_shared_logarithmic_axis_spans_its_limits_on_screen():
+    line, y = Line(x=np.ones(1), y=np.ones(1)), Axis(log=True, limits=(0.01, 1000), share="y")
+    axis = to_plotly(figure_of(line, y=y))["layout"]["yaxis"]
+    assert axis["range"] == [-2, 3]
+    assert axis["autorangeoptions"] == {"clipmin": 0.01, "clipmax": 1000}
 
 
 def test_a_sample_of_tasks_has_both_ends_and_never_too_many():

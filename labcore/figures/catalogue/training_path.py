@@ -127,7 +127,7 @@ def _plane(
         marks.append(
             Line(x=path_x[stretch], y=path_y[stretch], markers=few, colour=colour, label=label)
         )
-        if few or label:
+        if few or (label and task != trained[0]):  # which would cover "start"
             names = (str(task) if label else "",)
             ends.append(Points(x=path_x[end], y=path_y[end], names=names, colour=colour))
     first, second = (

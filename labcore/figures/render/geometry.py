@@ -79,7 +79,7 @@ def drawn_line(line: Line) -> Line:
     breaks = np.flatnonzero(np.diff(stretches[kept])) + 1
     crowded = line.width > 0 and len(kept) > _MOST_MARKERS
 
-    def drawn(values: Array) -> Array:
+    def drawn(values: NDArray[Any]) -> Array:
         return np.insert(values[kept].astype(float), breaks, np.nan)
 
     error = None if line.error is None else drawn(line.error)

@@ -262,10 +262,10 @@ def _axis(axis: Axis, room: Spacing) -> Json:
     if axis.limits:
         low, high = sorted(axis.limits)
         # Plotly checks `minallowed` as a value, but on a logarithmic axis uses it as an exponent.
-        clipped = {"include": [low, high], "clipmin": low, "clipmax": high}
-        entry["autorangeoptions"] = clipped if axis.log else {"minallowed": low, "maxallowed": high}
+        ends = ("clipmin", "clipmax") if axis.log else ("minallowed", "maxallowed")
+        entry["autorangeoptions"] = dict(zip(ends, (low, high), strict=True))
         # Shared limits grow during training, and a new `range` would discard the user's zoom.
-        if not axis.share:
+        if axis.log or not axis.share:
             entry["range"] = _range(axis, axis.limits)
             entry["fixedrange"] = axis.ticks is not None
     if axis.ticks is not None:

@@ -85,7 +85,8 @@ def _line(line: Line, panel: Panel) -> list[Json]:
         "hovertemplate": hover,
     }
     if line.error is not None:
-        look = {"thickness": 1.2, "width": 3, **_colour_of(line)}
+        caps = 0 if np.isnan(line.error).any() else 3  # Plotly caps an absent bar too
+        look = {"thickness": 1.2, "width": caps, **_colour_of(line)}
         trace["error_y"] = {"array": line.error, **look}
     if marked.any() and not (shown := marked & ~doubtful).all():
         trace["marker"] |= {"size": np.where(shown, 5, 0).tolist(), "opacity": 1}
