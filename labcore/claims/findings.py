@@ -51,14 +51,15 @@ class Result:
     """None while `arms` is empty, and for a ratio of values that are not all positive."""
     seeds: BySeed
     arms: dict[str, BySeed]
-    """Empty until every seed of every arm is done."""
+    """Empty until every seed of every arm is done, and if one of them gives no value."""
+    done: bool = True
 
     @property
     def verdict(self) -> Verdict | None:
         """None for a control."""
         if not isinstance(self.measure, Check):
             return None
-        return judge(self.measure, self.estimate) if self.arms else Verdict.UNMEASURED
+        return judge(self.measure, self.estimate) if self.done else Verdict.UNMEASURED
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,9 @@ def _result(claim: Claim, scale: Scale, measure: Measure, slots: Sequence[Slot])
             f"Claim {claim.number} pairs {' with '.join(measure.arms)}, but their seeds differ. "
             f"Give both the same seeds in {claim.sweep_file(scale)}."
         )
+    used = (slot for by_seed in members.values() for own in by_seed.values() for slot in own)
+    if any(slot.state != DONE for slot in used):
+        return Result(measure, None, {}, {}, done=False)
     arms: dict[str, BySeed] = {arm: {} for arm in members}
     for arm, by_seed in members.items():
         for seed, own in by_seed.items():

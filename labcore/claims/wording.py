@@ -43,7 +43,9 @@ def measured(result: Result) -> str:
     """The mean and its 95% interval."""
     found = result.estimate
     if found is None:
-        return "no ratio: a value is 0 or less" if result.arms else _NOTHING
+        if result.arms:
+            return "no ratio: a value is 0 or less"
+        return "a seed gives no value" if result.done else _NOTHING
     form = {"ratio": ".3f", "level": ".2f"}.get(result.measure.kind, "+.2f")
     ends = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
     return _signed(f"{found.mean:{form}}{ends}")

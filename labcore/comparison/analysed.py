@@ -52,24 +52,27 @@ class Source:
         return next((record for record in alike if record.complete), None)
 
 
-@dataclass(frozen=True)
-class Reading:
-    source: Source
-    of_result: Callable[[Any], Number]
-
-    def value(self, records: list[AnalysisRecord]) -> Number:
-        """Sizes differ by factors from task to task, so the mean of several is geometric."""
-        values = [self.of_result(record.result) for record in records]
-        if len(values) == 1:
-            return values[0]
-        positive = [value for value in values if value is not None and value > 0]
-        return geometric_mean(positive) if values and positive == values else None
-
-
 def _mean(values: Iterable[Number]) -> Number:
     every = list(values)
     known = [value for value in every if value is not None]
     return fmean(known) if every and known == every else None
+
+
+def _geometric_mean(values: list[Number]) -> Number:
+    positive = [value for value in values if value is not None and value > 0]
+    return geometric_mean(positive) if values and positive == values else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    of_result: Callable[[Any], Number]
+    mean: Callable[[list[Number]], Number] = _geometric_mean
+    """Of several checkpoints. Sizes differ by factors from task to task."""
+
+    def value(self, records: list[AnalysisRecord]) -> Number:
+        values = [self.of_result(record.result) for record in records]
+        return values[0] if len(values) == 1 else self.mean(values)
 
 
 def _between_tasks(result: OverlapResult) -> Number:
@@ -109,8 +112,8 @@ _HESSIAN_BEFORE = Source(
 _SHARPNESS_BEFORE = Source(
     "adaptive",
     _ADAPTIVE,
-    f"Adaptive sharpness before a switch {_OF_SWITCHES} of the average kind, at ρ = "
-    f"{_ADAPTIVE['radius']}, {_ON_POINT} seen by then.",
+    "Adaptive sharpness before a switch is the mean over the switches between tasks of the average "
+    f"kind, at ρ = {_ADAPTIVE['radius']}, {_ON_POINT} seen by then.",
     _before_switches,
     {"ascent_steps": 1},
 )
@@ -157,7 +160,8 @@ READINGS = {
     "adaptive_sharpness": Reading(_SHARPNESS, lambda result: result.average[0]),
     "worst_adaptive_sharpness": Reading(_SHARPNESS, lambda result: result.worst[0]),
     "lambda_max_before": Reading(_HESSIAN_BEFORE, lambda result: result.eigenvalues[0]),
-    "adaptive_sharpness_before": Reading(_SHARPNESS_BEFORE, lambda result: result.average[0]),
+    # An estimate from random draws can be below 0, where a geometric mean has no value.
+    "adaptive_sharpness_before": Reading(_SHARPNESS_BEFORE, lambda r: r.average[0], _mean),
     "move_length": Reading(_MOVES, lambda result: result.length),
     "forgetting_bound": Reading(_FORGETTING, lambda result: _mean(t.bound for t in result.tasks)),
     "overlap": Reading(_OVERLAP, _between_tasks),

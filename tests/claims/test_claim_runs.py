@@ -165,6 +165,10 @@ def test_a_ratio_of_zero_is_unresolved_once_its_runs_are_done(tiny_claim, monkey
     assert finding.verdict is Verdict.UNRESOLVED
     assert wording.measured(finding.results[0]) == "no ratio: a value is 0 or less"
     assert "no ratio" in texts(open_page("claims"))
+    monkeypatch.setattr(findings.Outcome, "value", lambda outcome, metric: None)
+    (finding,) = assess([tiny_claim], "quick")
+    assert finding.verdict is Verdict.UNRESOLVED
+    assert wording.measured(finding.results[0]) == "a seed gives no value"
 
 
 def test_looking_at_a_claim_fetches_no_pretrained_model(monkeypatch):

@@ -1,6 +1,7 @@
 """Every metric that is read from an analysis, from the request to the table."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -45,6 +46,11 @@ def test_a_comparison_measures_the_columns_that_it_is_asked_for():
     assert row["overlap"] == pytest.approx((overlaps[0][1] + overlaps[0][2] + overlaps[1][2]) / 3)
     assert row["probe_accuracy"] == pytest.approx(measure("features").joint_probe)
     assert value_of(run, "probe_accuracy", "validation") is None
+
+
+def test_a_sharpness_estimate_below_zero_still_counts():
+    records = [SimpleNamespace(result=SimpleNamespace(average=[rise])) for rise in (5.0, -1.0)]
+    assert READINGS["adaptive_sharpness_before"].value(records) == 2.0
 
 
 def test_a_run_of_one_task_has_no_switch_to_measure():
