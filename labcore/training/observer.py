@@ -24,10 +24,12 @@ from labcore.analysis.tracked.problem import (
 from labcore.analysis.tracked.scoring import Score, Scorer
 from labcore.analysis.tracked.subject import TrackedSubject
 from labcore.config.naming import OWN_DATA
+from labcore.data.stream import spread
 from labcore.devices import describe_device
 from labcore.errors import UserError
 from labcore.landscape.problem.checks import whole_number
 from labcore.landscape.problem.isolation import forked_generators
+from labcore.landscape.problem.sample_axes import sample_count
 from labcore.landscape.problem.snapshot import Snapshot
 from labcore.landscape.surface import MAX_POINTS
 from labcore.models.serialization import serialize_weights
@@ -44,6 +46,7 @@ from labcore.training.runner import versions
 from labcore.training.stability import StabilityProbe, is_due, sample_notes, samples_per_task
 
 _CHECKPOINT_SAMPLES = 256
+_PROBED_TASKS = 20
 
 
 @dataclass(frozen=True)
@@ -276,8 +279,12 @@ class Observer:
                 (self.run.path / "error.txt").write_text(text, "utf-8")
 
     def _probe(self) -> None:
-        task = self.writer.task
-        sample = self.subject.sample(task, range(1, task + 1), "train", self._probing.samples, 0)
+        task, count = self.writer.task, self._probing.samples
+        # Each task gives a whole batch, so with all of a long stream's the probes would grow.
+        size = sum(map(sample_count, self.subject.first_batch(task, "train")))
+        last_with = {id(each): n for n, each in enumerate(self._problem.tasks[:task], start=1)}
+        tasks = spread(sorted(last_with.values()), max(count // max(size, 1), _PROBED_TASKS))
+        sample = self.subject.sample(task, tasks, "train", count, 0)
         # This is the user's own model, and no copy that holds its loss.
         sample = replace(sample, loss=self._problem.loss)
         measured_on = sample.measured_on(self.model, checkpoint=None)

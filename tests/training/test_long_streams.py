@@ -12,7 +12,9 @@ from torch.overrides import TorchFunctionMode
 
 import labcore
 from labcore.jobs.runs import train_here
-from labcore.store.schema.events import Evaluation
+from labcore.models.serialization import Checkpoint
+from labcore.store.runs import stored_run
+from labcore.store.schema.events import Evaluation, Probe
 from labcore.store.scores import summarise
 from labcore.training.evaluation import evaluate
 
@@ -46,6 +48,12 @@ def test_state_and_headers_do_not_grow_with_the_stream():
     results, logged = long.state().results, long.history().events(Evaluation)
     assert results.accuracy_matrix == [event.accuracy for event in logged]
     assert results.validation.accuracy_matrix == [event.validation.accuracy for event in logged]
+
+
+def test_a_small_models_live_surface_takes_little_room_in_its_checkpoints():
+    run = tiny.train(ONE_STEP, {"data.tasks": 2, "probe.enabled": True, "probe.surface": True})
+    axes = Checkpoint(run, "task-0001").state("probe_axes")
+    assert axes.shape == (2, run.state().results.parameters)
 
 
 def test_scores_kept_up_row_by_row_are_those_of_the_whole_matrix():
@@ -122,6 +130,17 @@ def test_a_tracked_run_is_told_all_of_a_tasks_classes_without_holding_their_logi
     assert logits.most == 300
     told = (model(x)[..., :16].argmax(2) == y).double().mean().item()
     assert run.task_incremental["last_accuracy"] == pytest.approx(100 * told)
+
+
+def test_a_tracked_probe_takes_a_batch_of_only_so_many_tasks(monkeypatch):
+    monkeypatch.setattr("labcore.training.observer._PROBED_TASKS", 2)
+    tasks = [[(torch.randn(8, 2), torch.arange(8) % 2)] for _ in range(4)]
+    options = {"probe_samples": 8, "probe_points": 0}
+    with labcore.track(nn.Linear(2, 2), nn.CrossEntropyLoss(), tasks, **options) as run:
+        for _ in tasks:
+            run.end_task()
+    measured_on = stored_run(run.id).history().events(Probe)[-1].measured_on
+    assert (measured_on.tasks, measured_on.samples) == ([1, 4], 16)
 
 
 def test_a_tracked_task_without_test_samples_is_named_and_not_scored():
