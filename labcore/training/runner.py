@@ -19,6 +19,7 @@ from labcore.out_of_memory import RAN_OUT, OutOfMemory, is_out_of_memory, refusi
 from labcore.randomness import Purpose, torch_seeded
 from labcore.store.files import is_disk_full
 from labcore.store.run import OUT_OF_SPACE, RunFolder
+from labcore.store.schema.base import FORMAT
 from labcore.store.schema.run import Status
 from labcore.store.writer import Diverged, RunWriter, Watcher
 from labcore.training.advice import RESUME, SMALLER_MODEL, advice_for, divergence_message
@@ -104,6 +105,7 @@ def _train(run: RunFolder, experiment: Experiment, stream: Stream, watcher: Watc
     checkpoint = newest_checkpoint(run)
     notes = record_code(run, experiment, stream, resuming=checkpoint is not None)
     run.update_manifest(
+        format=FORMAT,  # an older run goes on in this one
         versions=versions(),
         device=describe_device(stream.device),
         data_fingerprint=stream.dataset.fingerprint,
