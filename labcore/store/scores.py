@@ -61,14 +61,11 @@ class SplitTally:
             tally.add(row.other_classifiers[name], sizes)
 
     def scores(self) -> SplitScores:
-        kinds = {
-            "class_incremental": self._by_class.scores(),
-            "task_incremental": self._by_task.scores(),
-        }
-        others = {name: tally.scores() for name, tally in self._others.items()}
-        fields = (
-            dict(self._own.scores()) | kinds | ({"other_classifiers": others} if others else {})
-        )
+        fields = dict(self._own.scores())
+        fields["class_incremental"] = self._by_class.scores()
+        fields["task_incremental"] = self._by_task.scores()
+        if others := {name: tally.scores() for name, tally in self._others.items()}:
+            fields["other_classifiers"] = others
         return SplitScores.model_construct(**fields)
 
 
