@@ -240,6 +240,8 @@ def test_every_analysis_is_measured_by_a_command_and_exports(flatlab, tmp_path):
         flatlab("export", "surface", run, "-o", newest)
         drawn.add(newest.read_text("utf-8"))
     assert len(drawn) == len(PLANES)
+    for kind in ("adaptive", "overlap", "features", "confusion", "plasticity"):
+        assert flatlab("measure", run, kind)
     for figure in registry.declared("figure"):
         if figure.target.analysis:
             flatlab("export", figure.name, run, "-o", newest)

@@ -101,7 +101,7 @@ def test_a_worker_leaves_the_jobs_of_other_owners_whose_plugins_may_differ(monke
     (of_the_lab,) = control.start([tiny.experiment()])
     labcore.load_plugin(EXAMPLE)
     with command_owner() as command:
-        ((_, of_the_command),) = control.submit([tiny.new_run(OWN)], command, False, False)
+        ((_, of_the_command),) = control.submit([tiny.new_run(OWN)], command, False)
         assert command.plugin_files == (str(EXAMPLE),)
         for owner, run in ((process_owner(), of_the_lab), (command, of_the_command)):
             assert [job.read().run for job in jobs_of(owner)] == [run.id]

@@ -19,12 +19,16 @@ import typer
 import labcore
 from labcore import plugin, registry
 from labcore.api import Run
+from labcore.api.comparison import Comparison
+from labcore.api.experiments import Sweep
+from labcore.api.tracking import TrackedRun
 from labcore.cli.analyses import PLANES
 from labcore.cli.app import app
 from labcore.cli.listing import LISTS
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
 from labcore.config.presets import presets
 from labcore.config.sweep_files import SweepOptions
+from labcore.figures.plot import Plot
 
 PINNED = Path(__file__).with_name("public_surface.json")
 KINDS = ["dataset", "scenario", *DEFAULT_CHOICES, "analysis", "figure"]
@@ -81,8 +85,10 @@ def members(name, target):
 
 
 def test_python_names_and_signatures():
-    found = members("Run", Run)
-    del found["Run.__init__"]  # only Flatlab makes one
+    found = {}
+    for given in (Run, TrackedRun, Sweep, Comparison, Plot):
+        found |= members(given.__name__, given)
+        found.pop(f"{given.__name__}.__init__", None)  # only Flatlab makes one
     for module in (labcore, plugin):
         for name in module.__all__:
             found |= members(f"{module.__name__}.{name}", getattr(module, name))
@@ -163,6 +169,7 @@ def test_json_keys(tmp_path, monkeypatch, capsys):
     flatlab("hessian", run, *more, *quick, "--samples=16")
     for plane in PLANES:
         flatlab(f"surface --plane {plane}", run, "--points=3", "--samples=16")
+    flatlab("why", run)
     flatlab("compare", run, fork)
     flatlab("export", "accuracy", run, "-o", "figure.csv")
     flatlab("report", fork, "-o", "report.html")
@@ -170,6 +177,7 @@ def test_json_keys(tmp_path, monkeypatch, capsys):
     flatlab("import", "runs.zip")
     flatlab("claims", 1)
     np.savez("own.npz", x=np.arange(40.0).reshape(20, 2), y=np.arange(20) % 2)
+    flatlab("data add --preview", "own.npz", "--name", "own")
     flatlab("data add", "own.npz", "--name", "own")
     flatlab("data remove", "own")
     for what in LISTS:

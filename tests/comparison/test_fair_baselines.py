@@ -161,7 +161,7 @@ def test_what_cannot_be_tuned_is_refused_before_anything_starts():
 def test_one_click_runs_both_stages_and_a_later_visit_carries_on(monkeypatch):
     trainer = Trainer()
     ids = [run.id for group in comparison(trainer) for run in group.runs]
-    monkeypatch.setattr("labcore.ui.views.analyses.follow_comparison", lambda groups: None)
+    monkeypatch.setattr("labcore.ui.views.analyses.follow_comparison", lambda *_: None)
 
     def offer(page):
         return next(button for button in page.button if "fair baselines" in button.label)

@@ -194,7 +194,8 @@ def altered_files(run, choose, with_state):
 
 
 @pytest.mark.parametrize("figures", TRAININGS)
-def test_any_history_is_drawn(figures, tmp_path):
+def test_any_history_is_drawn(figures, tmp_path, monkeypatch):
+    monkeypatch.setattr("labcore.training.parts.decision_map.SIDE", 8)  # a CSV has a row a cell
     run, choose = tiny.train(TRAININGS[figures]), random.Random(0)
     other = tiny.train(TRAININGS[figures], {"optimizer.lr": 0.003})
     assert set(figures.split()) <= set(live_figure_names([run, other]))

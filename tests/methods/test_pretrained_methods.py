@@ -315,7 +315,8 @@ def test_no_line_joins_two_random_projections():
         labcore.open_run(second.id).measure("interpolation", from_run=first.id)
 
 
-def test_a_run_without_steps_pauses_between_tasks_and_is_steered_from_there():
+def test_a_run_without_steps_pauses_between_tasks_and_is_steered_from_there(monkeypatch):
+    monkeypatch.setattr("labcore.jobs.pool.LabPool.fill", lambda self: None)
     run = tiny.new_run({"method.name": "ranpac", "method.projection": 20})
     train_here(run, lambda progress: run.request_pause())
     assert run.summary()["status"] == "paused" and run.state().share_done == 1 / 3

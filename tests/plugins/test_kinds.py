@@ -129,6 +129,7 @@ def test_the_form_has_their_keys(documented, monkeypatch):
 
 
 def test_a_metric_is_a_column_on_either_split(documented, flatlab, monkeypatch):
+    monkeypatch.setattr("labcore.jobs.pool.LabPool.fill", lambda self: None)
     register("metric", "tasks", label="Tasks", description="")(lambda run: len(run.accuracy_matrix))
     run = tiny.train({"data.validation": 0.3, "method.name": "joint"})
     results = run.state().results

@@ -24,16 +24,20 @@ def refresh_while_busy(
     The whole page is drawn again when the work starts or ends.
     """
     first = [read()]  # handed to the first pass, so that a page load reads the store once
-    busy = is_busy(first[0])
+    busy, drawn = is_busy(first[0]), False
 
     @st.fragment(run_every=seconds if busy else None)
     def refresh() -> None:
+        nonlocal drawn
+        if not first and not drawn:
+            st.rerun()  # the first pass was cut short, and only it may claim places outside
         reading = first.pop() if first else read()
         if is_busy(reading) != busy:
             st.rerun()
         if busy:
             pool.ensure_workers()
         draw(reading)
+        drawn = True
 
     refresh()
 
