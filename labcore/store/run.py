@@ -24,6 +24,7 @@ from labcore.store.scores import without_empty_scores
 LONGEST_NAME = 120
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."
 ABANDONED = "The lab or command that was to train it has stopped. Resume it to carry on."
+_NO_OWNER = "An earlier release queued it. If no lab is going to train it, resume it."
 _TRAINER_DIED = (
     "Training stopped unexpectedly, as when the system kills a process that is out of memory. "
     "Resume it to carry on."
@@ -205,6 +206,8 @@ class RunFolder:
             message = _SCRIPT_DIED if self.manifest.tracked else _TRAINER_DIED
         elif state.status is Status.QUEUED and state.owners and not self._living_owners(state):
             message = ABANDONED
+        elif state.status is Status.QUEUED and not state.owners and self.manifest.format == 1:
+            return state.replace(message=_NO_OWNER)  # its job may still be in the queue
         else:
             return state
         again = self._stored_state()  # it may have ended properly, or been resumed, in between

@@ -71,6 +71,13 @@ def test_a_queued_run_is_interrupted_once_all_its_owners_are_gone(private_store,
     assert "owners" not in (run.path / "state.json").read_text()
 
 
+def test_a_run_that_the_first_release_left_queued_says_what_to_do(private_store):
+    run = create_run(CONFIG, "a")
+    assert not run.state().message
+    run.update_manifest(format=1)
+    assert run.status is Status.QUEUED and "resume it" in run.state().message
+
+
 def test_a_listing_looks_at_an_owners_lock_once_for_many_runs(private_store, monkeypatch):
     monkeypatch.setattr("labcore.store.run.OWNER_CHECK_SECONDS", 1e12)
     with locks.try_lock(owners_folder(private_store) / ("a" * 12) / "owner.lock"):
