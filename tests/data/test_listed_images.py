@@ -39,6 +39,7 @@ def saved(method, **options):
 
 LABELS = table("filename,label", "{n}.png,{tree}")
 PARTS, FLAT, SORTED = (pictures(f"{f}/{{n}}.png") for f in ("part_{part}", "images", "{tree}"))
+SITES = pictures("oslo/{n}.png", ALL[::2]) | pictures("rome/{n}.png", ALL[1::2])
 
 
 @pytest.fixture
@@ -99,6 +100,7 @@ def test_a_table_and_class_folders_give_the_same_data(add):
 
 
 TRAIN, TEST = ALL[:9], ALL[9:]
+UNSORTED_TESTS = pictures("train/{tree}/{n}.png", TRAIN) | pictures("test/{n}.png", TEST)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +120,10 @@ TRAIN, TEST = ALL[:9], ALL[9:]
             "train/metadata.csv": table("file_name,label", "{own}.png,{tree}", TRAIN),
             "test/metadata.csv": table("file_name,label", "{own}.png,{tree}", TEST),
         },
+        SORTED | {"a.csv": table("file,split,camera", "{n}.png,{split},{part}")},
+        UNSORTED_TESTS | {"test.csv": table("file,label", "{n}.png,{tree}", TEST)},
+        UNSORTED_TESTS | {"a.csv": table("file,width,species", "{n}.png,4,{tree}", TEST)},
+        UNSORTED_TESTS | {"test_annotations.txt": table("", "{n}.png {tree} 0 {part}", TEST)},
         SORTED
         | {
             "train.txt": table("", "{tree}/{n}.png {k}", TRAIN),
@@ -172,6 +178,17 @@ def test_a_missing_image_is_named_and_no_namesake_takes_its_place(add):
         {"a.csv": table("file,width,caption", "{n}.png,4,tree {n}")},
         {"classes.csv": b"id,label\n0,ash\n1,elm\n2,oak", "labels.txt": b"ash\nelm\noak"},
         {"labels.json": b'{"0": "ash", "1": "elm", "2": "oak"}'},
+        {"credits.csv": table("file,author,licence", "{n}.png,A{part},CC-BY")},
+        {"credits.csv": table("file,author", "{n}.png,Jose").replace(b"e", b"\xe9")},
+        {"a.csv": table("file,species,site", "{n}.png,{tree},{part}")},
+        {"a.csv": table("file,label,class", "{n}.png,{k},{tree}")},
+        {"a.csv": table("file,label", "{n}.png,{tree} tree", ALL[:5])},
+        {"pairs.csv": table("a,b,same", "{n}.png,{own}.png,{part}")},
+        {"predictions.csv": table("file,label", "{n}.png,ash")},
+        {"features.csv": table("size,label", "{n}.5,{tree}")},
+        {"a.jsonl": table("", '{{"file": "{n}.png", "text": "tree {n}"}}')},
+        {"a.jsonl": table("", '{{"file": "{n}.png", "label": "{tree}"}}')},
+        {"notes.xls": b"x", "label_encoder.pkl": b"x"},
         {"md5sums.txt": table("", "{n:032x}  {tree}/{n}.png")},
         {f"ash/{n}.txt": b"0 0.5 0.5 1 1\n0 0.1 0.2 1 1" for n in (0, 3)},
     ],
@@ -194,6 +211,8 @@ def test_class_folders_stand_if_no_companion_tells_otherwise(add, companion):
         ("labels.csv", b"", "labels.csv holds no table"),
         ("labels.csv", table("file,split", "{n}.png,{split}"), "no column is clearly their labels"),
         ("labels.json", table("", '"{n}": {k},'), "labels.json .* format is not read"),
+        ("part_1/0.txt", b"ash", "look like pieces of one set.* 'part_1/0.txt'"),
+        ("train.lst", LABELS, "look like pieces of one set.* 'train.lst'"),
         ("labels.npy", b"x", "labels.npy may hold the images' labels"),
     ],
 )
@@ -210,6 +229,12 @@ def test_doubt_about_a_companion_is_refused_until_it_is_ignored(add, name, conte
         (FLAT | {"a.csv": table("a,b,y", "{n},{own},{tree}")}, "'a', 'b' .* --image-column"),
         (FLAT | {"a.csv": LABELS, "b.csv": LABELS}, "'a.csv', 'b.csv' could each hold"),
         (FLAT | {"train.csv": LABELS, "test.csv": LABELS}, "different splits"),
+        (SITES | {"a.csv": table("file,dx,age", "{n}.png,{tree},{n}")}, "among 'dx', 'age'"),
+        (SITES | {"a.jsonl": table("", '{{"f": "{n}.png", "label": {k}}}')}, "format is not read"),
+        (
+            UNSORTED_TESTS | {"test.csv": table("file,label", "{n}.png,{k}", TEST)},
+            "'0', '1', '2' are not the names of class folders",
+        ),
         (FLAT | {"test.csv": LABELS}, "No training image is labelled in 'test.csv'"),
         (FLAT | pictures("masks/{n}.png") | {"a.csv": LABELS}, "could be 'images/0.png', 'masks"),
     ],

@@ -1,13 +1,19 @@
 """Looks at the files beside a set of images, for tables that list them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import PurePosixPath
 
 from labcore.data.readers import formats, images
+from labcore.data.readers.label_signs import (
+    ABOUT_LABELS,
+    MODEL_OUTPUT,
+    are_pieces,
+    suggests_labels,
+)
 from labcore.data.readers.naming import listed, split_named_in
 from labcore.data.readers.options import ImportOptions
 from labcore.data.readers.raw import SplitName
@@ -22,7 +28,8 @@ _ROWS_JUDGED = 1000
 _BYTES_JUDGED = 2**22
 _OTHER_TEXT = (".json", ".jsonl", ".xml", ".yaml", ".yml")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")
-_ABOUT_LABELS = re.compile(r"label|annot|ground.?truth", re.IGNORECASE)
+# As JSON, YAML and XML write them.
+_KEY_AND_VALUE = re.compile(r'\b(\w+)"?[:>] *"?([\w -]+)')
 
 
 @dataclass(frozen=True)
@@ -48,25 +55,35 @@ class Listing:
 
 
 def find_listings(
-    tree: FileTree, names: ImageNames, classes: int, options: ImportOptions
+    tree: FileTree, names: ImageNames, folders: Collection[str], trust: bool, options: ImportOptions
 ) -> tuple[list[Listing], list[str]]:
     """The tables that name the images, the training one first; and doubts about other files.
 
-    `classes` counts the class folders. A doubt says that a file may label the images in a way that
-    cannot be read, so the folders must not be trusted.
+    A doubt says that a file may label the images in a way that cannot be read. With `trust` in the
+    class `folders`, only a file that speaks of labels or splits is looked into.
     """
     stems, only_figures = {file.stem for file in names.files}, not formats.is_image_set(tree)
+    companions, classes = formats.companions_of(tree), len(folders)
     listings, doubts = [], []
-    for file in formats.companions_of(tree):
+    for file in companions:
         if file.stem in stems and file.suffix in (".txt", *_OTHER_TEXT):
             continue  # one image's caption or boxes
+        if trust and not _may_overrule(file, folders, options):
+            continue
         try:
             if not is_table(file):
                 _check_unread(file, names, classes)
-            elif listing := _listing_in(file, names, classes, only_figures, options):
+            elif listing := _listing_in(file, names, folders, only_figures, options):
                 listings.append(listing)
         except _DoubtError as doubt:
             doubts.append(f"{doubt} If it holds no labels, leave it out with --ignore.")
+    if companions and not listings and are_pieces(folders):
+        doubts.append(
+            f"The folders {listed(sorted(folders), 4)} look like pieces of one set, and its labels "
+            f"may be in {listed([file.path for file in companions], 4)}. Put them in a CSV table "
+            "of file names and labels. If the folders are the classes, leave out the other files "
+            "with --ignore."
+        )
     listings.sort(key=lambda one: (one.split != "train", one.split is not None))
     return listings, [] if only_figures else doubts
 
@@ -75,9 +92,42 @@ class _DoubtError(Exception):
     """A file may hold the images' labels, but they cannot be taken from it."""
 
 
+def _may_overrule(file: TreeFile, folders: Collection[str], options: ImportOptions) -> bool:
+    """False of credits, sizes, captions, a model's output and whatever repeats the folders."""
+    if MODEL_OUTPUT.search(file.stem):
+        return False
+    named_so = bool(ABOUT_LABELS.search(file.stem) or split_named_in(file.steps[-1]))
+    known = {name.casefold() for name in folders}
+    if file.suffix in _OTHER_TEXT:
+        pairs = _KEY_AND_VALUE.findall(text := _text_of(file).casefold())
+        if labels := {value.strip() for key, value in pairs if suggests_labels(key)}:
+            numbers = set(filter(str.isdecimal, labels))
+            return not (known <= labels or (len(numbers) <= len(known) and labels == numbers))
+        return named_so and not all(f'"{name}"' in text for name in known)
+    if not is_table(file):
+        return named_so and file.suffix in _OTHER_WORKBOOKS
+    try:
+        with open_table(file, file.path, options) as cells:
+            head = list(islice(cells.rows, _ROWS_JUDGED))
+    except UserError:
+        titles = _text_of(file).partition("\n")[0] if file.suffix in TEXT_SUFFIXES else ""
+        return named_so or suggests_labels(titles)
+    has_splits = any(cell.casefold() in ("train", "training") for _, row in head for cell in row)
+    return (
+        named_so
+        or has_splits
+        or any(suggests_labels(name) or "split" in name.casefold() for name in cells.names)
+    )
+
+
 def _listing_in(
-    file: TreeFile, names: ImageNames, classes: int, only_figures: bool, options: ImportOptions
+    file: TreeFile,
+    names: ImageNames,
+    folders: Collection[str],
+    only_figures: bool,
+    options: ImportOptions,
 ) -> Listing | None:
+    classes = len(folders)
     with _opened(file, names, classes, options) as cells:
         if cells is None or cells.images:
             return None
@@ -91,11 +141,13 @@ def _listing_in(
             )
         words = {*LABEL_NAMES, (options.label or "y").casefold()}
         labels = [at for at, name in enumerate(cells.names) if name.casefold() in words]
+        if any(set(_column(head, at)) <= set(folders) for at in labels):
+            return None
         if short:  # it may group the folders, as when each holds one patient's images
             suspect = any(1 < len(set(_column(head, at))) < 0.9 * len(head) for at in labels)
         else:
             long = 2 * len(head) >= min(len(names.files), _ROWS_JUDGED)
-            about_labels = bool(labels or _ABOUT_LABELS.search(file.stem))
+            about_labels = bool(labels or ABOUT_LABELS.search(file.stem))
             suspect = (long and about_labels) or len(head) == len(names.files)
         if suspect:
             raise _DoubtError(
@@ -122,7 +174,7 @@ def _opened(
             lines = _text_of(file).count("\n") if file.suffix in TEXT_SUFFIXES else 0
             emptied = lines <= 1 and file.suffix != ".txt"
             one_label_a_line = lines > max(classes + 1, len(names.files) / 2)
-            suspect = _ABOUT_LABELS.search(file.stem) and (emptied or one_label_a_line)
+            suspect = ABOUT_LABELS.search(file.stem) and (emptied or one_label_a_line)
         else:
             suspect = file.suffix not in TEXT_SUFFIXES or _names_images(file, names, classes)
         if suspect:
@@ -134,7 +186,7 @@ def _check_unread(file: TreeFile, names: ImageNames, classes: int) -> None:
     if file.suffix in _OTHER_TEXT:
         suspect = _names_images(file, names, classes)
     else:
-        named_so = formats.advice_on(file.suffix) and _ABOUT_LABELS.search(file.stem)
+        named_so = formats.advice_on(file.suffix) and ABOUT_LABELS.search(file.stem)
         suspect = bool(named_so) or file.suffix in _OTHER_WORKBOOKS
     if suspect:
         raise _DoubtError(
@@ -150,7 +202,7 @@ def _text_of(file: TreeFile) -> str:
 
 def _names_images(file: TreeFile, names: ImageNames, classes: int) -> bool:
     words = set(re.findall(r"[\w.-]+", _text_of(file)))
-    if not _ABOUT_LABELS.search(file.stem):  # any file has numbers
+    if not ABOUT_LABELS.search(file.stem):  # any file has numbers
         words = {word for word in words if not word.isdecimal()}
     return sum(bool(names.named(word, ())) for word in words) > max(1, classes)
 

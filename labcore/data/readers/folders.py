@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from labcore.data.readers import images, limits
+from labcore.data.readers.label_signs import are_pieces
 from labcore.data.readers.labels import natural_key
 from labcore.data.readers.naming import FILLER, SPLIT_WORDS, listed, split_named_in, words_of
 from labcore.data.readers.raw import Progress, RawDataset, SplitName, no_progress
+from labcore.data.readers.tables.opening import is_table
 from labcore.data.readers.tree import UNDECODED, FileTree, Steps, TreeFile
 from labcore.errors import UserError
 
@@ -16,6 +18,7 @@ ACCEPTED = (
     "Arrange the images as class/*, train|test|val/class/* or domain/class/* (splits and domains "
     "may be combined), or put a table of their file names and labels beside them."
 )
+_OTHERWISE = "If a table beside them has the labels, give --label its column."
 _ONLY_A_SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)}){FILLER}\d*")
 _MOST_BYTES_A_PIXEL = 8
 
@@ -66,6 +69,7 @@ def read_images(
     # So that the order does not depend on how the levels nest.
     labelled.sort(key=lambda pair: (pair[1].domain or 0, pair[1].label))
     parts, image_notes = images.image_splits(labelled, size, progress)
+    doubtful = are_pieces(classes) or any(is_table(f) and f.suffix != ".txt" for f in others)
     notes = [
         *_domain_notes(layout, list(examples)),
         *_empty_folder_notes(tree, layout, list(examples)),
@@ -79,6 +83,7 @@ def read_images(
             for name in classes
             if name.casefold() in ("test", "val", "validation")
         ),
+        *[f"The folders {listed(classes, 4)} were read as classes. {_OTHERWISE}"] * doubtful,
         *left_out_notes(others),
         *image_notes,
     ]

@@ -1,12 +1,14 @@
 """Images whose labels, or at least whose splits, are in tables beside them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from labcore.data.readers import folders, images
 from labcore.data.readers.companions import Listing, find_listings
 from labcore.data.readers.folders import FolderLayout
-from labcore.data.readers.naming import listed, split_named_in
+from labcore.data.readers.label_signs import are_pieces
+from labcore.data.readers.matching import Matched, lost_rows, match_rows, without_image
+from labcore.data.readers.naming import listed
 from labcore.data.readers.options import ImportOptions
 from labcore.data.readers.raw import Progress, RawDataset, SplitName
 from labcore.data.readers.tables import rows
@@ -15,18 +17,8 @@ from labcore.data.readers.tables.image_names import ImageNames
 from labcore.data.readers.tables.numerals import looks_numeric
 from labcore.data.readers.tables.rows import Table
 from labcore.data.readers.tree import FileTree, TreeFile
+from labcore.data.readers.unsorted_tests import labels_unsorted_tests, with_tests_sorted
 from labcore.errors import UserError
-
-
-@dataclass(frozen=True)
-class _Matched:
-    """A listing, and for each of its rows the image and the split that it gives."""
-
-    listing: Listing
-    split_column: int | None
-    images: dict[int, TreeFile]
-    """By the row's number. A row whose image is missing has none."""
-    splits: dict[int, SplitName | None]
 
 
 def read_listed_images(
@@ -39,9 +31,21 @@ def read_listed_images(
     names = ImageNames(found)
     layout, in_classes = folders.layout_of(tree) or (None, [])
     class_of = {file: file.steps[layout.class_level] for file in in_classes} if layout else {}
-    listings, doubts = find_listings(tree, names, len(set(class_of.values())), options)
-    matched = [_match(listing, names, options) for listing in listings]
-    if not matched or (layout and options.label is None and _agree(matched, class_of)):
+    classes = set(class_of.values())
+    chose_a_column = options.label is not None or options.image_column is not None
+    trust = bool(classes) and not are_pieces(classes) and not chose_a_column
+    listings, doubts = find_listings(tree, names, classes, trust, options)
+    matched = [match_rows(listing, names, options) for listing in listings]
+    of_tests = [one for one in matched if labels_unsorted_tests(one, names, class_of)]
+    rest = [one for one in matched if one not in of_tests]
+    if (
+        layout
+        and of_tests
+        and not doubts
+        and (not rest or (trust and _agree(rest, class_of, trust)))
+    ):
+        return with_tests_sorted(tree, layout, class_of, of_tests, rest, options, progress)
+    if not matched or (layout and options.label is None and _agree(matched, class_of, trust)):
         if doubts:
             raise UserError(doubts[0])
         if not matched or not layout:
@@ -53,7 +57,7 @@ def read_listed_images(
     if layout:
         notes.append(
             f"The classes come from {listed(sorted(used))}, and not from the folders "
-            f"{listed(sorted(set(class_of.values())), 4)}. To take the folders, leave out the "
+            f"{listed(sorted(classes), 4)}. To take the folders, leave out the "
             "table with --ignore."
         )
     images_of = {one.listing.file.path: one.images for one in matched}
@@ -82,45 +86,13 @@ def read_listed_images(
     return rows.image_set(targets, chosen, notes, options.size, progress)
 
 
-def _match(listing: Listing, names: ImageNames, options: ImportOptions) -> _Matched:
-    matched = _Matched(listing, _split_column(listing, options), {}, {})
-    column, home = matched.split_column, listing.file.steps[:-1]
-    cells = [""] * len(listing.rows) if column is None else listing.column(column)
-    split_of = {cell: split_named_in(cell) or listing.split for cell in set(cells)}
-    named = zip(listing.rows, listing.column(listing.image_column), cells, strict=True)
-    for (number, row), name, cell in named:
-        matched.splits[number] = split_of[cell]
-        found = names.meant(name, home, split_of[cell], row)
-        if len(found) > 1:
-            raise UserError(
-                f"In {listing.file.path}, row {number:,}, '{name[:60]}' could be "
-                f"{listed([file.path for file in found], 3)}. Write the folders in the table, or "
-                "leave out a folder or the table with --ignore."
-            )
-        if found:
-            matched.images[number] = found[0]
-    return matched
+def _agree(matched: list[Matched], class_of: dict[TreeFile, str], trust: bool) -> bool:
+    """Whether the tables tell no other classes than the folders do.
 
+    With `trust` in the folders, other names for them and columns about other things do not count.
+    """
 
-def _split_column(listing: Listing, options: ImportOptions) -> int | None:
-    """The column named `split`, or else one that holds nothing but the names of splits."""
-    taken = [word.casefold() for word in (*options.drop, options.label or "")]
-    names = [name.casefold() for name in listing.cells.names]
-    free = [at for at, name in enumerate(names) if not {name or "?", str(at + 1)} & set(taken)]
-    for at in sorted(free, key=lambda at: names[at] != "split"):
-        if names[at] == "split":
-            return at
-        if len(cells := set(listing.column(at)) - {""}) <= 3 and at != listing.image_column:
-            splits = {split_named_in(cell, folder=True) for cell in cells}
-            if None not in splits and "train" in splits and len(splits) > 1:
-                return at
-    return None
-
-
-def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
-    """Whether the tables tell no other classes than the folders do."""
-
-    def pairs_in(one: _Matched, at: int) -> set[tuple[str, str]]:
+    def pairs_in(one: Matched, at: int) -> set[tuple[str, str]]:
         cells = zip(one.listing.rows, one.listing.column(at), strict=True)
         folder = {number: class_of.get(file) for number, file in one.images.items()}
         return {
@@ -134,10 +106,12 @@ def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
             labelled |= pairs_in(one, label_column(listing.cells, None))
             if not labelled or any(file not in class_of for file in one.images.values()):
                 return False
-        except NoLabelsError:
-            others = set(range(listing.cells.width)) - {listing.image_column, one.split_column}
-            if not others and listing.named_for_labels:
+        except UserError:  # no column of labels, or several
+            others = one.likely_labels() if trust else one.other_columns()
+            if not others and listing.named_for_labels and not trust:
                 return False
+            if trust and any(_one_to_one(pairs_in(one, at)) for at in others):
+                continue
             for at in others:
                 pairs = pairs_in(one, at)
                 varies_in_a_folder = len(pairs) > len({name for name, _ in pairs})
@@ -145,18 +119,21 @@ def _agree(matched: list[_Matched], class_of: dict[TreeFile, str]) -> bool:
                 measured = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for _, cell in pairs)
                 if varies_in_a_folder and recurs and not measured:
                     return False
-    one_to_one = all(len(set(side)) == len(labelled) for side in zip(*labelled, strict=True))
-    same_words = all(
+    same_words = trust or all(
         looks_numeric(cell) or cell.casefold() == name.casefold() for name, cell in labelled
     )
-    return one_to_one and same_words and any(one.images for one in matched)
+    return _one_to_one(labelled) and same_words and any(one.images for one in matched)
+
+
+def _one_to_one(pairs: set[tuple[str, str]]) -> bool:
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
 def _by_folders(
     tree: FileTree,
     layout: FolderLayout,
     found: list[TreeFile],
-    matched: list[_Matched],
+    matched: list[Matched],
     options: ImportOptions,
     progress: Progress,
 ) -> RawDataset:
@@ -183,7 +160,7 @@ def _by_folders(
             )
             tree = replace(tree, files=[file for file in tree.files if file not in unlisted])
     for one in matched:
-        if lost := _without_image(one.listing, one.images):
+        if lost := without_image(one.listing, one.images):
             notes.append(f"{lost}.")
     listings = [one.listing.file for one in matched]
     tree = replace(tree, files=[file for file in tree.files if file not in listings])
@@ -193,21 +170,8 @@ def _by_folders(
     return replace(raw, notes=[*notes, *raw.notes])
 
 
-def _without_image(listing: Listing, found: dict[int, TreeFile]) -> str | None:
-    named = zip(listing.rows, listing.column(listing.image_column), strict=True)
-    lost = {number: cell for (number, _), cell in named if number not in found}
-    return _lost_rows(listing.file.path, lost, len(listing.rows)) if lost else None
-
-
-def _lost_rows(file: str, lost: dict[int, str], total: int) -> str:
-    return (
-        f"In {file}, there is no image for {len(lost):,} of {total:,} rows: "
-        f"{listed([*lost.values()], 5)} ({rows.rows_listed([*lost])})"
-    )
-
-
 def _tables_of(
-    matched: list[_Matched], names: ImageNames, has_folders: bool, options: ImportOptions
+    matched: list[Matched], names: ImageNames, has_folders: bool, options: ImportOptions
 ) -> tuple[list[Table], list[str]]:
     """The listings that have labels, and notes on the others."""
     if options.label is None and not any(_has_labels(one.listing) for one in matched):
@@ -252,11 +216,10 @@ def _has_labels(listing: Listing) -> bool:
     return True
 
 
-def _only_column(matched: _Matched, has_folders: bool) -> str:
+def _only_column(matched: Matched, has_folders: bool) -> str:
     """A table's one further column must be the labels, unless nothing rules out the folders."""
     cells = matched.listing.cells
-    others = set(range(cells.width)) - {matched.listing.image_column, matched.split_column}
-    titles = [cells.names[at] or str(at + 1) for at in sorted(others)]
+    titles = [cells.names[at] or str(at + 1) for at in matched.other_columns()]
     if len(titles) == 1 and (matched.listing.named_for_labels or not has_folders):
         return titles[0]
     otherwise = " If the folders are the classes, leave the table out with --ignore."
@@ -271,7 +234,7 @@ def _with_images(
 ) -> Table:
     named = zip(table.numbers, table.cells("image"), strict=True)
     if lost := {number: cell for number, cell in named if number not in found}:
-        fault = _lost_rows(table.file, lost, len(table.numbers))
+        fault = lost_rows(table.file, lost, len(table.numbers))
         if len(lost) == len(table.numbers):
             raise UserError(
                 f"{fault}. Add the images, choose their column with --image-column, or leave out "
