@@ -12,6 +12,8 @@ from labcore.figures.scales import Array, ColourScale
 
 FULL_WIDTH = 1000
 HALF_WIDTH = 540
+FEW_RUNS = 6
+"""Beyond so many runs, a figure says once what they have in common."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -203,6 +205,8 @@ class Panel:
     equal_aspect: bool = False
     frames: Sequence[Frame] = ()
     """In order of step. One at a time is drawn, under `marks`. All have the same kinds of mark."""
+    heads_row: bool = False
+    """Whether its title is that of its whole row, along which it runs on paper."""
 
     def at(self, step: float) -> "Panel":
         """Standing still on its frame at `step`. Before the first frame it shows none."""

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from labcore.figures.description import Cell, Classes, Figure, Frame, Panel
+from labcore.figures.description import FEW_RUNS, Cell, Classes, Figure, Frame, Panel
 from labcore.figures.palette import CLASS_COLOURS
 from labcore.figures.parts.axes import grid
 from labcore.figures.parts.classes import class_dots, feature_axes, on_one_scale
 from labcore.figures.parts.frames import FrameOptions
-from labcore.figures.parts.notes import divergence_notes
+from labcore.figures.parts.notes import divergence_notes, range_finding
 from labcore.figures.plotted_run import PlottedRun
 from labcore.figures.recipe import of_training
 from labcore.store.schema.events import DecisionMap
@@ -45,7 +45,7 @@ def decision_map(runs: list[PlottedRun], options: FrameOptions) -> Figure:
         caption="Each region has the colour of the class that the method predicts there, and the "
         "dots are training samples of the classes seen so far. A class is forgotten when its dots "
         "lie in another's colour.",
-        panels=[_panel(*each, names, options) for each in zip(runs, cells, strict=True)],
+        panels=[_panel(*each, names, options, len(runs)) for each in zip(runs, cells, strict=True)],
         heights=(260,),
         finding=_finding(runs),
         cautions=(*divergence_notes(runs), *cautions),
@@ -65,7 +65,9 @@ def _arrivals(run: PlottedRun) -> list[str]:
     return names + [f"Class {number}" for number in range(len(names), last + 1)]
 
 
-def _panel(run: PlottedRun, cell: Cell, names: list[str], options: FrameOptions) -> Panel:
+def _panel(
+    run: PlottedRun, cell: Cell, names: list[str], options: FrameOptions, runs: int
+) -> Panel:
     places = {name: index for index, name in enumerate(names)}
     indices = np.array([places[name] for name in _arrivals(run)])
     colours = tuple(CLASS_COLOURS[index % len(CLASS_COLOURS)] for index in range(len(names)))
@@ -97,18 +99,19 @@ def _panel(run: PlottedRun, cell: Cell, names: list[str], options: FrameOptions)
         title=run.style.label,
         cell=cell,
         equal_aspect=on_one_scale(each.low, each.high),
-        frames=options.with_printed(run, frames),
+        frames=options.with_printed(run, frames, runs),
     )
 
 
 def _finding(runs: list[PlottedRun]) -> str:
-    shares = []
+    shares = {}
     for run in runs:
         newest, tasks = _maps(run)[-1], run.folder.manifest.tasks
         old = sum(len(task.classes) for task in tasks[: newest.task - 1])
         if old and tasks[0].classes != tasks[-1].classes:
-            share = np.average(np.array(newest.classes) < old, weights=newest.repeats)
-            shares.append(f"{share:.0%} under {run.style.label}")
-    if not shares:
-        return ""
-    return f"Of the newest map, earlier tasks' classes hold {', '.join(shares)}."
+            shares[run] = float(np.average(np.array(newest.classes) < old, weights=newest.repeats))
+    if len(shares) > FEW_RUNS:
+        subject = "The share of the newest map that earlier tasks' classes hold"
+        return range_finding(subject, list(shares), lambda run: round(100 * shares[run]), "%")
+    each = ", ".join(f"{share:.0%} under {run.style.label}" for run, share in shares.items())
+    return each and f"Of the newest map, earlier tasks' classes hold {each}."

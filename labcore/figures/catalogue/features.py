@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from labcore.figures.description import Axis, Bars, Cell, Figure, Line, Mark, Panel
+from labcore.figures.description import FEW_RUNS, Axis, Bars, Cell, Figure, Line, Mark, Panel
 from labcore.figures.palette import NEUTRAL, shorten
 from labcore.figures.parts.axes import grid, heat_map, stacked_cells, task_axis
-from labcore.figures.parts.notes import for_each, run_notes, what_was_measured
+from labcore.figures.parts.notes import for_each, range_finding, run_notes, what_was_measured
 from labcore.figures.plotted_run import AnalysedRun, number, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array, ColourScale, task_ticks
@@ -176,6 +176,11 @@ def _bars(run: Run) -> list[Mark]:
 def _finding(runs: list[Run]) -> str:
     if any(len(run.result.tasks) < 2 for run in runs):
         return ""
+    if len(runs) > FEW_RUNS:
+        subject = "The old tasks' mean fall in accuracy"
+        return range_finding(
+            subject, runs, lambda run: sum(part.mean() for part in _parts(run).values()), " points"
+        )
     return f"On average the old tasks have {for_each(runs, _lost)}."
 
 

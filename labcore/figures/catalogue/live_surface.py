@@ -93,7 +93,9 @@ def live_surface(runs: list[PlottedRun], options: LiveSurfaceOptions) -> Figure:
             title=run.style.label,
             cell=cell,
             equal_aspect=not solid,
-            frames=options.with_printed(run, [_frame(run, r, scale, solid) for r in readings[run]]),
+            frames=options.with_printed(
+                run, [_frame(run, r, scale, solid) for r in readings[run]], len(runs)
+            ),
         )
         for run, cell in zip(runs, grid(len(runs), _MOST_COLUMNS), strict=True)
     ]

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from labcore.figures.description import (
+    FEW_RUNS,
     FULL_WIDTH,
     HALF_WIDTH,
     Axis,
@@ -83,9 +84,10 @@ def trajectory(runs: list[AnalysedRun[TrajectoryResult]], options: TrajectoryOpt
     beside = [Cell(0, 0, 2, row_span=2), Cell(0, 1, 2), Cell(1, 1, 2)]
     places = [beside] if alone else stacked_cells(len(runs), 3)
     tasks = max(run.task_count for run in runs)
+    unit = " of the variance" * (len(runs) <= FEW_RUNS)  # else the finding alone says so
     panels = []
     for run, (plane, values, distances) in zip(runs, places, strict=True):
-        panels.append(_plane(run, measure, scale, tasks, plane))
+        panels.append(_plane(run, measure, scale, tasks, plane, unit))
         panels += _checks(run, measure, values, distances, alone)
     return Figure(
         title="Training path",
@@ -107,7 +109,12 @@ def trajectory(runs: list[AnalysedRun[TrajectoryResult]], options: TrajectoryOpt
 
 
 def _plane(
-    run: AnalysedRun[TrajectoryResult], measure: Measure, scale: ColourScale, tasks: int, cell: Cell
+    run: AnalysedRun[TrajectoryResult],
+    measure: Measure,
+    scale: ColourScale,
+    tasks: int,
+    cell: Cell,
+    unit: str,
 ) -> Panel:
     result = run.result
     x, y = numbers(result.x), numbers(result.y)
@@ -131,7 +138,7 @@ def _plane(
             names = (str(task) if label else "",)
             ends.append(Points(x=path_x[end], y=path_y[end], names=names, colour=colour))
     first, second = (
-        Axis(f"PC {rank}: {share:.0%} of the variance", column, limits=finite_range([axis]))
+        Axis(f"PC {rank}: {share:.0%}{unit}", column, limits=finite_range([axis]))
         for rank, share, column, axis in zip(
             (1, 2), numbers(result.explained), "xy", (x, y), strict=True
         )

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from labcore.errors import UserError
-from labcore.figures.description import Frame
+from labcore.figures.description import FEW_RUNS, Frame
 from labcore.figures.plotted_run import PlottedRun
 from labcore.settings import Choice, setting
 from labcore.store.schema.events import TaskEnd
@@ -17,6 +17,7 @@ from labcore.store.schema.events import TaskEnd
 Item = TypeVar("Item")
 _FEWEST_TASKS = 3
 _MOST_PRINTED = 5  # as many as fit across two columns
+_MOST_PRINTED_OF_MANY_RUNS = 3
 
 
 class FrameOptions(Choice):
@@ -28,8 +29,11 @@ class FrameOptions(Choice):
         max_length=20,
     )
 
-    def with_printed(self, run: PlottedRun, frames: Sequence[Frame]) -> list[Frame]:
-        """The run's frames, of which those in force at the chosen steps are `printed`."""
+    def with_printed(self, run: PlottedRun, frames: Sequence[Frame], runs: int = 1) -> list[Frame]:
+        """The run's frames, of which those in force at the chosen steps are `printed`.
+
+        `runs` is how many the figure has.
+        """
         taken = [frame.step for frame in frames]
         if self.steps and min(self.steps) < taken[0]:
             raise UserError(
@@ -37,7 +41,8 @@ class FrameOptions(Choice):
                 f"steps from {taken[0]} on."
             )
         ends = [end.step for end in run.history.events(TaskEnd) if end.step in taken]
-        default = evenly_spread(ends if len(ends) >= _FEWEST_TASKS else taken, _MOST_PRINTED)
+        most = _MOST_PRINTED if runs <= FEW_RUNS else _MOST_PRINTED_OF_MANY_RUNS
+        default = evenly_spread(ends if len(ends) >= _FEWEST_TASKS else taken, most)
         chosen = {bisect_right(taken, step) - 1 for step in self.steps or default}
         return [replace(frame, printed=index in chosen) for index, frame in enumerate(frames)]
 

@@ -6,7 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from labcore.figures.description import FEW_RUNS
 from labcore.figures.palette import RunStyle
+from labcore.figures.parts.ranges import as_ranges
 from labcore.figures.plotted_run import AnalysedRun, PlottedRun, number
 from labcore.figures.scales import Array, value_text
 from labcore.store.schema.analyses import VARIANT_KEYS, Grid
@@ -22,18 +24,40 @@ def run_notes(
 ) -> tuple[str, ...]:
     """What each topic says of the runs. Empty texts are left out.
 
-    A text appears once, headed by the runs that it is about unless that is all of them.
+    A text appears once, headed by the runs that it is about unless that is all of them. Of
+    many runs, texts that differ only in their numbers become one, with the numbers' ranges.
     """
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    said_of: list[tuple[str, str]] = []
     for topic in topics:
         for run in runs:
             said = topic(run)
-            for text in filter(None, [said] if isinstance(said, str) else said):
-                labels[text][run.style.label] = None
-    return tuple(
-        text if len(about) == len(runs) else f"{', '.join(about)}: {text}"
-        for text, about in labels.items()
-    )
+            texts = filter(None, [said] if isinstance(said, str) else said)
+            said_of += [(text, run.style.label) for text in texts]
+    notes = []
+    for text, about, is_range in _gathered(runs, said_of):
+        others = _all_but(runs, about)
+        whose = f"All but {others}" if others else ", ".join(about)
+        if len(about) == len(runs):
+            whose = "Across the runs" * is_range
+        notes.append(f"{whose}: {text}" if whose else text)
+    return tuple(notes)
+
+
+def _gathered(
+    runs: Sequence[Run], said_of: Sequence[tuple[str, str]]
+) -> list[tuple[str, list[str], bool]]:
+    """Each text once, the labels that it is paired with, and whether it stands for several."""
+    ranges = as_ranges(text for text, _ in said_of) if len(runs) > FEW_RUNS else {}
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for text, label in said_of:
+        labels[ranges.get(text, text)][label] = None
+    return [(text, list(about), text in ranges.values()) for text, about in labels.items()]
+
+
+def _all_but(runs: Sequence[Run], about: Sequence[str]) -> str:
+    """The other runs, if `about` are many and those are fewer to name."""
+    others = [run.style.label for run in runs if run.style.label not in about]
+    return _listed(others) if len(about) > max(FEW_RUNS, len(others)) else ""
 
 
 def what_was_measured(run: AnalysedRun[Stored]) -> str:
@@ -78,12 +102,13 @@ def _preview(run: AnalysedRun[Stored]) -> str:
 
 def for_each(runs: Sequence[Run], text_of: Callable[[Run], str]) -> str:
     """Such as "2 for A and B; 5 for C", or "2 in every run"."""
-    labels = defaultdict(list)
-    for run in runs:
-        labels[text_of(run)].append(run.style.label)
-    if len(labels) == 1:
-        return next(iter(labels)) + (" in every run" if len(runs) > 1 else "")
-    return "; ".join(f"{text} for {_listed(about)}" for text, about in labels.items())
+    gathered = _gathered(runs, [(text_of(run), run.style.label) for run in runs])
+    if len(gathered) == 1:
+        text, _, is_range = gathered[0]
+        return text + (" across the runs" if is_range else " in every run" * (len(runs) > 1))
+    most = [text for text, about, _ in gathered if _all_but(runs, about)]
+    named = [f"{text} for {_listed(about)}" for text, about, _ in gathered if text not in most]
+    return "; ".join([*named, *(f"{text} for the other runs" for text in most)])
 
 
 def range_finding(

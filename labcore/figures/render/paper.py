@@ -4,6 +4,8 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
 from typing import Any
 
 import matplotlib.figure
@@ -13,7 +15,13 @@ from matplotlib.transforms import offset_copy
 
 from labcore.errors import UserError
 from labcore.figures.description import HALF_WIDTH, Figure, Panel
-from labcore.figures.print_style import DEFAULT_STYLE, PrintStyle, apply_style, replaceable_texts
+from labcore.figures.print_style import (
+    COLUMN_INCHES,
+    DEFAULT_STYLE,
+    PrintStyle,
+    apply_style,
+    replaceable_texts,
+)
 from labcore.figures.render.geometry import Box
 from labcore.figures.render.paper_axes import (
     TICK_SIZE,
@@ -25,6 +33,7 @@ from labcore.figures.render.paper_axes import (
 from labcore.figures.render.paper_layout import EDGE, PaperLayout
 from labcore.figures.render.paper_marks import INK, MUTED, annotate_marks, draw_mark, legend_key
 from labcore.figures.render.paper_rows import wrap_panels
+from labcore.figures.render.paper_runs import has_many_runs, pack_runs
 from labcore.figures.render.paper_strip import as_strip
 from labcore.figures.render.paper_text import (
     DESIGN_SIZE,
@@ -36,6 +45,11 @@ from labcore.figures.render.paper_text import (
 )
 
 _MOST_PIXELS = 100_000_000
+_PAGE_INCHES = 9
+_TOO_TALL = (
+    "These panels do not fit a page. Export fewer runs at a time, or make the figure wider or its "
+    "font smaller."
+)
 _RC_PARAMS: dict[str, Any] = {
     "axes.titlepad": 4,
     "axes.labelpad": 3,
@@ -100,7 +114,8 @@ def draw_panels(figure: Figure, style: PrintStyle) -> tuple[Any, list[tuple[Pane
     width, height = style.inches("one-column" if figure.width <= HALF_WIDTH else "two-columns")
     drawing = matplotlib.figure.Figure(figsize=(width, width), dpi=144)
     FigureCanvasAgg(drawing)  # attaches itself, and measures the text
-    arranged = wrap_panels(figure, in_pixels(72 * width))
+    many = has_many_runs(figure)
+    arranged = (pack_runs if many else wrap_panels)(figure, in_pixels(72 * width))
     axes = add_axes(drawing, arranged.panels)
     panels = list(zip(arranged.panels, axes, strict=True))
     for panel, own in panels:
@@ -112,7 +127,12 @@ def draw_panels(figure: Figure, style: PrintStyle) -> tuple[Any, list[tuple[Pane
 
     header = _add_header(drawing, figure, style, 72 * width)
     footer = _add_footer(drawing, figure, style, 72 * width)
-    boxes = PaperLayout(drawing, arranged, axes, header, footer).solve(height and 72 * height)
+    # A figure that is wider than a page's text is meant for a larger sheet.
+    page = 72 * _PAGE_INCHES * max(width / COLUMN_INCHES["two-columns"], 1) if many else inf
+    layout = PaperLayout(drawing, arranged, axes, header, footer)
+    boxes = layout.solve(height and 72 * height, page)
+    if not height and layout.height > page + 1 and _TOO_TALL not in figure.cautions:
+        return draw_panels(replace(figure, cautions=(*figure.cautions, _TOO_TALL)), style)
     for (panel, own), box in zip(panels, boxes, strict=True):
         if panel.z is not None:
             drop_touching_ticks(own)

@@ -64,7 +64,10 @@ def finish_axes(axes: Any, panel: Panel, style: PrintStyle) -> None:
 
 def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
     """Set as many ticks as there is room for, and wrap the title and labels to the box."""
-    if panel.title:
+    if panel.heads_row:
+        title = wrapped(panel.title, page_width - box.left - scaled(6), scaled(TITLE_SIZE))
+        axes.set_title(title, x=0, y=1, ha="left")
+    elif panel.title:
         axes.set_title(wrapped(panel.title, box.width + scaled(6), scaled(TITLE_SIZE)), y=1)
     lengths = {"x": box.width, "y": box.height}
     if panel.z is not None:

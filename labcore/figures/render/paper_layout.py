@@ -4,7 +4,7 @@ Lengths are in points from the top left. Matplotlib's constrained layout is no s
 different numbers of columns collapse or lose their common edges, and scenes come out smaller.
 """
 
-from math import ceil
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 from matplotlib.transforms import Bbox
@@ -25,6 +25,7 @@ EDGE = 1.5
 """Kept clear all round, for viewers whose glyphs come out a little wider."""
 _POINTS_PER_PIXEL_OF_HEIGHT = 0.5
 _LEAST_SHARE_OF_HEIGHT = 0.3
+_LEAST_SHARE_TO_FIT = 0.55
 _MOST_ROUNDS = 5
 _TOLERANCE = 0.5
 
@@ -58,13 +59,16 @@ class PaperLayout:
         self.bar_spacing = scaled(36)
         self.bar_lanes = 1
 
-    def solve(self, height: float | None) -> list[Box]:
-        """The panels' final boxes. A `height` of None takes what the panels need."""
-        self._place(height=None)
+    def solve(self, height: float | None, tallest: float = inf) -> list[Box]:
+        """The panels' final boxes.
+
+        A `height` of None takes what the panels need, or `tallest` if they can shrink to that.
+        """
+        self._place(height=None, tallest=inf)
         for _ in range(_MOST_ROUNDS):
             before = self.boxes
             self._fit_text()
-            self._place(height)
+            self._place(height, tallest)
             pairs = zip(before, self.boxes, strict=True)
             change = max(abs(a.width - b.width) + abs(a.height - b.height) for a, b in pairs)
             if change < _TOLERANCE:
@@ -77,9 +81,7 @@ class PaperLayout:
         # The narrowest last, since panels that share an axis share its ticks.
         for panel, axes, box in sorted(placed, key=lambda each: -each[2].width):
             fit_text(axes, panel, box, self.width)
-        self.margins = [
-            self._measure(axes, box, panel.has_task_names) for panel, axes, box in placed
-        ]
+        self.margins = [self._measure(axes, box, panel) for panel, axes, box in placed]
         reaches = []
         for scale, box in self.bar_boxes.items():
             fit_colour_bar(self.bars[scale], scale, box.width if self.bars_below else box.height)
@@ -87,8 +89,14 @@ class PaperLayout:
             reaches.append(margins.bottom if self.bars_below else margins.right)
         self.bar_spacing = scaled(13) + max(reaches, default=0)
 
-    def _measure(self, axes: Any, box: Box, has_task_names: bool = False) -> Margins:
-        parts = [axes.xaxis, axes.yaxis, *([axes.title] if axes.get_title() else [])]
+    def _measure(self, axes: Any, box: Box, panel: Panel | None = None) -> Margins:
+        parts, least_top = [axes.xaxis, axes.yaxis], 1.0
+        if panel and panel.has_task_names:
+            least_top = scaled(8)
+        if panel and panel.title and panel.heads_row:  # it may reach over its neighbours
+            least_top = 4 + scaled(8.5) * len(axes.get_title().splitlines())
+        elif axes.get_title():
+            parts.append(axes.title)
         if axes.name == "3d":
             place_scene_text(axes)
             parts.append(axes.zaxis)
@@ -100,12 +108,12 @@ class PaperLayout:
         # A marker on the edge of a panel reaches beyond it.
         return Margins(
             max(box.left - left, 1),
-            max(box.top - (self.height - high), scaled(8) if has_task_names else 1),
+            max(box.top - (self.height - high), least_top),
             max(right - box.right, 1),
             max(self.height - low - box.bottom, 1),
         )
 
-    def _place(self, height: float | None) -> None:
+    def _place(self, height: float | None, tallest: float) -> None:
         """Move the panels and colour bars to where the margins leave room for them."""
         below = self.bar_spacing * len(self.bars) if self.bars_below else 0
         beside = self.bar_spacing * self.bar_lanes if self.bars and not self.bars_below else 0
@@ -113,7 +121,7 @@ class PaperLayout:
         columns = _place_across(pairs, end=self.width - EDGE - beside)
         heights = _row_heights(self.figure, [width for _, width in columns])
         tops, bottoms, self.height = _place_down(
-            pairs, heights, self.header, self.footer + below, height
+            pairs, heights, self.header, self.footer + below, height, tallest
         )
         self.boxes = []
         for panel, (left, width) in zip(self.figure.panels, columns, strict=True):
@@ -184,6 +192,7 @@ def _place_down(
     header: float,
     footer: float,
     page_height: float | None,
+    tallest: float,
 ) -> tuple[list[float], list[float], float]:
     """Each row's top and bottom, and the page's height. Rows stretch to fill a given one."""
     rows = range(len(heights))
@@ -191,7 +200,9 @@ def _place_down(
     below = [max((m.bottom for p, m in pairs if p.cell.end_row == n + 1), default=0) for n in rows]
     gap = scaled(6)
     fixed = header + footer + sum(above + below) + gap * rows[-1] + 2 * EDGE
-    stretch = 1.0 if page_height is None else (page_height - fixed) / sum(heights)
+    stretch = ((page_height or tallest) - fixed) / sum(heights)
+    if page_height is None and not _LEAST_SHARE_TO_FIT <= stretch < 1:
+        stretch = 1.0
     if stretch < _LEAST_SHARE_OF_HEIGHT:
         least = ceil((fixed + _LEAST_SHARE_OF_HEIGHT * sum(heights)) / 7.2) / 10
         raise UserError(

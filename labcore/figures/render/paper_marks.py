@@ -35,6 +35,7 @@ from labcore.figures.scales import Array, ColourScale
 
 INK = "#1A1A1A"
 MUTED = "#666666"
+_NARROW_STRIP = 200  # pixels
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _SHAPES = {"solid": "o", "dash": "^", "dot": "s", "dashdot": "D"}
 _HATCHES = {"solid": "", "dash": "/////", "dot": ".....", "dashdot": "xxxxx"}
@@ -257,6 +258,9 @@ def annotate_marks(axes: Any, panel: Panel, box: Box) -> None:
                 size = scaled(0.88 * size * POINTS_PER_PIXEL)
                 for x, y, text, colour in texts:
                     axes.text(x, y, text, color=colour, size=size, ha="center", va="center")
+            case Strip() if box.width < min(len(mark.x), _NARROW_STRIP):
+                for steps in axes.collections:  # snapped to a PNG's pixels, they would form bands
+                    steps.set_snap(False)
             case Points():
                 _point_names(axes, mark, panel)
             case Boundaries():

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from labcore.figures.description import Cell, Figure, Frame, Panel
+from labcore.figures.description import FEW_RUNS, Cell, Figure, Frame, Panel
 
 
 def as_strip(figure: Figure) -> Figure:
@@ -27,7 +27,9 @@ def _still(figure: Figure, panel: Panel, frame: Frame, cell: Cell) -> Panel:
     """One frame under its note. The first of a row also bears the panel's title."""
     title, x, y = frame.note or f"Step {frame.step:,}", panel.x, panel.y
     name = "" if cell.column else panel.title
-    if panel.z is not None:
+    if len(figure.panels) > FEW_RUNS:  # their rows will become narrow columns
+        title = "\n".join(filter(None, (name, *title.split(" · "))))
+    elif panel.z is not None:
         title = "\n".join(filter(None, (name, title)))
     else:
         label = "" if cell.column else y.label or figure.panels[0].y.label
