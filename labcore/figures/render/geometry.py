@@ -207,7 +207,7 @@ def cell_texts(heat_map: HeatMap, box: Box) -> tuple[list[CellText], float]:
                 CellText(
                     float(heat_map.x[i]),
                     float(heat_map.y[j]),
-                    f"{heat_map.values[i, j]:.{decimals}f}",
+                    f"{heat_map.values[i, j]:z.{decimals}f}",
                     text_colour_on(blend(heat_map.scale.colours, positions[i, j])),
                 )
                 for i, j in np.argwhere(np.isfinite(positions))
