@@ -8,6 +8,7 @@ from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, Method, MethodSettings, Objective, settings_of
 from labcore.methods.objectives import InParts, Loss
+from labcore.methods.parts.halving import in_batches_that_fit
 from labcore.methods.parts.memory import class_balanced, draw
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
@@ -137,9 +138,13 @@ class COLD(Method):
     def _losses(self, groups: list[np.ndarray]) -> Tensor:
         """Φ̂ of each group, measured as the references are: unaugmented, in evaluation mode."""
         loss = self.loss()
+
+        def losses(size: int) -> Tensor:
+            batches = self.stream.train.batches(np.concatenate(groups), size)
+            return torch.cat([loss(self.model(b.x), b.y, reduction="none") for b in batches])
+
         with evaluating(self.model):
-            batches = self.stream.train.batches(np.concatenate(groups))
-            each = torch.cat([loss(self.model(b.x), b.y, reduction="none") for b in batches])
+            each = in_batches_that_fit(self, losses)
         return _means(each, [len(group) for group in groups])
 
 

@@ -13,6 +13,7 @@ from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Context, MakeOptimizer, Method, Objective, Phase, settings_of
 from labcore.methods.objectives import one_part
+from labcore.methods.parts.halving import in_batches_that_fit
 from labcore.methods.parts.merging import (
     State,
     distance,
@@ -256,10 +257,15 @@ class DUCT(Method):
         """Each class's mean features in this domain. A class that it lacks gets the mean of all."""
         train = self.stream.train
         ids = np.random.default_rng(0).permutation(train.ids(self.task))  # as batches in training
-        sums = torch.zeros(self.stream.classes, self.model.backbone.width, dtype=torch.float64)
-        with evaluating(self.model):
-            for batch in train.batches(ids):
+
+        def add_up(size: int) -> Tensor:
+            sums = torch.zeros(self.stream.classes, self.model.backbone.width, dtype=torch.float64)
+            for batch in train.batches(ids, size):
                 sums.index_add_(0, batch.y.cpu(), self.model.backbone(batch.x).cpu().double())
+            return sums
+
+        with evaluating(self.model):
+            sums = in_batches_that_fit(self, add_up)
         counts = torch.from_numpy(np.bincount(train.labels[ids], minlength=len(sums)))[:, None]
         centres = torch.where(counts > 0, sums / counts, sums.sum(0) / len(ids))
         return centres.float().to(self.stream.device)

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from labcore.data.stream import Batch
 from labcore.methods.base import Context, MethodSettings
 from labcore.methods.parts.anchoring import Anchored
 from labcore.methods.parts.gradients import fisher_diagonal
-from labcore.methods.parts.importance import AUTO_HELP, SampleCount, importance_batches
+from labcore.methods.parts.importance import AUTO_HELP, SampleCount, measure_importance
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.settings import setting
@@ -76,7 +77,8 @@ class EWC(Anchored):
         return 1 + 1 / experiment.train.epochs
 
     def end_task(self) -> dict[str, Any]:
-        fisher, theta = self._fisher(), self.weights.read()
+        fisher = measure_importance(self, self.settings.fisher_samples, self._fisher)
+        theta = self.weights.read()
         if self.settings.online:
             self.importance, self.anchor = self.settings.decay * self.importance + fisher, theta
         else:
@@ -90,8 +92,7 @@ class EWC(Anchored):
         self.floor += (self.importance * share).dot((theta - self.anchor).square()).item()
         self.importance, self.anchor = total, self.anchor.lerp(theta, share)
 
-    def _fisher(self) -> Tensor:
-        batches = importance_batches(self, self.settings.fisher_samples)
+    def _fisher(self, batches: Iterator[Batch]) -> Tensor:
         losses = partial(self.loss(), reduction="none")
         if self.settings.fisher == "empirical":
             return fisher_diagonal(self.model, batches, losses, by_likelihood=self.settings.online)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, Method, MethodSettings
+from labcore.methods.parts.halving import in_batches_that_fit
 from labcore.methods.parts.layer_inputs import (
     Matrices,
     collect_inputs,
@@ -68,12 +69,16 @@ class BasisMethod(Method):
         if not self.stream.curriculum.shares_classes:
             layers.pop("head", None)
         chosen = draw(ids, settings.basis_samples, self.context.memory_random)
-        batches = (batch.x for batch in self.stream.train.batches(chosen))
+
+        def inputs(size: int) -> dict[str, Tensor]:
+            batches = (batch.x for batch in self.stream.train.batches(chosen, size))
+            return collect_inputs(self.model, layers, batches)
+
         threshold = settings.threshold + settings.threshold_step * (self.task - 1)
         full_before = self._full()
         self.bases = {
             name: extended(start.get(name, layers[name].weight.new_zeros(len(R), 0)), R, threshold)
-            for name, R in collect_inputs(self.model, layers, batches).items()
+            for name, R in in_batches_that_fit(self, inputs).items()
         }
         filled = [name for name in self._full() if name not in full_before]
         if filled and self.task < self.stream.tasks:

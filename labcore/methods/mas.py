@@ -6,7 +6,7 @@ from labcore.config.experiment import Experiment
 from labcore.methods.base import Context, MethodSettings
 from labcore.methods.parts.anchoring import Anchored
 from labcore.methods.parts.gradients import mean_absolute_gradient
-from labcore.methods.parts.importance import AUTO_HELP, SampleCount, importance_batches
+from labcore.methods.parts.importance import AUTO_HELP, SampleCount, measure_importance
 from labcore.models.network import Network
 from labcore.registry import register
 from labcore.settings import setting
@@ -48,8 +48,11 @@ class MAS(Anchored):
         return 1 + 1 / experiment.train.epochs
 
     def end_task(self) -> dict[str, Any]:
-        batches = importance_batches(self, self.settings.importance_samples)
-        added = mean_absolute_gradient(self.model, batches, self._squared_norms)
+        added = measure_importance(
+            self,
+            self.settings.importance_samples,
+            lambda batches: mean_absolute_gradient(self.model, batches, self._squared_norms),
+        )
         self.importance, self.anchor = self.importance + added, self.weights.read()
         return {"largest_importance": self.importance.max().item()}
 

@@ -9,7 +9,7 @@ from labcore.data.stream import Batch
 from labcore.methods.base import Context
 from labcore.methods.dark_replay import DarkReplay, DarkReplaySettings
 from labcore.methods.parts.gradients import fisher_diagonal
-from labcore.methods.parts.importance import AUTO_HELP, SampleCount, importance_batches
+from labcore.methods.parts.importance import AUTO_HELP, SampleCount, measure_importance
 from labcore.methods.parts.trial_passes import leaving_no_trace
 from labcore.models.network import Network
 from labcore.models.weights import Weights
@@ -88,8 +88,11 @@ class Refresh(DarkReplay):
         weights.write_sum(theta, settings.delta * uphill / (1 + settings.damping * self.fisher))
 
     def end_task(self) -> dict[str, Any]:
-        batches = importance_batches(self, self.settings.fisher_samples)
         losses = partial(self.loss(), reduction="none")
-        added = fisher_diagonal(self.model, batches, losses, by_likelihood=True)
+        added = measure_importance(
+            self,
+            self.settings.fisher_samples,
+            lambda batches: fisher_diagonal(self.model, batches, losses, by_likelihood=True),
+        )
         self.fisher = FISHER_DECAY * self.fisher + added
         return {}

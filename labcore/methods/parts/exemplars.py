@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from labcore.config.experiment import Experiment
 from labcore.data.scenarios import Curriculum
 from labcore.methods.base import Classifier, Context, Method, MethodSettings, Phase, settings_of
+from labcore.methods.parts.halving import in_batches_that_fit
 from labcore.methods.parts.refusals import too_small
 from labcore.models.network import Network, evaluating
 from labcore.settings import setting
@@ -122,8 +123,12 @@ class ExemplarMethod(Method):
     def _features_of(self, ids: np.ndarray) -> Tensor:
         # Mixed, for a network that normalises by batch even in evaluation mode.
         order = np.random.default_rng(0).permutation(len(ids))
+
+        def in_batches(size: int) -> list[Tensor]:
+            return [self.features(batch.x) for batch in self.stream.train.batches(ids[order], size)]
+
         with evaluating(self.model):
-            parts = [self.features(batch.x) for batch in self.stream.train.batches(ids[order])]
+            parts = in_batches_that_fit(self, in_batches)
         return torch.cat(parts)[np.argsort(order).tolist()]
 
 
