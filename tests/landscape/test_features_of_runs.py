@@ -55,6 +55,11 @@ def test_the_network_scores_what_the_run_recorded(name):
     assert [row.task for row in analysed(run, "plasticity").tasks] == [1, 2, 3]
 
 
+def test_a_task_of_one_class_has_no_probe_of_its_own():
+    found = analysed(tiny.train({"data.tasks": "all", "train.epochs": 1}), "features")
+    assert {(*row.within_untrained, *row.within) for row in found.tasks} == {(None, None)}
+
+
 def test_frozen_features_are_never_blamed_for_crowding():
     run = tiny.train({"method.name": "simplecil", "method.pretrain_epochs": 2})
     old = analysed(run, "features").tasks[:2]

@@ -150,9 +150,13 @@ class _Checkpoint:
         return self._fit(self._tasks(last_task), self._hidden)
 
     def within(self, task: int, layers: list[str]) -> list[float | None]:
+        """None for a task of one class, on which any probe would score 100%."""
         own = self.test.tasks == task
+        has_choice = len(self.train.labels[self.train.tasks == task].unique()) > 1
         return [
-            _percent(self._fit([task], name)[own]) if name in self.test.layers else None
+            _percent(self._fit([task], name)[own])
+            if has_choice and name in self.test.layers
+            else None
             for name in layers
         ]
 
