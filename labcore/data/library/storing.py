@@ -15,6 +15,7 @@ from labcore.data.readers.raw import Progress, RawDataset, RawSplit, no_progress
 from labcore.errors import UserError
 from labcore.signals import deferring_sigterm
 from labcore.store import drafts
+from labcore.store.access import ReadOnly
 from labcore.store.files import move_folder, write_json
 from labcore.store.schema.base import Table
 
@@ -78,6 +79,8 @@ def store_dataset(
             write_json(draft / library.MANIFEST, manifest.model_dump())
             check_name(name, replace)
             _swap_in(draft, name)
+    except ReadOnly:
+        raise
     except OSError as error:
         raise UserError(
             f"Cannot store '{name}' in {library.folder()} ({error.strerror or error}). Free some "
