@@ -94,7 +94,7 @@ def features(runs: list[Run]) -> Figure:
         finding=_finding(runs),
         cautions=run_notes(runs, lambda run: run.result.caveat, _doubts),
         notes=(
-            *run_notes(runs, what_was_measured, _served),
+            *run_notes(runs, what_was_measured, _served, _blank),
             "A probe uses old training data that the method did not have, so it is never the "
             "method's score. Error bars are two standard errors over the test samples, and say "
             "nothing of other seeds, or of other samples to fit on.",
@@ -207,6 +207,11 @@ def _served(run: Run) -> str:
         f"One probe over all the tasks seen scores {number(result.joint_probe):.1f}%, and the "
         f"network {number(result.accuracy):.1f}%."
     )
+
+
+def _blank(run: Run) -> Iterator[str]:
+    if any(set(row.within) == {None} for row in run.result.tasks):
+        yield "A task of one class has no probe of its own, so its cells are blank."
 
 
 def _doubts(run: Run) -> Iterator[str]:
