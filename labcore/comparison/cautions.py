@@ -123,6 +123,17 @@ def curvature_cautions(groups: Sequence[Group]) -> list[str]:
         found.append(f"λmax and the trace are not measured for {lacking} of {len(finished)} runs.")
     if doubtful := [g.label for g, curvature in finished if curvature and not curvature.converged]:
         found.append(f"Eigenvalues did not converge in: {some_of(list(dict.fromkeys(doubtful)))}.")
+    sizes = {
+        group: f"{outcome.curvature.measured_on.parameters:,}"
+        for group in groups
+        for outcome in group.outcomes.values()
+        if outcome.curvature
+    }
+    if len(set(sizes.values())) > 1:
+        found.append(
+            "λmax and the trace do not compare, since they are over different numbers of "
+            f"parameters: {_who_has(sizes)}."
+        )
     return found
 
 

@@ -21,7 +21,7 @@ class _Standing:
     forgetting: float | None
     top_eigenvalue: float | None
     probed: str
-    """The model and the number of samples. Eigenvalues compare only where this is the same."""
+    """The model, samples and parameters. Eigenvalues compare only where this is the same."""
 
 
 def finding(runs: Sequence[RunFolder]) -> str:
@@ -39,7 +39,7 @@ def finding(runs: Sequence[RunFolder]) -> str:
 
     task = min(map(len, matrices.values()))
     standings = [_standing(run, names[run], rows[:task]) for run, rows in matrices.items()]
-    said = _alone(*standings) if len(standings) == 1 else _compared(standings)
+    said = _alone(standings[0], task) if len(standings) == 1 else _compared(standings)
     counted = f" ({len(standings)} of {len(runs)} runs count)" if len(standings) < len(runs) else ""
     return f"After task {task}{counted}, {said}."
 
@@ -71,20 +71,22 @@ def _standing(run: RunFolder, name: str, matrix: list[list[float]]) -> _Standing
     ends = {end.step for end in history.events(TaskEnd) if end.task == len(matrix)}
     probe = next((p for p in history.events(Probe)[::-1] if p.step in ends and p.converged), None)
     top = probe.eigenvalues[0] if probe else None
+    sizes = probe and (probe.measured_on.samples, probe.measured_on.parameters)
     return _Standing(
         name,
         scores.last_accuracy,
         scores.forgetting,
         top if top is not None and math.isfinite(top) else None,
-        repr((run.config["model"], probe and probe.measured_on.samples)),
+        repr((run.config["model"], sizes)),
     )
 
 
-def _alone(run: _Standing) -> str:
+def _alone(run: _Standing, task: int) -> str:
     said = f"{run.name} is {run.accuracy:.1f}% accurate"
     if run.forgetting is not None:
         verb = "lost" if run.forgetting >= 0 else "gained"
-        said += f" and has {verb} {abs(run.forgetting):.1f} points on an old task"
+        which = "the average" if task > 2 else "an"
+        said += f" and has {verb} {abs(run.forgetting):.1f} points on {which} old task"
     return (
         said if run.top_eigenvalue is None else f"{said}, with λmax {_digits(run.top_eigenvalue)}"
     )
