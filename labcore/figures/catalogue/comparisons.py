@@ -91,7 +91,8 @@ def compare_curves(groups: list[Group], options: CurveOptions) -> Figure:
         name = "forgetting (points)"
         finding = means_finding(groups, "forgetting", "Final forgetting runs", options.split)
     y = Axis(f"{options.split.capitalize()} {name}", share=options.metric)
-    columns = 2 if options.passes and by_passes else 1
+    any_passes = any(point.gradient_passes for curve in curves.values() for point in curve)
+    columns = 2 if options.passes and by_passes and any_passes else 1
     cost = Axis("Gradient passes", "gradient_passes")
     panels = (
         Panel(by_task, x, y, cell=Cell(0, 0, columns)),

@@ -154,7 +154,8 @@ def _frame(run: PlottedRun, reading: _Reading, scale: ColourScale, solid: bool) 
         height = field.values[middle, [middle]]
         marks.append(Points(x=np.zeros(1), y=np.zeros(1), z=height, colour=ALERT))
     doubt = "" if probe.converged else " (unconverged)"
-    return Frame(probe.step, marks, f"Step {probe.step:,} · λ₁ {stored_text(top)}{doubt}")
+    when = f"Step {probe.step:,}" if run.last_step else f"Task {probe.task}"
+    return Frame(probe.step, marks, f"{when} · λ₁ {stored_text(top)}{doubt}")
 
 
 def _cautions(readings: dict[PlottedRun, list[_Reading]]) -> tuple[str, ...]:

@@ -21,7 +21,11 @@ _REPORT = """export default ({ setStateValue, data }) => {
 
 def timeline(runs: Sequence[RunFolder]) -> None:
     """A page has at most one. Call it at each refresh; its cursor stays until the runs change."""
-    _component()(key="timeline", data=asdict(player.Course.of_runs(plotted_runs(runs))))
+    course = player.Course.of_runs(plotted_runs(runs))
+    if course.tasks[1:] and not course.planned:  # methods that take no steps
+        st.empty()  # keeps the charts in their places
+    else:
+        _component()(key="timeline", data=asdict(course))
 
 
 def timeline_cursor() -> int | None:
