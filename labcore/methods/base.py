@@ -150,6 +150,11 @@ class Method:
         return blur_refusal(cls, experiment, curriculum)
 
     @classmethod
+    def setup_caution(cls, experiment: Experiment, curriculum: Curriculum) -> str:
+        """Said before the start, if the experiment can run but is probably not what was meant."""
+        return ""
+
+    @classmethod
     def fork_refusal(cls, before: Experiment, after: Experiment) -> str | None:
         """Why a fork cannot make this change, where the three lists of keys cannot say it."""
         return None

@@ -80,6 +80,8 @@ def plan(experiment: Experiment) -> Plan:
     published = built_in and experiment.step.name in method.published_steps
     notes = [*device_notes(experiment.device), *curriculum.notes, *probes.notes]
     notes += sample_notes(asked, len(curriculum.tasks))
+    if caution := method.setup_caution(experiment, curriculum):
+        notes.append(caution)
     if encoded:
         once = duration(stream_size(curriculum) * cost.encoding / speed_up)
         notes.append(

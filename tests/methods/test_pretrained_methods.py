@@ -21,6 +21,7 @@ from labcore.models import transformer
 from labcore.models.network import evaluating
 from labcore.models.serialization import Checkpoint, weights_sha256
 from labcore.store.schema.events import Probe, TaskEnd
+from labcore.training.estimate import plan
 from labcore.training.evaluation import evaluate as score
 
 METHODS = list(tiny.ON_FROZEN_BACKBONES)
@@ -323,3 +324,9 @@ def test_a_run_without_steps_pauses_between_tasks_and_is_steered_from_there(monk
     with pytest.raises(labcore.UserError, match="Fork from task 0"):
         steer(run, {"method.pretrain_epochs": 1})
     assert steer(run, {"method.ridge": 2.0}).fork.task == 1
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_the_plan_says_when_the_backbone_stays_random(epochs):
+    notes = plan(tiny.experiment(keys("simplecil", pretrain_epochs=epochs))).notes
+    assert any("keeps its random weights" in note for note in notes) == (epochs == 0)

@@ -23,6 +23,10 @@ PRETRAINING = "pretraining"
 ON_PRETRAINED = "Pretrained backbone"
 # A pass there and back through frozen blocks, over one that only goes there.
 THROUGH_BLOCKS = 2.2
+_STAYS_RANDOM = (
+    "This method is meant for a pretrained backbone, and this one keeps its random weights. Set "
+    "model.name to pretrained, or method.pretrain_epochs above 0."
+)
 
 
 class FrozenSettings(Choice):
@@ -90,6 +94,12 @@ class OnFrozenBackbone(Method):
         return None
 
     @classmethod
+    def setup_caution(cls, experiment: Experiment, curriculum: Curriculum) -> str:
+        pretrains = settings_of(experiment, FrozenSettings).pretrain_epochs
+        learnt = pretrains or is_pretrained(empty_network(experiment, curriculum).backbone)
+        return "" if learnt else _STAYS_RANDOM
+
+    @classmethod
     def work(cls, experiment: Experiment, task: int) -> float:
         pretraining = (task == 1) * settings_of(experiment, FrozenSettings).pretrain_epochs
         frozen = THROUGH_BLOCKS if getattr(experiment.model, "freeze", False) else 1.0
@@ -100,10 +110,7 @@ class OnFrozenBackbone(Method):
         if self.task == 1 and not (
             self.settings.pretrain_epochs or is_pretrained(self.model.backbone)
         ):
-            self.context.note(
-                "This method is meant for a pretrained backbone, and this one keeps its random "
-                "weights. Set model.name to pretrained, or method.pretrain_epochs above 0."
-            )
+            self.context.note(_STAYS_RANDOM)
 
     def phases(self, task: int) -> list[Phase]:
         phases = super().phases(task) if self.trains(self.context.experiment, task) else []

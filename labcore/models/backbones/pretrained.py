@@ -37,7 +37,7 @@ class PretrainedSettings(SourcedSettings):
     freeze: bool = setting(
         True,
         "Train the head alone. Methods that work within the backbone, such as CoSO, override this.",
-        label="Freeze the backbone",
+        label="Freeze backbone",
     )
     frozen_blocks: Annotated[int, Field(ge=1, le=100)] | None = setting(
         None,
