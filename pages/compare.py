@@ -186,7 +186,8 @@ def show_controls(table: TextTable, heading: DeltaGenerator) -> None:
 
 
 def show_verdicts(groups: list[Group], baseline: Group, keys: list[str], split: str) -> None:
-    """Puts the first columns' differences into words, as far as there is room."""
+    """Puts differences into words as far as there is room, those of added columns first."""
+    keys = sorted(keys, key=USUAL.__contains__)
     others = [group for group in groups if group is not baseline]
     lines = [
         verdict(group, baseline, metric_of(groups, key), split)

@@ -88,6 +88,8 @@ def verdict(group: Group, baseline: Group, metric: Metric, split: str) -> str:
         )
     if found.low is None or found.high is None:
         return f"{subject}: {mean} on one seed. One seed has no interval, so this may be chance."
+    if found.low == found.high:
+        return f"{subject}: {direction(found)} ({mean} in each of {_pairs(group, found)})."
     said = (
         f"{subject}: {direction(found)} ({interval_text(found, metric)}; {_pairs(group, found)})."
     )

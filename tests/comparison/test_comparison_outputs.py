@@ -10,7 +10,9 @@ from markdown_it import MarkdownIt
 from scored_runs import add_curvature, rho_by_lambda, scored_run, seeds
 
 from labcore.cli.comparisons import compare
+from labcore.comparison.differences import verdict
 from labcore.comparison.groups import group_runs
+from labcore.comparison.metrics import METRICS
 from labcore.comparison.table_formats import to_text
 from labcore.comparison.tables import TextTable, comparison_table
 from labcore.errors import UserError
@@ -193,3 +195,9 @@ def test_a_printed_figure_names_its_baseline_and_seeds(runs):
 def test_a_bars_number_is_not_padded_with_false_zeros():
     texts = [value_text(value) for value in (12_730, 269_322, 1160.4, 580, 1.314, 11_173_962)]
     assert texts == ["12730", "269322", "1160", "580", "1.31", "1.12e7"]
+
+
+def test_a_difference_that_never_varies_is_said_once():
+    sgd, sam = group_runs([*seeds(70, 72), *seeds(80, 85, step="sam")])
+    said = verdict(sam, sgd, METRICS["gradient_passes"], "test")
+    assert said == "Gradient passes, SAM against SGD: higher (+60 in each of 2 paired seeds)."
