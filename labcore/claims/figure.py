@@ -7,6 +7,7 @@ import numpy as np
 from labcore.claims import wording
 from labcore.claims.claim import Check
 from labcore.claims.findings import Finding, Result
+from labcore.claims.verdicts import Verdict
 from labcore.figures.description import Axis, Band, Cell, Figure, Line, Mark, Panel, Points
 from labcore.figures.palette import RUN_COLOURS
 from labcore.figures.plotted_run import numbers
@@ -75,10 +76,11 @@ def _panel(result: Result, cell: Cell) -> Panel:
             details=named | {"point": np.array(["low", "mean", "high"])},
         ),
     ]
+    verdict = "not resolved" if result.verdict is Verdict.UNRESOLVED else result.verdict
     return Panel(
         marks,
-        Axis(wording.quantity(measure), column="value", limits=(left, right)),
+        Axis(wording.axis_label(measure), column="value", limits=(left, right)),
         Axis(limits=(-1, 1), ticks=(), numbered=False),
-        title=f"{measure.name} ({result.verdict or wording.CONTROL})",
+        title=f"{measure.name} ({verdict or wording.CONTROL})",
         cell=cell,
     )

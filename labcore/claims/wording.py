@@ -23,11 +23,20 @@ def quantity(measure: Measure) -> str:
     sign = " ÷ " if measure.kind == "ratio" else " − "
     metric = METRICS[measure.metric]
     if measure.per:
-        per, *held = (METRICS[key].brief for key in measure.predictors)
-        fixed = f", at equal {' and '.join(held)}" if held else ""
-        return f"{metric.label} per doubling of {per}{fixed}: {measure.arm}"
+        return f"{_slope(measure, 'doubling of')}: {measure.arm}"
     name = metric.heading if measure.kind == "level" else metric.label
     return f"{name}: {sign.join(measure.arms)}"
+
+
+def axis_label(measure: Measure) -> str:
+    """The quantity, short enough for half a figure's width."""
+    return _slope(measure, "2×") if measure.per else quantity(measure)
+
+
+def _slope(measure: Measure, doubling: str) -> str:
+    per, *held = (METRICS[key].brief for key in measure.predictors)
+    fixed = f", at equal {' and '.join(held)}" if held else ""
+    return f"{METRICS[measure.metric].label} per {doubling} {per}{fixed}"
 
 
 def claimed(measure: Measure) -> str:
