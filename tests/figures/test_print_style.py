@@ -16,6 +16,7 @@ from labcore.figures.export.files import render
 from labcore.figures.print_style import PrintStyle, apply_style, parse_labels
 from labcore.figures.render.paper import to_matplotlib
 from labcore.figures.render.paper_rows import wrap_panels
+from labcore.figures.render.paper_text import evenly_wrapped, text_width, wrapped
 from labcore.figures.render.screen import themed_json, to_plotly
 from labcore.figures.render.screen_layout import lay_out
 from labcore.figures.scales import ColourScale
@@ -179,3 +180,10 @@ def test_two_colour_bars_in_a_row_stand_apart():
     assert bars[1]["xpad"] - bars[0]["xpad"] == second.left - first.left
     first, second = (axes.get_tightbbox() for axes in to_matplotlib(two_scales()).axes[2:])
     assert not first.overlaps(second)
+
+
+def test_an_axis_label_leaves_no_word_alone():
+    label = "Test accuracy on the tasks seen (%)"
+    width = text_width(label, 7) - 1
+    assert wrapped(label, width, 7).endswith("\n(%)")
+    assert evenly_wrapped(label, width, 7) == "Test accuracy on the\ntasks seen (%)"

@@ -14,7 +14,7 @@ from labcore.figures.description import Axis, Bars, Field, Panel
 from labcore.figures.print_style import PrintStyle
 from labcore.figures.render.geometry import SCENE_HEIGHT, Box, height_ticks
 from labcore.figures.render.paper_marks import colour_map
-from labcore.figures.render.paper_text import printable, scaled, text_width, wrapped
+from labcore.figures.render.paper_text import evenly_wrapped, printable, scaled, text_width, wrapped
 from labcore.figures.scales import ColourScale, log_ticks, require_drawable, tick_text
 
 TICK_SIZE = 6.5
@@ -85,7 +85,7 @@ def fit_text(axes: Any, panel: Panel, box: Box, page_width: float) -> None:
     for letter, axis in _by_letter(axes, panel).items():
         drawn, length = getattr(axes, f"{letter}axis"), lengths[letter]
         room = max(length + scaled(8), scaled(60) if panel.z else scaled(44))
-        drawn.set_label_text(wrapped(axis.label, room, drawn.label.get_size()))
+        drawn.set_label_text(evenly_wrapped(axis.label, room, drawn.label.get_size()))
         if axis.ticks is None:
             _set_automatic_ticks(drawn, axis, length, horizontal=letter == "x")
         else:

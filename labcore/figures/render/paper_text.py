@@ -47,6 +47,14 @@ def wrapped(text: str, width: float, size: float) -> str:
     return "\n".join(_wrapped_line(line, width, size) for line in text.split("\n"))
 
 
+def evenly_wrapped(text: str, width: float, size: float) -> str:
+    """As many lines as `wrapped` gives, but alike in length, so that no word is left alone."""
+    lines = wrapped(text, width, size).split("\n")
+    mean = sum(text_width(line, size) for line in lines) / len(lines)
+    even = wrapped(text, min(width, 1.25 * mean), size).split("\n")
+    return "\n".join(even if len(even) == len(lines) else lines)
+
+
 def _wrapped_line(text: str, width: float, size: float) -> str:
     lines: list[str] = []
     for word in printable(" ".join(text.split())).split():
