@@ -84,8 +84,8 @@ def explain(run: RunFolder, old: int, task: int, evidence: Evidence) -> Explanat
 
 def _switch(run: RunFolder, old: int, task: int) -> Answer:
     if (gap := gap_at(run.history().events(Stability), task, old)) is None:
-        again = "Track it again with stability=True"
-        again = again if run.manifest.tracked else "Train it again with probe.stability = true"
+        again = "Train it again with Stability gap (probe.stability) turned on"
+        again = "Track it again with stability=True" if run.manifest.tracked else again
         reason = f"The run did not score its old tasks step by step during task {task}. {again}."
         return not_measured(AT_THE_SWITCH, reason)
     planned = run.manifest.tasks

@@ -52,7 +52,7 @@ def plasticity(runs: list[Run]) -> Figure:
         ],
         heights=(170,),
         finding=_finding(runs),
-        notes=run_notes(runs, what_was_measured, _definitions, _compared, _no_online),
+        notes=run_notes(runs, what_was_measured, _definitions, _no_online),
     )
 
 
@@ -124,7 +124,8 @@ def _finding(runs: list[Run]) -> str:
     if all(np.isfinite(_online(run)).all() for run in runs):
         online = for_each(runs, lambda run: _change(run, _online(run)))
         said = f"online accuracy goes {online}, and {said}"
-    return f"From the first tasks to the last, {said}."
+    spans = {_span(run) for run in runs}
+    return f"From {'the first tasks to the last' if len(spans) > 1 else spans.pop()}, {said}."
 
 
 def _change(run: Run, percents: Array) -> str:
@@ -132,12 +133,9 @@ def _change(run: Run, percents: Array) -> str:
     return f"from {early}% to {late}%"
 
 
-def _compared(run: Run) -> str:
-    if len(run.result.tasks) < 2:
-        return ""
+def _span(run: Run) -> str:
     ends = [[row.task for row in run.result.tasks[end]] for end in _ends(run)]
-    early, late = (f"tasks {e[0]} to {e[-1]}" if e[1:] else f"task {e[0]}" for e in ends)
-    return f"The finding compares {early} with {late}."
+    return " to ".join(f"tasks {e[0]}–{e[-1]}" if e[1:] else f"task {e[0]}" for e in ends)
 
 
 def _no_online(run: Run) -> str:

@@ -79,7 +79,10 @@ def _without_read_only(wanted: list[RunAnalysis]) -> list[RunAnalysis]:
 
 def show_lines(lines: list[str]) -> None:
     st.caption(FROM_PYTHON)
-    st.code("\n".join(lines), "python")
+    by_run: dict[str, list[str]] = {}
+    for opening, measuring in (pair.split("\n", 1) for pair in lines):
+        by_run.setdefault(opening, [opening]).append(measuring)
+    st.code("\n".join(line for own in by_run.values() for line in own), "python")
 
 
 def stored_instead(wanted: list[RunAnalysis]) -> list[RunAnalysis]:

@@ -39,7 +39,9 @@ def show_answers(runs: list[RunFolder], old: int, task: int, wanted: list[RunAna
                 place.markdown(f"{_verdict(answer)}  \n{literal(answer.text)}")
             return
         names = list(map(literal, shown_names(runs)))
-        for place, *alike in zip(st.columns(_GRID)[1:], *answers, strict=True):
+        corner, *places = st.columns(_GRID)
+        corner.caption(f"Task {old}, during task {task}")
+        for place, *alike in zip(places, *answers, strict=True):
             _question(place, alike)
         for name, own in zip(names, answers, strict=True):
             _row(_GRID, [name, *map(_verdict, own)])
