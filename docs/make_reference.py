@@ -1,8 +1,10 @@
 """Write reference.md from the declarations in the code: python docs/make_reference.py"""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from labcore import registry
 from labcore.config.experiment import DEFAULT_CHOICES, FIXED_TABLES, General
@@ -77,4 +79,6 @@ def reference() -> str:
 
 
 if __name__ == "__main__":
-    PATH.write_text(reference(), "utf-8")
+    with TemporaryDirectory() as empty:  # or the author's own data sets would be listed
+        os.environ["FLATLAB_HOME"] = empty
+        PATH.write_text(reference(), "utf-8")

@@ -134,6 +134,8 @@ def describe(experiments: list[Experiment], found: Sequence[RunFolder | None]) -
     if left:
         seconds = estimate_seconds([experiments[i] for i in left], [plans[i] for i in left])
         count += f", about {duration(seconds)}"
+        if encoding := max(plans[i].encoding_seconds for i in left):
+            count += f", or {duration(seconds + encoding)} the first time,"
     st.markdown(f"**{count}** on {plans[0].device}, {plans[0].parameters:,} parameters.")
     published: list[str] = []
     beyond: list[str] = []

@@ -40,6 +40,8 @@ class Plan:
     notes: list[str]
     saved_epochs: int = 0
     """How many copies of the weights `train.save_epochs` keeps, over all tasks."""
+    encoding_seconds: float = 0.0
+    """Beside `seconds`, unless the features are cached already."""
 
 
 @refusing_out_of_memory("checking the experiment")
@@ -82,14 +84,17 @@ def plan(experiment: Experiment) -> Plan:
     notes += sample_notes(asked, len(curriculum.tasks))
     if caution := method.setup_caution(experiment, curriculum):
         notes.append(caution)
+    encoding = stream_size(curriculum) * cost.encoding / speed_up if encoded else 0.0
     if encoded:
-        once = duration(stream_size(curriculum) * cost.encoding / speed_up)
+        once = duration(encoding)
         notes.append(
             f"The first run on these images and frozen layers also encodes them, in about {once}."
         )
     if device.type == "cpu" and seconds > _LONG_ON_A_CPU:
         notes.append("This experiment is meant for a GPU, and will run on the CPU.")
-    return Plan(str(device), cost.parameters, steps, seconds, published, notes, saved_epochs)
+    return Plan(
+        str(device), cost.parameters, steps, seconds, published, notes, saved_epochs, encoding
+    )
 
 
 def _count_saved_epochs(experiment: Experiment, curriculum: Curriculum) -> int:
