@@ -23,8 +23,9 @@ RESPAWN_SECONDS = 2.0
 # The exit code of a worker that has lost its GPU, and has ended its job before leaving.
 WANTS_REPLACING = 75
 _KILLED = (
-    "Its process was killed, which is what the system does when it runs out of memory. Resume it "
-    "with fewer runs at once (--jobs) or with more memory, or train a smaller model."
+    "Its process was killed (exit code -9), which is what the system does when it runs out of "
+    "memory. Resume it with fewer runs at once (--jobs) or with more memory, or train a smaller "
+    "model."
 )
 
 
