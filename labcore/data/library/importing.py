@@ -77,6 +77,8 @@ def opened(path: Path, origin: str, progress: Progress) -> Iterator[FileTree | F
                 yield tar_tree(path, origin, scratch, progress)
         else:
             yield kind
+    except UserError:  # a read-only store's refusal is an OSError too
+        raise
     except OSError as error:
         raise UserError(
             f"Cannot read {error.filename or origin} ({error.strerror or error}). Check the "
