@@ -1,14 +1,14 @@
 """A run that the lab trained, as the subject of analyses."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from labcore.analysis.subject import Classes, PathSnapshot, Subject
+from labcore.analysis.stored_subject import StoredSubject
+from labcore.analysis.subject import Classes, PathSnapshot
 from labcore.comparison.labels import naming_of
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import Sample, SplitName, draw_sample, open_stream
@@ -30,16 +30,15 @@ from labcore.store.schema.base import Table
 _TRAINING_ONLY = ("augment", "crop_area")
 
 
-class RunSubject(Subject):
+class RunSubject(StoredSubject):
     """Rebuilds a run's networks from its checkpoints, and its data from its config.
 
     With `measured_as`, the data, seed and device are those of that run.
     """
 
     def __init__(self, run: RunFolder, measured_as: RunFolder | None = None) -> None:
-        self.id, self.analyses = run.id, run.analyses
-        self._run, self._measured_as = run, measured_as or run
-        self._replaced: dict[int, str] = {}
+        super().__init__(run)
+        self._measured_as = measured_as or run
 
     @cached_property
     def _experiment(self) -> Experiment:
@@ -62,22 +61,8 @@ class RunSubject(Subject):
     def threads(self) -> int:
         return self._experiment.train.threads
 
-    def finished_task(self, task: int | None = None) -> int:
-        return self._run.finished_task(task)
-
-    def at_epoch(self, task: int, epoch: int) -> "RunSubject":
-        subject = copy(self)
-        subject._replaced = {task: self._run.saved_epoch(task, epoch)}
-        return subject
-
-    def _name(self, task: int) -> str:
-        return self._replaced.get(task) or task_name(task)
-
     def model_at(self, task: int) -> Network:
         return Checkpoint(self._run, self._name(task)).model(self._device)
-
-    def step_at(self, task: int) -> int:
-        return self._run.checkpoints.header(self._name(task)).step
 
     def sample(
         self, checkpoint: int, tasks: Sequence[int], split: SplitName, count: int, batch_size: int

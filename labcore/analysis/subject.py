@@ -141,6 +141,14 @@ class Request(Settings):
         return identity | ({"spread": True} if self.sharing_tasks(subject) > self.samples else {})
 
 
+class StreamRequest(Request):
+    """The keys of an analysis that reads every checkpoint up to that of `task`."""
+
+    def identity(self, subject: Subject) -> Table:
+        earlier = range(subject.first_checkpoint, self.task)
+        return super().identity(subject) | {"from": list(map(subject.checkpoint_identity, earlier))}
+
+
 class PerTaskRequest(Request):
     """The keys of an analysis that takes `samples` of each task."""
 

@@ -12,7 +12,7 @@ from labcore.analysis.reading import read, require_layers
 from labcore.analysis.representations.activations import labelled
 from labcore.analysis.representations.geometry import linear_cka
 from labcore.analysis.representations.linear_probe import fit_probe
-from labcore.analysis.subject import AnalysisStage, Request, Subject
+from labcore.analysis.subject import AnalysisStage, StreamRequest, Subject
 from labcore.data.sampling import Sample
 from labcore.data.stream import spread
 from labcore.errors import UserError
@@ -27,7 +27,7 @@ _LEARNT = ("accuracy_learnt", "probe_learnt", "probe_learnt_all", *_ERRORS)
 _SWITCH = ("accuracy_before", "probe_before", "probe_before_all", *(f"switch_{e}" for e in _ERRORS))
 
 
-class FeaturesRequest(Request):
+class FeaturesRequest(StreamRequest):
     split: Literal["train"] = setting(
         "train", "Probes are fitted on training samples, and scored on test samples.", advanced=True
     )
@@ -45,10 +45,6 @@ class FeaturesRequest(Request):
         ge=1,
         le=200,
     )
-
-    def identity(self, subject: Subject) -> Table:
-        earlier = range(subject.first_checkpoint, self.task)
-        return super().identity(subject) | {"from": list(map(subject.checkpoint_identity, earlier))}
 
 
 @register(

@@ -9,18 +9,17 @@ from torch import Tensor
 from labcore.analysis.reading import require_finite, require_layers
 from labcore.analysis.representations.activations import labelled, passes, stacked
 from labcore.analysis.representations.geometry import dormant_percent, ranks
-from labcore.analysis.subject import AnalysisStage, PerTaskRequest, Subject
+from labcore.analysis.subject import AnalysisStage, PerTaskRequest, StreamRequest, Subject
 from labcore.data.sampling import SPLIT_NOUNS, name_tasks
 from labcore.errors import UserError
 from labcore.registry import register
 from labcore.settings import setting
-from labcore.store.schema.base import Table
 from labcore.store.schema.representations import PlasticityResult, TaskPlasticity
 
 _FIGURES = ("dead", "dormant", "effective_rank", "approximate_rank", "weight_size")
 
 
-class PlasticityRequest(PerTaskRequest):
+class PlasticityRequest(StreamRequest, PerTaskRequest):
     split: Literal["train", "test"] = setting(
         "train", "Which of each task's samples to measure on.", advanced=True
     )
@@ -34,10 +33,6 @@ class PlasticityRequest(PerTaskRequest):
         le=1,
         label="Dormant below τ",
     )
-
-    def identity(self, subject: Subject) -> Table:
-        starts = range(subject.first_checkpoint, self.task)
-        return super().identity(subject) | {"from": list(map(subject.checkpoint_identity, starts))}
 
 
 @register(

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import nn
 
 from labcore import registry
-from labcore.analysis.subject import Subject
+from labcore.analysis.stored_subject import StoredSubject
 from labcore.analysis.tracked.batches import KEPT_SAMPLES, KeptBatches, draw, signature
 from labcore.analysis.tracked.problem import Problem, hits, loss_on
 from labcore.data.sampling import Sample, SplitName
@@ -38,7 +37,7 @@ def can_measure(run: RunFolder) -> bool:
     return not run.manifest.tracked or run.config["model"]["name"] in registry.names("tracked")
 
 
-class TrackedSubject(Subject):
+class TrackedSubject(StoredSubject):
     """Without a `problem`, it asks a plugin for one when a model or samples are first needed."""
 
     seed = 0  # as `labcore.Hessian` has by default
@@ -46,10 +45,10 @@ class TrackedSubject(Subject):
 
     def __init__(self, run: RunFolder, problem: Problem | None = None, own: bool = False) -> None:
         """With `own`, the problem is the very one that is tracked."""
-        self.id, self.analyses, self._run, self._given = run.id, run.analyses, run, problem
+        super().__init__(run)
+        self._given = problem
         self._own, self._checked = own, set[int]()
         self._first_batches: dict[str, list[Any]] = {}
-        self._replaced: dict[int, str] = {}
 
     @cached_property
     def _problem(self) -> Problem:
@@ -64,17 +63,6 @@ class TrackedSubject(Subject):
     @property
     def threads(self) -> int:
         return torch.get_num_threads()
-
-    def finished_task(self, task: int | None = None) -> int:
-        return self._run.finished_task(task)
-
-    def at_epoch(self, task: int, epoch: int) -> "TrackedSubject":
-        subject = copy(self)
-        subject._replaced = {task: self._run.saved_epoch(task, epoch)}
-        return subject
-
-    def _name(self, task: int) -> str:
-        return self._replaced.get(task) or task_name(task)
 
     @property
     def first_checkpoint(self) -> int:
@@ -126,9 +114,6 @@ class TrackedSubject(Subject):
     @cached_property
     def _loss_of_copies(self) -> Any:
         return self._problem.loss_of_copies(self.first_batch(1, "train"))
-
-    def step_at(self, task: int) -> int:
-        return self._run.checkpoints.header(self._name(task)).step
 
     def sample(
         self, checkpoint: int, tasks: Sequence[int], split: SplitName, count: int, batch_size: int
