@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from labcore.cli.output import AsJson, print_json, print_table, say
-from labcore.cli.training import INTERRUPTED_EXIT_CODE, pausing_on_signals
+from labcore.cli.training import exiting_when_paused
 from labcore.comparison.controls import Controls
 from labcore.comparison.groups import Group, baseline_of, group_runs, leading_split, poolable_keys
 from labcore.comparison.metrics import METRICS, SPLITS, missing_analyses
@@ -145,12 +145,8 @@ def _fair_baselines(
         if (stage := next_stage(groups, baseline)).to_train:
             say(f"--fair would train {stage.text}.")
         return stage.controls
-    try:
-        with pausing_on_signals():
-            return train_controls(groups, baseline, name, train_and_report, say)
-    except KeyboardInterrupt:
-        say("Paused. The same command carries on.")
-        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+    with exiting_when_paused():
+        return train_controls(groups, baseline, name, train_and_report, say)
 
 
 def claims(
@@ -186,15 +182,11 @@ def claims(
             say(f"Claim {each.number} is trained only when named, as it needs {each.quick.needs}.")
         for each in trained:  # so that missing data is met before hours of training
             plan_all(read_sweep(each.sweep_file(scale))[0])
-        try:
-            with pausing_on_signals():
-                for each in trained:
-                    sweep = prepare_claim(each, scale)
-                    say(f"{sweep.name} ({sweep.id})")
-                    run_sweep(sweep, jobs, scheduler, _announce)
-        except KeyboardInterrupt:
-            say("Paused. The same command carries on.")
-            raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+        with exiting_when_paused():
+            for each in trained:
+                sweep = prepare_claim(each, scale)
+                say(f"{sweep.name} ({sweep.id})")
+                run_sweep(sweep, jobs, scheduler, _announce)
 
     findings = assess(chosen, scale)
     table = wording.findings_table(findings)

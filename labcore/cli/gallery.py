@@ -7,7 +7,7 @@ import typer
 
 from labcore.api.experiments import train_and_report
 from labcore.cli.output import AsJson, print_json, print_table, say
-from labcore.cli.training import INTERRUPTED_EXIT_CODE, pausing_on_signals
+from labcore.cli.training import exiting_when_paused
 from labcore.errors import UserError
 
 if TYPE_CHECKING:
@@ -48,12 +48,8 @@ def gallery(
     chosen = [entry_named(name) for name in dict.fromkeys(names or entries())]
     written = []
     for entry, path in zip(chosen, _paths(chosen, output or Path()), strict=True):
-        try:
-            with pausing_on_signals():
-                figure = _make(entry, jobs)
-        except KeyboardInterrupt:
-            say("Paused. The same command carries on.")
-            raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+        with exiting_when_paused():
+            figure = _make(entry, jobs)
         export(figure, path, PrintStyle(title=True, caption=True))
         for caution in figure.cautions:
             say(f"Caution: {caution}")

@@ -207,6 +207,17 @@ def _train_in_workers(runs: Sequence[RunFolder]) -> bool:
 
 
 @contextmanager
+def exiting_when_paused() -> Iterator[None]:
+    """For a command that carries on from where it was when it is given again."""
+    try:
+        with pausing_on_signals():
+            yield
+    except KeyboardInterrupt:
+        say("Paused. The same command carries on.")
+        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+
+
+@contextmanager
 def pausing_on_signals() -> Iterator[None]:
     """Raise KeyboardInterrupt at Ctrl-C, and at SIGTERM once the runs in training are paused."""
     messages = iter(["Pausing after the current steps."])
