@@ -10,6 +10,7 @@ import torch
 from labcore.analysis.stored_subject import StoredSubject
 from labcore.analysis.subject import Classes, PathSnapshot
 from labcore.comparison.labels import naming_of
+from labcore.config.dotted import table_of
 from labcore.config.experiment import Experiment, parse_experiment
 from labcore.data.sampling import Sample, SplitName, draw_sample, open_stream
 from labcore.data.stream import Stream
@@ -137,8 +138,7 @@ def _require_same_data(other: RunFolder, run: RunFolder) -> None:
 
 def _data_keys(run: RunFolder) -> Table:
     """With the values that a run had before a key existed."""
-    config = naming_of(run).config
-    return {key.removeprefix("data."): config[key] for key in config if key.startswith("data.")}
+    return table_of(naming_of(run).config, "data")
 
 
 def _require_same_model(other: RunFolder, run: RunFolder) -> None:

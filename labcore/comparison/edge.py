@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from labcore.config.dotted import Flat
+from labcore.config.dotted import Flat, table_of
 from labcore.config.naming import NO_OPTIMIZER, OWN_OPTIMIZER
 from labcore.config.schedules import learning_rate
 from labcore.store.events import History
@@ -221,8 +221,7 @@ def _descent_in(
 
 def _table(config: Flat, name: str) -> Flat:
     """Without the keys that were not yet set before a fork."""
-    own = {key: value for key, value in config.items() if key.startswith(f"{name}.")}
-    return {key.removeprefix(f"{name}."): value for key, value in own.items() if value is not None}
+    return {key: value for key, value in table_of(config, name).items() if value is not None}
 
 
 def _at(history: History, name: str, steps: Array, default: float = np.nan) -> Array:

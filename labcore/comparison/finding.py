@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from labcore.comparison.labels import naming_of, shown_names, some_of, told_apart
+from labcore.config.dotted import table_of
 from labcore.store.health import GAP
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Probe, TaskEnd
@@ -46,7 +47,7 @@ def finding(runs: Sequence[RunFolder]) -> str:
 
 def _data_of(run: RunFolder) -> str:
     """With the keys that are newer than the run, such as the class order's seed."""
-    keys = sorted(item for item in naming_of(run).config.items() if item[0].startswith("data."))
+    keys = sorted(table_of(naming_of(run).config, "data").items())
     return repr((keys, run.manifest.data_fingerprint))
 
 

@@ -17,6 +17,12 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
+def table_of(config: Flat, name: str) -> Flat:
+    """The keys of one table, without its name: `step.rho` becomes `rho`."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): config[key] for key in config if key.startswith(prefix)}
+
+
 def value_words(value: Any) -> str:
     """Much as one would type it."""
     if isinstance(value, bool):
