@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from labcore.store.phases import Epochs
+from labcore.store.derived.phases import Epochs
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import TaskStart
 

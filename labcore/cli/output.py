@@ -13,13 +13,13 @@ from labcore.cli.table_layout import fitted_tables
 from labcore.comparison.labels import shown_names
 from labcore.errors import UserError
 from labcore.figures.scales import sampled_tasks
+from labcore.store.derived.scores import by_kind, empty_score_notes
 from labcore.store.files import to_json
 from labcore.store.listing import disk_bytes
 from labcore.store.run import RunFolder
 from labcore.store.runs import stored_run
 from labcore.store.schema.base import Table
 from labcore.store.schema.run import Scores
-from labcore.store.scores import by_kind, empty_score_notes
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.")]

@@ -15,8 +15,15 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from labcore.config.dotted import Flat, table_of
 from labcore.config.naming import NO_OPTIMIZER, OWN_OPTIMIZER
 from labcore.config.schedules import learning_rate
+from labcore.store.derived.phases import (
+    MAIN,
+    Array,
+    LoggedPhase,
+    config_after,
+    logged_phases,
+    main_epochs,
+)
 from labcore.store.events import History
-from labcore.store.phases import MAIN, Array, LoggedPhase, config_after, logged_phases, main_epochs
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Probe
 

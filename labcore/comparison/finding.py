@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from labcore.comparison.labels import naming_of, shown_names, some_of, told_apart
 from labcore.config.dotted import table_of
-from labcore.store.health import GAP
+from labcore.store.derived.health import GAP
+from labcore.store.derived.scores import summarise
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Probe, TaskEnd
 from labcore.store.schema.run import Status
-from labcore.store.scores import summarise
 
 
 @dataclass(frozen=True)

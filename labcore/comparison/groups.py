@@ -14,8 +14,8 @@ from labcore.comparison.statistics import Estimate, PooledSeed, Seed, estimate
 from labcore.config.dotted import Flat, flatten
 from labcore.config.naming import PLAIN, Naming, differing_keys, key_text, value_text
 from labcore.errors import UserError, unknown
+from labcore.store.derived.health import failed_to_learn
 from labcore.store.forks import ForkPoint
-from labcore.store.health import failed_to_learn
 from labcore.store.run import RunFolder
 from labcore.store.schema.run import Status
 

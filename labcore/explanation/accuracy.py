@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 from labcore.explanation.answer import NOT_RESOLVED, STANDARD_ERRORS, Answer, points
-from labcore.store.stability import Gap
+from labcore.store.derived.stability import Gap
 
 WAS_IT_FORGOTTEN = "Was it forgotten?"
 AT_THE_SWITCH = "What happened at the switch?"

@@ -14,11 +14,11 @@ from labcore.explanation.accuracy import (
 from labcore.explanation.answer import Answer, not_measured
 from labcore.explanation.head_or_features import HEAD_OR_FEATURES, head_or_features
 from labcore.explanation.move import LONG_OR_SHARP, long_or_sharp
+from labcore.store.derived.stability import gap_at
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord, ForgettingResult
 from labcore.store.schema.events import Stability
 from labcore.store.schema.representations import FeaturesResult
-from labcore.store.stability import gap_at
 
 KINDS = ("features", "forgetting")
 """The analyses that it reads, each of the later task and with its default keys."""

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from labcore.figures.palette import RUN_COLOURS, Dash, RunStyle, run_styles
 from labcore.figures.scales import Array
+from labcore.store.derived.phases import Epochs
 from labcore.store.events import History
-from labcore.store.phases import Epochs
 from labcore.store.run import RunFolder
 from labcore.store.schema.analyses import AnalysisRecord
 from labcore.store.schema.base import Number, Stored

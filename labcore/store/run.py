@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from labcore.errors import UserError
 from labcore.store import locks, matrices
 from labcore.store.checkpoints import KEPT_WHOLE, Checkpoints, epoch_name
+from labcore.store.derived.health import first_release_warnings
+from labcore.store.derived.scores import without_empty_scores
 from labcore.store.events import History, read_history
 from labcore.store.files import DISK_FULL, read_json, remove, write_json
-from labcore.store.health import first_release_warnings
 from labcore.store.listing import disk_bytes, parse_config
 from labcore.store.results import Analyses
 from labcore.store.schema.base import OtherFormat, Stored, Table, cause_of, check_format
 from labcore.store.schema.run import ConfigOutline, Fork, Label, Manifest, Results, State, Status
-from labcore.store.scores import without_empty_scores
 
 LONGEST_NAME = 120
 OUT_OF_SPACE = f"{DISK_FULL}, then resume the run: it goes on from its last checkpoint."

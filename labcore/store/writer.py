@@ -10,8 +10,10 @@ from dataclasses import asdict, dataclass, field
 
 from labcore.errors import UserError
 from labcore.store.checkpoints import Contents
+from labcore.store.derived.health import GAP, Advice, Vitals, find_warnings
+from labcore.store.derived.scores import ONLINE_ACCURACY, SplitTally, without_empty_scores
+from labcore.store.derived.stability import Minima
 from labcore.store.events import EventWriter, History
-from labcore.store.health import GAP, Advice, Vitals, find_warnings
 from labcore.store.run import RunFolder
 from labcore.store.schema.base import Table
 from labcore.store.schema.events import (
@@ -31,8 +33,6 @@ from labcore.store.schema.events import (
     TaskStart,
 )
 from labcore.store.schema.run import Encoding, PlannedTask, Progress, Results, Status
-from labcore.store.scores import ONLINE_ACCURACY, SplitTally, without_empty_scores
-from labcore.store.stability import Minima
 
 REPORT_SECONDS = 0.5
 Watcher = Callable[[Progress], None]

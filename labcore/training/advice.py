@@ -2,7 +2,7 @@
 
 from labcore.config.experiment import Experiment
 from labcore.settings import Parameter, parameters
-from labcore.store.health import Advice
+from labcore.store.derived.health import Advice
 
 # For a run that ran out of memory.
 RESUME = "Free some of it and resume the run"

@@ -35,7 +35,7 @@ from labcore.landscape.surface import MAX_POINTS
 from labcore.models.serialization import serialize_weights
 from labcore.out_of_memory import cause_of
 from labcore.store.checkpoints import epoch_name, task_name
-from labcore.store.health import Advice
+from labcore.store.derived.health import Advice
 from labcore.store.runs import create_run
 from labcore.store.schema.base import Table
 from labcore.store.schema.events import Accuracies, Footprint, StabilityReading

@@ -14,7 +14,7 @@ from labcore.comparison.metrics import METRICS
 from labcore.comparison.sweeps import choose_winner
 from labcore.figures.build import build_figure
 from labcore.sharing.report import report_html
-from labcore.store.health import Advice, Vitals, find_warnings
+from labcore.store.derived.health import Advice, Vitals, find_warnings
 from labcore.store.schema.run import Results, Status
 from labcore.store.studies import save_sweep
 

@@ -7,7 +7,7 @@ from scored_runs import scored_run, seeds
 from labcore.comparison.groups import group_runs
 from labcore.comparison.tables import comparison_table
 from labcore.sharing.report import report_html
-from labcore.store.scores import summarise
+from labcore.store.derived.scores import summarise
 
 METRICS = ["last_accuracy", "average_accuracy", "forgetting", "backward_transfer", "step_seconds"]
 

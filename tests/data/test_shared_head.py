@@ -15,7 +15,7 @@ from labcore.data.stream import Stream
 from labcore.errors import UserError
 from labcore.figures.build import build_figure
 from labcore.jobs.runs import train_here
-from labcore.store.health import _chance_if_no_better
+from labcore.store.derived.health import _chance_if_no_better
 from labcore.ui.views.stream_picture import scatter
 
 SHARED = {"data.scenario": "shared-head"}

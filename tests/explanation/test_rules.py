@@ -5,9 +5,9 @@ import pytest
 from labcore.explanation.accuracy import at_the_switch, difference_error, was_it_forgotten
 from labcore.explanation.head_or_features import head_or_features
 from labcore.explanation.move import long_or_sharp
+from labcore.store.derived.stability import Gap
 from labcore.store.schema.analyses import ForgettingResult, ForgottenTask
 from labcore.store.schema.representations import FeaturesResult, ProbedTask
-from labcore.store.stability import Gap
 
 
 def test_the_error_of_a_difference_does_not_vanish_at_the_ends():

@@ -1,8 +1,14 @@
 import pytest
 from pydantic import ValidationError
 
+from labcore.store.derived.stability import (
+    Gap,
+    gap_at,
+    min_accuracy,
+    recovered_gap,
+    worst_case_accuracy,
+)
 from labcore.store.schema.events import Stability
-from labcore.store.stability import Gap, gap_at, min_accuracy, recovered_gap, worst_case_accuracy
 
 
 def reading(step, *accuracy, samples=100):

@@ -7,9 +7,9 @@ import tiny
 
 from labcore.figures.build import build_figure
 from labcore.figures.export.files import render
-from labcore.store.health import Advice, Vitals, find_warnings
+from labcore.store.derived.health import Advice, Vitals, find_warnings
+from labcore.store.derived.scores import summarise
 from labcore.store.schema.run import Results
-from labcore.store.scores import summarise
 
 SHORT = {"train.epochs": 1, "train.evaluations": 1, "method.name": "finetune"}
 

@@ -13,7 +13,7 @@ from labcore.landscape.problem.snapshot import Snapshot
 from labcore.methods.base import Method
 from labcore.models.network import Network
 from labcore.out_of_memory import is_out_of_memory
-from labcore.store.health import failed_to_learn
+from labcore.store.derived.health import failed_to_learn
 from labcore.store.runs import stored_run
 from labcore.store.schema.events import Probe
 from labcore.training.parts import safeguards

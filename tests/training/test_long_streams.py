@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 import labcore
 from labcore.jobs.runs import train_here
 from labcore.models.serialization import Checkpoint
+from labcore.store.derived.scores import summarise
 from labcore.store.runs import stored_run
 from labcore.store.schema.events import Evaluation, Probe
-from labcore.store.scores import summarise
 from labcore.training.evaluation import evaluate
 
 STREAM = {"data.scenario": "permuted", "method.name": "finetune", "train.snapshots": 0}

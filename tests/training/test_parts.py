@@ -11,7 +11,7 @@ from labcore.data.scenarios import class_order, cut
 from labcore.data.transforms import augment
 from labcore.methods.base import Phase
 from labcore.models.serialization import Checkpoint
-from labcore.store.scores import summarise
+from labcore.store.derived.scores import summarise
 from labcore.training.optimizers import SGDSettings
 from labcore.training.parts.batching import batches
 

@@ -7,11 +7,11 @@ from zips import packed
 from labcore.jobs.forks import fork_run
 from labcore.jobs.runs import train_here
 from labcore.sharing.importing import import_archive
-from labcore.store import health
-from labcore.store.health import Advice, Vitals, find_warnings
+from labcore.store.derived import health
+from labcore.store.derived.health import Advice, Vitals, find_warnings
+from labcore.store.derived.scores import SplitTally
 from labcore.store.schema.events import SplitAccuracies
 from labcore.store.schema.run import PlannedTask, Results
-from labcore.store.scores import SplitTally
 
 WILD = {"optimizer.name": "adam", "optimizer.lr": 1000.0}
 NEVER = {"step.name": "cflat++", "step.A": 1e6}

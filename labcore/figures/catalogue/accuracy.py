@@ -19,9 +19,9 @@ from labcore.figures.parts.time_axis import UnitOptions, along_time
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array, ColourScale
+from labcore.store.derived.scores import has_one_class_task
 from labcore.store.schema.events import Evaluation
 from labcore.store.schema.run import Status
-from labcore.store.scores import has_one_class_task
 
 _MOST_TASK_PANELS = 10
 _MOST_MARKERS = 12

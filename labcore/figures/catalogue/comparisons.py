@@ -31,7 +31,7 @@ from labcore.figures.plotted_run import Look, numbers
 from labcore.figures.recipe import of_groups
 from labcore.figures.scales import Array, task_ticks
 from labcore.settings import setting
-from labcore.store.scores import summarise
+from labcore.store.derived.scores import summarise
 
 _MOST_MARKERS = 12
 _DIFFERENCES = ("last_accuracy", "average_accuracy", "forgetting", *CURVATURE)

@@ -9,8 +9,8 @@ from labcore.figures.parts.notes import for_each, run_notes, stored_text, what_w
 from labcore.figures.plotted_run import AnalysedRun, numbers
 from labcore.figures.recipe import of_analysis
 from labcore.figures.scales import Array
+from labcore.store.derived.scores import ONLINE_ACCURACY
 from labcore.store.schema.representations import PlasticityResult
-from labcore.store.scores import ONLINE_ACCURACY
 
 Run = AnalysedRun[PlasticityResult]
 _PANELS = {

@@ -12,8 +12,8 @@ from labcore.figures.parts.notes import count_range, divergence_notes, for_each,
 from labcore.figures.plotted_run import PlottedRun, numbers
 from labcore.figures.recipe import of_training
 from labcore.figures.scales import Array
+from labcore.store.derived.stability import min_accuracy, recovered_gap, worst_case_accuracy
 from labcore.store.schema.events import Stability
-from labcore.store.stability import min_accuracy, recovered_gap, worst_case_accuracy
 
 _MOST_PANELS, _MOST_COLUMNS = 8, 4
 # Where the logarithmic axis has the end of the task before, and step 0.

@@ -11,7 +11,7 @@ import numpy as np
 
 from labcore.methods.base import Method, Phase
 from labcore.out_of_memory import cause_of
-from labcore.store.scores import ONLINE_ACCURACY
+from labcore.store.derived.scores import ONLINE_ACCURACY
 from labcore.training.evaluation import predicting
 from labcore.training.parts.telemetry import Values
 

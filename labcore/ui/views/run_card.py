@@ -13,10 +13,10 @@ from labcore.durations import duration
 from labcore.figures.palette import Dash, RunStyle, run_styles
 from labcore.jobs import control
 from labcore.store.access import write_refusal
+from labcore.store.derived.scores import by_kind, empty_score_notes
 from labcore.store.run import RunFolder
 from labcore.store.schema.events import Note
 from labcore.store.schema.run import Results, State, Status
-from labcore.store.scores import by_kind, empty_score_notes
 from labcore.ui.views.fork_dialog import WIDTH, fork_form, offer_parent
 from labcore.ui.views.form_state import form_query
 from labcore.ui.widgets.dialogs import open_dialog

@@ -1,0 +1,1 @@
+"""What is worked out from a run's log: its scores, its epochs and its warnings."""
